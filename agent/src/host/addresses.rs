@@ -1,0 +1,140 @@
+//! The host's addresses, and which of them the node uses.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use super::Host;
+use crate::model::{NodeAddress, NodeIp};
+
+/// Every address that another machine could reach, each interface's primary one first.
+pub fn all() -> io::Result<Vec<NodeAddress>> {
+    let usable = |entry: nix::ifaddrs::InterfaceAddress| {
+        let address = entry.address?;
+        let ip = match (address.as_sockaddr_in(), address.as_sockaddr_in6()) {
+            (Some(v4), _) if !v4.ip().is_link_local() => IpAddr::V4(v4.ip()),
+            (_, Some(v6)) if !v6.ip().is_unicast_link_local() => IpAddr::V6(v6.ip()),
+            _ => return None,
+        };
+        // An IPv4 alias is listed as eth0:1.
+        let interface = entry.interface_name.split(':').next()?.to_owned();
+        (!ip.is_loopback()).then_some(NodeAddress { ip, interface })
+    };
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(usable).collect())
+}
+
+/// The source address of the route to `peer`. No packet is sent.
+pub fn source_for(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, 443)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
+
+/// What is known about the way to the control plane.
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The source address of the route to it.
+    pub source: Option<IpAddr>,
+    /// Its addresses. One may be a VIP that this host holds just now.
+    pub servers: Vec<IpAddr>,
+    pub default_interface: Option<String>,
+}
+
+/// The node's address: the one asked for, else the route's source, and never the VIP.
+pub fn choose(addresses: &[NodeAddress], wanted: Option<&NodeIp>, route: &Route) -> Option<NodeAddress> {
+    let source = addresses.iter().find(|address| Some(address.ip) == route.source);
+    let fits = |address: &&NodeAddress| match wanted {
+        Some(NodeIp::Address(ip)) => address.ip == *ip,
+        _ if route.servers.contains(&address.ip) => false,
+        Some(NodeIp::Subnet(subnet)) => subnet.contains(&address.ip),
+        Some(NodeIp::Interface(name)) => address.interface == *name,
+        None => {
+            source.is_some_and(|source| source.interface == address.interface)
+                || route.default_interface.as_ref() == Some(&address.interface)
+        }
+    };
+    let ipv6 = route.source.is_some_and(|ip| ip.is_ipv6());
+    let rank = |address: &&NodeAddress| {
+        let elsewhere = source.is_none_or(|source| source.interface != address.interface);
+        (Some(*address) != source, address.ip.is_ipv6() != ipv6, elsewhere)
+    };
+    addresses.iter().filter(fits).min_by_key(rank).cloned()
+}
+
+impl Host {
+    /// The interface of the best default route, IPv4 before IPv6.
+    pub fn default_route_interface(&self) -> Option<String> {
+        let best = |path: &str, default: fn(&[&str]) -> Option<(u32, String)>| {
+            let table = self.read_value(path)?;
+            let routes =
+                table.lines().filter_map(|line| default(&line.split_whitespace().collect::<Vec<_>>()));
+            routes.filter(|(_, name)| name != "lo" && name != "*").min().map(|(_, name)| name)
+        };
+        best("/proc/net/route", |fields| match fields {
+            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+                Some((metric.parse().ok()?, (*name).into()))
+            }
+            _ => None,
+        })
+        .or_else(|| {
+            best("/proc/net/ipv6_route", |fields| match fields {
+                [_, "00", _, _, _, metric, .., name] => {
+                    Some((u32::from_str_radix(metric, 16).ok()?, (*name).into()))
+                }
+                _ => None,
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestHost;
+
+    fn chosen(wanted: Option<NodeIp>, source: &str) -> Option<String> {
+        let addresses = [
+            ("192.0.2.5", "eth0"),
+            ("fd00::5", "eth1"),
+            ("10.0.0.100", "eth1"),
+            ("10.0.0.5", "eth1"),
+            ("10.0.0.6", "eth1"),
+        ]
+        .map(|(ip, name)| NodeAddress { ip: ip.parse().unwrap(), interface: name.into() });
+        let route = Route {
+            source: source.parse().ok(),
+            servers: vec!["10.0.0.100".parse().unwrap()],
+            default_interface: Some("eth0".into()),
+        };
+        choose(&addresses, wanted.as_ref(), &route).map(|address| address.ip.to_string())
+    }
+
+    #[test]
+    fn the_default_is_the_routes_source_and_never_the_vip() {
+        assert_eq!(chosen(None, "10.0.0.6").unwrap(), "10.0.0.6");
+        assert_eq!(chosen(None, "10.0.0.100").unwrap(), "10.0.0.5");
+        assert_eq!(chosen(None, "127.0.0.1").unwrap(), "192.0.2.5");
+    }
+
+    #[test]
+    fn a_wish_is_met_or_waited_for() {
+        let subnet = |text: &str| Some(NodeIp::Subnet(text.parse().unwrap()));
+        assert_eq!(chosen(subnet("10.0.0.0/24"), "192.0.2.5").unwrap(), "10.0.0.5");
+        assert_eq!(chosen(Some(NodeIp::Interface("eth1".into())), "192.0.2.5").unwrap(), "10.0.0.5");
+        assert_eq!(chosen(subnet("172.16.0.0/12"), "192.0.2.5"), None);
+    }
+
+    #[test]
+    fn the_default_route_with_the_lowest_metric_wins() {
+        let test = TestHost::new();
+        test.put(
+            "/proc/net/route",
+            "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask\n\
+             wlan0\t00000000\t0100A8C0\t0003\t0\t0\t600\t00000000\t0\n\
+             eth1\t0000000A\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\n\
+             eth0\t00000000\t0100000A\t0003\t0\t0\t100\t00000000\t0\n",
+        );
+        assert_eq!(test.host.default_route_interface().unwrap(), "eth0");
+    }
+}

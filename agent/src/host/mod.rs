@@ -1,0 +1,31 @@
+//! The machine that the agent runs on: its files, addresses, mounts, services and identity.
+
+pub mod addresses;
+mod files;
+mod hardware;
+
+use std::path::{Path, PathBuf};
+
+pub use files::MAX_FILE_BYTES;
+
+/// A file system root. Paths given to its methods are absolute as the machine sees them.
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    pub fn real() -> Self {
+        Self::at("/")
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Where a path of the machine is found. A relative path stays relative to the working directory.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        path.strip_prefix("/").map_or_else(|_| path.to_owned(), |below| self.root.join(below))
+    }
+}

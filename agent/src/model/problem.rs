@@ -1,0 +1,76 @@
+//! Why something did not work, in the form that every report shares.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Reason, is_bootstrap_token};
+
+const TOKEN_LENGTH: usize = 23;
+
+/// A reason for programs, and for people what was seen and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+    pub next: String,
+    /// How long a server asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl AsRef<str>, next: impl AsRef<str>) -> Self {
+        let (message, next) = (plain_text(message.as_ref()), plain_text(next.as_ref()));
+        Self { reason, message, next, retry_after: None }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)?;
+        if self.next.is_empty() { Ok(()) } else { write!(f, ". Next: {}", self.next) }
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// Makes outside text fit for a log or terminal: no control characters but line ends, and nothing
+/// shaped like a token. Messages never quote a secret on purpose; this catches one that was
+/// typed in the wrong place or echoed by a server.
+pub fn plain_text(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(first) = rest.chars().next() {
+        if let Some((token, after)) = rest.split_at_checked(TOKEN_LENGTH)
+            && is_bootstrap_token(token)
+            && !after.starts_with(|c: char| c.is_ascii_alphanumeric())
+        {
+            plain.push_str("[hidden]");
+            rest = after;
+            continue;
+        }
+        plain.push(if first.is_control() && first != '\n' { ' ' } else { first });
+        rest = &rest[first.len_utf8()..];
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn escapes_cannot_reach_a_terminal() {
+        assert_eq!(plain_text("a\x1b[2Jb\r\nü"), "a [2Jb \nü");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn a_token_never_survives(before in ".{0,30}", after in "([ \"',é].{0,9})?", secret in "[a-z0-9]{16}") {
+            let problem = Problem::new(Reason::InvalidConfig, format!("{before}abc123.{secret}{after}"), "");
+            prop_assert!(!problem.to_string().contains(&secret));
+        }
+    }
+}

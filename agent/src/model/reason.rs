@@ -1,0 +1,88 @@
+//! The closed list of reasons, and the exit codes that they lead to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The agent's exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// Retrying may help.
+    NotReached = 1,
+    Usage = 2,
+    /// Refused for safety.
+    Refused = 3,
+}
+
+macro_rules! reasons {
+    ($($name:ident),* $(,)?) => {
+        /// How a node stands. `docs/reasons.md` explains each one.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+reasons![
+    Ready,
+    Joining,
+    WaitingForCni,
+    WaitingForCloudController,
+    NotReady,
+    RoleDrift,
+    NameChanged,
+    InvalidConfig,
+    WaitingForConfig,
+    WaitingForHost,
+    HostNotReady,
+    RuntimeUnavailable,
+    ClockSkew,
+    ServerUnreachable,
+    CaMismatch,
+    CertificateNameMismatch,
+    TokenRejected,
+    CredentialsRejected,
+    CsrPending,
+    WaitingForPredecessor,
+    NameConflict,
+    KubeletFailed,
+    NodeDeleted,
+    Left,
+    MemberOfOtherCluster,
+    HoldsDatastore,
+    ResetRequired,
+    ResetBlocked,
+];
+
+impl Reason {
+    /// The exit code of a command that ends for this reason, short of its goal.
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::InvalidConfig => Exit::Usage,
+            Self::CaMismatch
+            | Self::CertificateNameMismatch
+            | Self::MemberOfOtherCluster
+            | Self::HoldsDatastore
+            | Self::ResetRequired => Exit::Refused,
+            _ => Exit::NotReached,
+        }
+    }
+
+    /// Whether this is a usual stage of a node's life, and no fault.
+    pub fn is_normal(self) -> bool {
+        matches!(
+            self,
+            Self::Ready | Self::Joining | Self::WaitingForCni | Self::WaitingForCloudController | Self::Left
+        )
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}

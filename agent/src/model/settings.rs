@@ -1,0 +1,136 @@
+//! The merged and validated settings. Nothing here says where a value came from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Endpoint, Problem, Secret, Trust};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Set while a source is broken or awaited. The other fields may then lack values, so they
+    /// justify no change to the node.
+    pub incomplete: Option<Problem>,
+    pub distribution: Distribution,
+    /// Configured, or else discovered. In order of preference.
+    pub servers: Vec<Endpoint>,
+    pub trust: Trust,
+    pub token: Token,
+    /// Only a configured name; without one, the record or the hostname gives it.
+    pub node_name: Option<String>,
+    pub node_ip: Option<NodeIp>,
+    pub role: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// Each `name=value` or `name`, with no leading dashes, blanks, quotes, `$` or backslashes.
+    pub kubelet_args: Vec<String>,
+    pub kubelet_config: Map<String, Value>,
+    pub wait_for_files: Vec<PathBuf>,
+    /// The runtime's socket; detected when absent.
+    pub runtime_socket: Option<PathBuf>,
+    pub reset: ResetPolicy,
+    /// `None` is never.
+    pub take_name_after: Option<Duration>,
+    /// Names of host checks whose failure does not hold up a join.
+    pub ignore_checks: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            incomplete: None,
+            distribution: Distribution::Kubeadm,
+            servers: Vec::new(),
+            trust: Trust::Unset,
+            token: Token::Unset,
+            node_name: None,
+            node_ip: None,
+            role: None,
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            kubelet_args: Vec::new(),
+            kubelet_config: Map::new(),
+            wait_for_files: Vec::new(),
+            runtime_socket: None,
+            reset: ResetPolicy::Auto,
+            take_name_after: Some(Duration::from_secs(300)),
+            ignore_checks: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    Kubeadm,
+}
+
+/// A joined node needs no token, so a token file that is absent or empty is no error by itself.
+#[derive(Clone, Debug)]
+pub enum Token {
+    Unset,
+    Awaited(PathBuf),
+    Given(Secret),
+}
+
+/// How to choose the node's address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeIp {
+    Address(IpAddr),
+    Subnet(IpNet),
+    Interface(String),
+}
+
+impl fmt::Display for NodeIp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Subnet(subnet) => subnet.fmt(f),
+            Self::Interface(name) => name.fmt(f),
+        }
+    }
+}
+
+/// An address of this host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeAddress {
+    pub ip: IpAddr,
+    pub interface: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResetPolicy {
+    /// Reset state that no cluster accepts.
+    Auto,
+    /// Also leave a working cluster for the one that the settings name.
+    Always,
+    Never,
+}
+
+/// A taint, in the API's own form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default)]
+    pub value: String,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}

@@ -1,0 +1,104 @@
+//! Client TLS settings: whom to trust, and who we are.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use crate::model::{CaBundle, Secret};
+
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+/// Trusts `ca` alone. `identity` is a PEM text with a client certificate and its key.
+pub fn verified(ca: &CaBundle, identity: Option<&Secret>) -> Result<ClientConfig, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(ca.certificates().cloned());
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots);
+    let Some(identity) = identity else { return Ok(builder.with_no_client_auth()) };
+    let pem = identity.expose().as_bytes();
+    // PEM errors can quote a line of the key, so they are not passed on.
+    let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+    let chain = chain.map_err(|_| "the client certificate or its key is damaged")?;
+    let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "the client key is missing or damaged")?;
+    builder.with_client_auth_cert(chain, key).map_err(|error| format!("the client key is unusable: {error}"))
+}
+
+/// Trusts anyone. Only for asking a server which CA it claims: never send a secret through it.
+pub fn unverified() -> Result<ClientConfig, String> {
+    with_verifier(|_, _, _, _| Ok(()))
+}
+
+/// Lets `check` judge the server's certificate, its intermediates, the name asked for and the time.
+/// The server must still prove that it holds the certificate's key.
+pub fn with_verifier<F>(check: F) -> Result<ClientConfig, String>
+where
+    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
+    F: Send + Sync + 'static,
+{
+    let provider = provider();
+    let verifier = Verifier { check, algorithms: provider.signature_verification_algorithms };
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
+}
+
+struct Verifier<F> {
+    check: F,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl<F> std::fmt::Debug for Verifier<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Verifier")
+    }
+}
+
+impl<F> ServerCertVerifier for Verifier<F>
+where
+    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
+    F: Send + Sync,
+{
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        (self.check)(leaf, intermediates, name, now).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        rustls::crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        rustls::crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

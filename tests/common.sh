@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# What tests/check, tests/demo and tests/run share. They source it from the top of the repository.
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  else
+    local kept
+    kept=$(compgen -e | grep -iE '^(MUSTER_LAB_|(https?|no)_proxy$)' | paste -sd, || true)
+    sudo --set-home ${kept:+"--preserve-env=$kept"} env "PATH=$PATH:/usr/sbin:/sbin" "$@"
+  fi
+}
+
+need_packages() {
+  local package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Going on, in the hope that you have: $*" >&2
+    return
+  fi
+  for package; do
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get -qq update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+    install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+rust_is_recent() {
+  local wanted found
+  wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+  found=$(rustc --version 2>/dev/null) && printf '%s\n' "rustc $wanted" "$found" | sort --check=quiet -V
+}
+
+need_rust() {
+  need_packages ca-certificates curl gcc libc6-dev
+  rust_is_recent && return
+  PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+  rust_is_recent && return
+  echo "Installing Rust with rustup" >&2
+  if ! command -v rustup >/dev/null; then
+    curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none
+  fi
+  rustup toolchain install stable --profile minimal
+  export RUSTUP_TOOLCHAIN=stable
+}
+
+need_lab() {
+  need_rust
+  need_packages debian-archive-keyring iproute2 mmdebstrap procps systemd-container util-linux
+}
+
+# in_lab PROGRAM [ARGUMENT...]: builds the agent and one of the lab's programs, and runs that as root.
+in_lab() {
+  local program=$1
+  shift
+  if [ -z "${MUSTER_LAB_AGENT:-}" ]; then
+    cargo build --locked --release || return
+  fi
+  cargo build --locked --quiet -p muster-lab --bin "$program" || return
+  as_root "${CARGO_TARGET_DIR:-target}/$(rustc --print host-tuple)/debug/$program" "$@"
+}

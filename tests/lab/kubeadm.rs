@@ -1,0 +1,101 @@
+//! What a control plane is made of, and the kubeadm configuration that says so.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use crate::images::{CONTROL_PLANE, ETCD_TAG};
+use crate::{HostSpec, Network, Token, audit, cgroups};
+
+pub(crate) const INIT_CONFIG: &str = "/root/kubeadm.yaml";
+const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
+
+#[derive(Clone)]
+pub struct ClusterSpec {
+    /// A new network if absent.
+    pub network: Option<Network>,
+    pub vip: Ipv4Addr,
+    /// Further flags of the controller manager, as name and value.
+    pub controller_manager_args: Vec<(&'static str, &'static str)>,
+    /// Needed with more than one control-plane host. Without it a starved controller does not exit.
+    pub leader_election: bool,
+}
+
+impl Default for ClusterSpec {
+    fn default() -> Self {
+        Self { network: None, vip: Network::VIP, controller_manager_args: Vec::new(), leader_election: false }
+    }
+}
+
+impl HostSpec {
+    /// What kubeadm needs to make this a control-plane host, but for the images.
+    pub fn control_plane(self) -> Self {
+        let quiet = ["system:masters", "kubeadm:cluster-admins", "system:serviceaccounts"];
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [
+                {"level": "None", "userGroups": quiet},
+                {"level": "None", "users": ["system:kube-controller-manager", "system:kube-scheduler"]},
+                {"level": "Metadata"},
+            ],
+        });
+        self.kubeadm().cni().enable("kubelet.service").file(AUDIT_POLICY, policy.to_string())
+    }
+}
+
+pub(crate) fn init_config(spec: &ClusterSpec, address: Ipv4Addr, token: &Token, version: &str) -> String {
+    let [api_server, controller_manager, scheduler] = CONTROL_PLANE
+        .map(|name| volume("program", &format!("/opt/kubernetes/{name}"), &format!("/bin/{name}"), "File"));
+    let election = ("leader-elect", if spec.leader_election { "true" } else { "false" });
+    let audit_log = format!("{}/audit.log", audit::LOG_DIR);
+    let documents = [
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration",
+            "bootstrapTokens": [{"token": token.to_string()}],
+            "localAPIEndpoint": {"advertiseAddress": address},
+            "nodeRegistration": {
+                "imagePullPolicy": "Never",
+                "ignorePreflightErrors": ["SystemVerification", "NumCPU"],
+                "kubeletExtraArgs": arguments(&[("node-ip", &address.to_string())]),
+            },
+            "skipPhases": ["addon"],
+        }),
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
+            "kubernetesVersion": version,
+            "controlPlaneEndpoint": format!("{}:6443", spec.vip),
+            "imageRepository": "lab.invalid",
+            "networking": {"podSubnet": "10.244.0.0/16"},
+            "etcd": {"local": {"imageTag": ETCD_TAG, "extraArgs": arguments(&[("unsafe-no-fsync", "true")])}},
+            "apiServer": {
+                "extraArgs": arguments(&[("audit-policy-file", AUDIT_POLICY), ("audit-log-path", &audit_log)]),
+                "extraVolumes": [
+                    api_server,
+                    volume("audit-policy", AUDIT_POLICY, AUDIT_POLICY, "File"),
+                    volume("audit-log", audit::LOG_DIR, audit::LOG_DIR, "DirectoryOrCreate"),
+                ],
+            },
+            "controllerManager": {
+                "extraArgs": arguments(&[&[election], &spec.controller_manager_args[..]].concat()),
+                "extraVolumes": [controller_manager],
+            },
+            "scheduler": {"extraArgs": arguments(&[election]), "extraVolumes": [scheduler]},
+        }),
+        // The disk is the real machine's: however full it is, nothing may be evicted for it.
+        json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "cgroupDriver": cgroups::driver(),
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+        }),
+    ];
+    documents.map(|document| format!("---\n{document:#}\n")).concat()
+}
+
+fn arguments(pairs: &[(&str, &str)]) -> Value {
+    pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
+}
+
+fn volume(name: &str, on_host: &str, in_pod: &str, kind: &str) -> Value {
+    json!({"name": name, "hostPath": on_host, "mountPath": in_pod, "pathType": kind, "readOnly": kind == "File"})
+}

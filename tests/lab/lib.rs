@@ -1,0 +1,40 @@
+//! Real Kubernetes clusters on one Linux machine, without Docker, KVM or an image registry.
+//!
+//! A host is a systemd-nspawn container with its own systemd, containerd, kubelet, disk and network
+//! namespace, on a bridge with no route out. `docs/testing.md` is the manual.
+
+mod agent;
+mod api;
+mod audit;
+mod binaries;
+mod cache;
+mod cgroups;
+mod cluster;
+mod command;
+mod host;
+mod host_spec;
+mod images;
+mod kubeadm;
+mod lab;
+mod machine;
+mod network;
+mod node;
+mod rootfs;
+pub mod runner;
+mod sandbox;
+mod supervisor;
+mod wait;
+
+pub use agent::{CONFIG_FILE, RECORD_FILE, STATUS_FILE, Status};
+pub use api::Api;
+pub use audit::Request;
+pub use cluster::{Cluster, Token};
+pub use command::Output;
+pub use host::Host;
+pub use host_spec::{Hardware, HostSpec};
+pub use kubeadm::ClusterSpec;
+pub use lab::Lab;
+pub use network::Network;
+pub use node::Node;
+pub use sandbox::Sandbox;
+pub use wait::{PATIENCE, eventually, seconds, throughout, within};

@@ -1,0 +1,68 @@
+//! A network is a bridge in a namespace of its own, with no route out. Each is 10.77.0.0/24.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+
+use crate::command::{CommandExt, command};
+
+#[derive(Clone)]
+pub struct Network(Arc<Hub>);
+
+struct Hub {
+    namespace: String,
+    addresses_given: AtomicUsize,
+}
+
+impl Network {
+    /// The hosts' default route. It forwards nothing.
+    pub const GATEWAY: Ipv4Addr = Self::address(1);
+    /// The usual endpoint of a cluster. Up to .109 is kept for more, and from .200 for DHCP.
+    pub const VIP: Ipv4Addr = Self::address(100);
+
+    pub const fn address(last_octet: u8) -> Ipv4Addr {
+        Ipv4Addr::new(10, 77, 0, last_octet)
+    }
+
+    pub(crate) fn create(namespace: String) -> Result<Self> {
+        command!("ip", "netns", "add", &namespace).run()?;
+        let gateway = Self::GATEWAY;
+        ip(&namespace, &format!("link add br0 up type bridge\naddr add {gateway}/24 dev br0"))?;
+        Ok(Self(Arc::new(Hub { namespace, addresses_given: AtomicUsize::new(0) })))
+    }
+
+    /// An address that no host on this network has had.
+    pub fn new_address(&self) -> Result<Ipv4Addr> {
+        let index = self.0.addresses_given.fetch_add(1, Ordering::Relaxed);
+        (11..100).chain(110..200).nth(index).map(Self::address).context("the network has no address left")
+    }
+
+    /// Makes the namespace `name`, with an `eth0` on the bridge.
+    pub(crate) fn plug(&self, name: &str, mac: &str, addresses: &[Ipv4Addr]) -> Result<()> {
+        command!("ip", "netns", "add", name).run()?;
+        let link =
+            format!("link add {name} up master br0 type veth peer name eth0 address {mac} netns {name}");
+        ip(&self.0.namespace, &link)?;
+        // Announced, so that neighbours learn at once of an address that has moved to new hardware.
+        command!("ip", "netns", "exec", name, "sysctl", "-qw")
+            .args(["net.ipv4.ip_forward=1", "net.ipv4.conf.eth0.arp_notify=1"])
+            .run()?;
+        let mut script: String = addresses.iter().map(|a| format!("addr add {a}/24 dev eth0\n")).collect();
+        script += "link set lo up\nlink set eth0 up\n";
+        if !addresses.is_empty() {
+            script += &format!("route add default via {}\n", Self::GATEWAY);
+        }
+        ip(name, &script)
+    }
+
+    pub(crate) fn unplug(&self, name: &str) -> Result<()> {
+        ip(&self.0.namespace, &format!("link del {name}"))?;
+        command!("ip", "netns", "del", name).run().map(drop)
+    }
+}
+
+fn ip(namespace: &str, script: &str) -> Result<()> {
+    command!("ip", "-n", namespace, "-batch", "-").capture(script.as_bytes())?.exits(0).map(drop)
+}

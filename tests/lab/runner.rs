@@ -1,0 +1,181 @@
+//! Runs scenarios: several at once, since most of their time is spent waiting.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::host::locked;
+use crate::{Lab, Sandbox};
+
+const USAGE: &str = "usage: tests/run [--list] [--full] [--hold] [--jobs N] [PART_OF_A_NAME]...";
+
+/// Declares the function of that name as a scenario, named after it and its module.
+#[macro_export]
+macro_rules! scenario {
+    ($function:ident) => {
+        $crate::runner::Scenario::new(concat!(module_path!(), "::", stringify!($function)), $function)
+    };
+}
+
+/// When a scenario runs. Earlier kinds start first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Long,
+    Usual,
+    Alone,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scenario {
+    path: &'static str,
+    body: fn(&Lab) -> Result<()>,
+    turn: Turn,
+    full_only: bool,
+}
+
+impl Scenario {
+    pub const fn new(path: &'static str, body: fn(&Lab) -> Result<()>) -> Self {
+        Self { path, body, turn: Turn::Usual, full_only: false }
+    }
+
+    /// Takes a minute or more, so it starts early.
+    pub const fn long(self) -> Self {
+        Self { turn: Turn::Long, ..self }
+    }
+
+    /// Measures time, so it runs last, with no other beside it.
+    pub const fn alone(self) -> Self {
+        Self { turn: Turn::Alone, ..self }
+    }
+
+    /// Runs only with `--full`, and is otherwise reported as skipped.
+    pub const fn full_only(self) -> Self {
+        Self { full_only: true, ..self }
+    }
+
+    fn name(&self) -> &'static str {
+        self.path.split_once("::").map_or(self.path, |(_crate, name)| name)
+    }
+}
+
+#[derive(Default)]
+struct Options {
+    filters: Vec<String>,
+    jobs: usize,
+    list: bool,
+    full: bool,
+    hold: bool,
+}
+
+impl Options {
+    fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Self> {
+        let cores = std::thread::available_parallelism()?.get();
+        let mut options = Self { jobs: (cores * 5).min(16), ..Self::default() };
+        while let Some(argument) = arguments.next() {
+            match argument.as_str() {
+                "--list" => options.list = true,
+                "--full" => options.full = true,
+                "--hold" => options.hold = true,
+                "--jobs" => {
+                    let jobs = arguments.next().and_then(|jobs| jobs.parse().ok());
+                    options.jobs = jobs.filter(|jobs| *jobs > 0).context(USAGE)?;
+                }
+                flag if flag.starts_with('-') => bail!(USAGE),
+                _ => options.filters.push(argument),
+            }
+        }
+        Ok(options)
+    }
+
+    fn select(&self, all: &[Scenario]) -> Result<Vec<Scenario>> {
+        for filter in &self.filters {
+            ensure!(
+                all.iter().any(|scenario| scenario.name().contains(filter)),
+                "no scenario matches {filter}"
+            );
+        }
+        let wanted = |name: &str| self.filters.is_empty() || self.filters.iter().any(|f| name.contains(f));
+        Ok(all.iter().filter(|scenario| wanted(scenario.name())).copied().collect())
+    }
+}
+
+/// The whole of a scenario program's `main`.
+pub fn main(all: &[Scenario]) -> Result<ExitCode> {
+    let options = Options::parse(std::env::args().skip(1))?;
+    let mut selected = options.select(all)?;
+    if options.list {
+        selected.iter().for_each(|scenario| println!("{}", scenario.name()));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let sandbox = Sandbox::enter()?;
+    let started = Instant::now();
+    selected.sort_by_key(|scenario| scenario.turn);
+    let (skipped, to_run): (Vec<_>, Vec<_>) =
+        selected.into_iter().partition(|s| s.full_only && !options.full);
+    skipped.iter().for_each(|scenario| println!("skipped  {} (needs --full)", scenario.name()));
+    println!("running {} scenarios, {} at a time", to_run.len(), options.jobs);
+
+    let total = to_run.len();
+    let (alone, together): (VecDeque<_>, _) = to_run.into_iter().partition(|s| s.turn == Turn::Alone);
+    let mut failed = run_all(&sandbox, together, options.jobs, options.hold);
+    failed.extend(run_all(&sandbox, alone, 1, options.hold));
+
+    println!("\nthe scenarios took {} s", started.elapsed().as_secs());
+    failed.iter().for_each(|name| println!("FAILED   {name}"));
+    println!("{} passed, {} failed, {} skipped", total - failed.len(), failed.len(), skipped.len());
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Gives the names of those that failed.
+fn run_all(sandbox: &Arc<Sandbox>, queue: VecDeque<Scenario>, jobs: usize, hold: bool) -> Vec<&'static str> {
+    let (queue, failed) = (Mutex::new(queue), Mutex::new(Vec::new()));
+    let next = || locked(&queue).pop_front();
+    std::thread::scope(|scope| {
+        for _ in 0..jobs {
+            scope.spawn(|| {
+                while let Some(scenario) = next() {
+                    if !run_one(sandbox, &scenario, hold) {
+                        locked(&failed).push(scenario.name());
+                    }
+                }
+            });
+        }
+    });
+    locked(&failed).clone()
+}
+
+fn run_one(sandbox: &Arc<Sandbox>, scenario: &Scenario, hold: bool) -> bool {
+    let (lab, name, started) = (Lab::new(sandbox), scenario.name(), Instant::now());
+    let outcome =
+        catch_unwind(AssertUnwindSafe(|| (scenario.body)(&lab))).unwrap_or_else(|p| Err(panic_error(&*p)));
+    let took = started.elapsed().as_secs();
+    let figures: String = lab.figures().iter().map(|figure| format!("\n           {figure}")).collect();
+    if let Err(error) = &outcome {
+        println!("FAILED   {name} ({took} s){figures}\n{error:#}\n{}==== end of {name}", lab.report());
+        if hold {
+            lab.hosts().iter().for_each(|host| println!("held until Ctrl-C: {}", host.enter_command()));
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+    match lab.destroy() {
+        Ok(()) if outcome.is_ok() => {
+            println!("ok       {name} ({took} s){figures}");
+            return true;
+        }
+        Ok(()) => {}
+        Err(error) => println!("FAILED   {name}: cannot remove its hosts: {error:#}"),
+    }
+    false
+}
+
+fn panic_error(panic: &(dyn Any + Send)) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    anyhow!("panicked: {}", text.unwrap_or_default())
+}

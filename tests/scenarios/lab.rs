@@ -1,0 +1,57 @@
+//! The lab keeps the promises that other scenarios rest on.
+
+use anyhow::{Result, ensure};
+use muster_lab::runner::Scenario;
+use muster_lab::{HostSpec, Lab, eventually, scenario};
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_host_is_blank_and_confined),
+    scenario!(a_clone_has_the_disk_but_not_the_hardware),
+    scenario!(kubeadm_can_join),
+];
+
+fn a_host_is_blank_and_confined(lab: &Lab) -> Result<()> {
+    let host = lab.boot(HostSpec::new(&lab.network()?)?.cmdline("quiet lab=1").without_address())?;
+    ensure!(
+        host.sh("command -v kubeadm || command -v kubectl || true")?.is_empty(),
+        "it has Kubernetes tools"
+    );
+    ensure!(host.unit("kubelet", "UnitFileState")? == "disabled", "the kubelet is enabled");
+    ensure!(host.sh("cat /proc/cmdline")? == "quiet lab=1", "it has the real command line");
+    ensure!(host.sh("ip -4 -o address show dev eth0")?.is_empty(), "it has an address");
+    host.try_sh("systemctl is-system-running --wait")?.exits(0)?;
+    ensure!(!host.exists("/var/lib/cloud/instance")?, "cloud-init ran");
+
+    let options = host.sh("findmnt -no OPTIONS --target /proc/sys/vm/swappiness")?;
+    ensure!(options.lines().last().is_some_and(|top| top.starts_with("ro")), "/proc/sys is {options}");
+    let bounding = u64::from_str_radix(&host.sh("sed -n 's/^CapBnd:\t//p' /proc/1/status")?, 16)?;
+    let (load_modules, set_clock) = (1 << 16, 1 << 25);
+    ensure!(bounding & (load_modules | set_clock) == 0, "its capabilities are {bounding:x}");
+    Ok(())
+}
+
+fn a_clone_has_the_disk_but_not_the_hardware(lab: &Lab) -> Result<()> {
+    let network = lab.network()?;
+    let user_data = "#cloud-config\nwrite_files: [{path: /etc/mark, content: seeded}]\n";
+    let original = lab.boot(HostSpec::new(&network)?.cloud_init(user_data))?;
+    eventually("cloud-init to write its file", || original.read("/etc/mark"))?;
+    let clone = lab.boot(HostSpec::new(&network)?.disk_of(&original))?;
+    ensure!(clone.read("/etc/mark")? == "seeded", "the disk was not copied");
+    for path in ["dmi/id/product_uuid", "dmi/id/product_serial", "net/eth0/address"] {
+        let path = format!("/sys/class/{path}");
+        ensure!(clone.read(&path)? != original.read(&path)?, "{path} was copied");
+    }
+    Ok(())
+}
+
+/// If this fails too, look for the fault in the lab before the agent.
+fn kubeadm_can_join(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = lab.boot(cluster.blank()?.kubeadm().cni())?;
+    host.sh(&format!("kubeadm {} --ignore-preflight-errors SystemVerification", cluster.join_arguments()))?;
+    let node = cluster.wait_ready(&host)?;
+    ensure!(node.system_uuid() == host.spec().hardware.uuid, "the Node shows {}", node.system_uuid());
+    cluster.run_pod(&host)?;
+    ensure!(cluster.requests_from(&host)?.iter().any(|request| request.is_write()), "nothing was audited");
+    Ok(())
+}

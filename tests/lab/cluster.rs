@@ -128,19 +128,25 @@ impl Cluster {
     }
 
     pub fn new_token(&self) -> Result<Token> {
-        self.token_lasting("24h")
-    }
-
-    /// A token that expires after `ttl`, such as `10s`.
-    pub fn token_lasting(&self, ttl: &str) -> Result<Token> {
         let token = Token::random()?;
-        self.host().sh(&format!("kubeadm token create {token} --ttl {ttl}"))?;
+        self.host().sh(&format!("kubeadm token create {token}"))?;
         self.wait_until_signed(&token)?;
         Ok(token)
     }
 
+    /// A token that was good, and whose time has run out.
+    pub fn expired_token(&self) -> Result<Token> {
+        let token = self.new_token()?;
+        let secret = format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", token.id);
+        self.api.patch(&secret, &json!({"stringData": {"expiration": "2020-01-01T00:00:00Z"}}))?;
+        eventually("the token to lapse", || {
+            (!self.has_signed(&token)?).then_some(()).context("it is signed")
+        })?;
+        Ok(token)
+    }
+
     /// Whether `cluster-info` holds a signature for `token`, as it does while the token lives.
-    pub fn has_signed(&self, token: &Token) -> Result<bool> {
+    fn has_signed(&self, token: &Token) -> Result<bool> {
         let info = self.api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")?;
         Ok(info["data"][format!("jws-kubeconfig-{}", token.id)].is_string())
     }

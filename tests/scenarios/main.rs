@@ -1,8 +1,41 @@
 //! End-to-end scenarios: the release binary against real API servers, kubelets and containerd.
 
+mod clones;
+mod credentials;
+mod footprint;
+mod interrupted;
+mod join;
 mod lab;
+mod membership;
+mod names;
+mod outages;
+mod readiness;
+mod rebuilt;
+mod reset;
+mod retries;
+mod roles;
+mod support;
+mod trust;
+mod units;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    let themes = [lab::SCENARIOS];
+    let themes = [
+        interrupted::SCENARIOS,
+        footprint::SCENARIOS,
+        outages::SCENARIOS,
+        rebuilt::SCENARIOS,
+        credentials::SCENARIOS,
+        names::SCENARIOS,
+        reset::SCENARIOS,
+        membership::SCENARIOS,
+        retries::SCENARIOS,
+        clones::SCENARIOS,
+        readiness::SCENARIOS,
+        roles::SCENARIOS,
+        join::SCENARIOS,
+        trust::SCENARIOS,
+        units::SCENARIOS,
+        lab::SCENARIOS,
+    ];
     muster_lab::runner::main(&themes.concat())
 }

@@ -1,0 +1,157 @@
+//! Starting points and checks that several themes share.
+
+use anyhow::{Result, ensure};
+use muster_lab::{Cluster, Host, HostSpec, Lab, Node, eventually};
+
+pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const WRONG_PIN: &str = "sha256:5a0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1";
+
+/// What a join writes, and a running kubelet leaves alone.
+const NODE_FILES: &str = "/etc/kubernetes /etc/cni /etc/systemd /var/lib/kubelet/pki \
+                          /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env";
+/// Only a reset would remove this.
+const RESET_MARKER: &str = "/var/lib/kubelet/lab-marker";
+
+/// Boots a host and waits until both the cluster and its service say that it is Ready.
+pub fn boot_joined(lab: &Lab, cluster: &Cluster, spec: HostSpec) -> Result<Host> {
+    let host = lab.boot(spec)?;
+    wait_joined(cluster, &host)?;
+    Ok(host)
+}
+
+pub fn wait_joined(cluster: &Cluster, host: &Host) -> Result<Node> {
+    let node = cluster.wait_ready(host)?;
+    host.wait_reason("Ready")?;
+    Ok(node)
+}
+
+/// A host that has its config and a CNI, and waits for a command.
+pub fn boot_configured(lab: &Lab, cluster: &Cluster) -> Result<Host> {
+    lab.boot(cluster.blank()?.config(&cluster.config()).cni())
+}
+
+/// A Ready host that was joined by the command, and whose service does not run.
+pub fn boot_joined_by_hand(lab: &Lab, cluster: &Cluster) -> Result<Host> {
+    let host = boot_configured(lab, cluster)?;
+    join(&host)?;
+    Ok(host)
+}
+
+pub fn join(host: &Host) -> Result<()> {
+    host.agent("join --wait ready --timeout 2m")?.exits(0).map(drop)
+}
+
+/// Lists every file below the space-separated `paths`, so that any write changes the listing.
+pub fn listing(host: &Host, paths: &str) -> Result<String> {
+    host.sh(&format!(
+        "for path in {paths}; do
+           [ ! -e $path ] || find $path -type d -printf '%p\\n' -o -printf '%p %i %s %m %T@ %l\\n'
+         done | sort"
+    ))
+}
+
+pub fn ensure_same(what: &str, before: &str, after: &str) -> Result<()> {
+    let only_in = |one: &str, other: &str, sign: char| -> String {
+        let lines = one.lines().filter(|line| !other.lines().any(|same| same == *line));
+        lines.map(|line| format!("\n{sign} {line}")).collect()
+    };
+    ensure!(before == after, "{what} changed:{}{}", only_in(before, after, '-'), only_in(after, before, '+'));
+    Ok(())
+}
+
+/// Fails if the host has credentials or a running kubelet.
+pub fn ensure_not_joined(host: &Host) -> Result<()> {
+    for path in [KUBECONFIG, CERTIFICATE] {
+        ensure!(!host.exists(path)?, "{} has {path}", host.name());
+    }
+    ensure!(!host.is_active("kubelet")?, "the kubelet of {} runs", host.name());
+    Ok(())
+}
+
+pub fn containers(host: &Host) -> Result<Vec<String>> {
+    Ok(host.sh("ctr -n k8s.io containers list --quiet")?.lines().map(String::from).collect())
+}
+
+pub fn certificates_requested(cluster: &Cluster, host: &Host) -> Result<usize> {
+    let requests = cluster.requests_from(host)?;
+    Ok(requests.iter().filter(|r| r.is_write() && r.uri.contains("certificatesigningrequests")).count())
+}
+
+/// Waits for the node's Lease to be renewed, since a Node reads Ready long after its kubelet is gone.
+pub fn wait_for_heartbeat(cluster: &Cluster, host: &Host) -> Result<()> {
+    let renewed = || cluster.lease(host.name()).map(|lease| lease["spec"]["renewTime"].clone());
+    let before = eventually("the Lease", renewed)?;
+    eventually("the kubelet to renew its Lease", || {
+        ensure!(renewed()? != before, "it was last renewed at {before}");
+        Ok(())
+    })
+}
+
+/// Drops, or rejects, all that the host sends to an API server's port, until [`reconnect`].
+pub fn disconnect(host: &Host, verdict: &str) -> Result<()> {
+    host.sh(&format!(
+        "nft 'add table ip lab; add chain ip lab out {{ type filter hook output priority 0; }}'
+         nft 'add rule ip lab out tcp dport 6443 {verdict}'"
+    ))
+    .map(drop)
+}
+
+pub fn reconnect(host: &Host) -> Result<()> {
+    host.sh("nft delete table ip lab").map(drop)
+}
+
+/// `STOP` freezes containerd, and `CONT` thaws it.
+pub fn signal_runtime(host: &Host, signal: &str) -> Result<()> {
+    host.sh(&format!("systemctl kill --kill-whom=main --signal={signal} containerd")).map(drop)
+}
+
+/// A pod on a node, and the means to tell later what has happened to both.
+pub struct Workload {
+    host: Host,
+    pub pod: String,
+    process: u32,
+    containers: Vec<String>,
+    files: String,
+    kubelet: String,
+}
+
+impl Workload {
+    pub fn start(cluster: &Cluster, host: &Host) -> Result<Self> {
+        let pod = cluster.run_pod(host)?;
+        host.write(RESET_MARKER, "")?;
+        Ok(Self {
+            process: cluster.wait_pod(host, &pod)?,
+            containers: containers(host)?,
+            files: listing(host, NODE_FILES)?,
+            kubelet: host.unit("kubelet", "InvocationID")?,
+            host: host.clone(),
+            pod,
+        })
+    }
+
+    /// There was no reset, and the pod was never restarted.
+    pub fn ensure_still_running(&self) -> Result<()> {
+        ensure!(self.host.exists(RESET_MARKER)?, "the kubelet's directory was cleared");
+        let process = self.host.pod_process(&self.pod)?;
+        ensure!(process == Some(self.process), "the pod's process was {} and is {process:?}", self.process);
+        Ok(())
+    }
+
+    /// Nor was the kubelet restarted, or any of its files written.
+    pub fn ensure_untouched(&self) -> Result<()> {
+        self.ensure_still_running()?;
+        ensure!(self.host.is_active("kubelet")?, "the kubelet was stopped");
+        ensure!(self.host.unit("kubelet", "InvocationID")? == self.kubelet, "the kubelet was restarted");
+        ensure_same("the node's files", &self.files, &listing(&self.host, NODE_FILES)?)
+    }
+
+    /// `host`, which is the workload's own or has a copy of its disk, was reset.
+    pub fn ensure_cleared_from(&self, host: &Host) -> Result<()> {
+        ensure!(!host.exists(RESET_MARKER)?, "the kubelet's directory was not cleared");
+        ensure!(host.pod_process(&self.pod)?.is_none(), "the old pod still runs");
+        let left: Vec<_> = containers(host)?.into_iter().filter(|id| self.containers.contains(id)).collect();
+        ensure!(left.is_empty(), "old containers are left: {left:?}");
+        Ok(())
+    }
+}

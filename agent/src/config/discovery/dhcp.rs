@@ -1,0 +1,84 @@
+//! DHCP option 224, from the lease files of systemd-networkd, dhclient and NetworkManager.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use crate::config::machine::Machine;
+
+pub const DIRECTORIES: &[&str] = &[
+    "/run/systemd/netif/leases",
+    "/run/NetworkManager/devices",
+    "/var/lib/dhcp",
+    "/var/lib/dhclient",
+    "/var/lib/NetworkManager",
+];
+
+/// The option's text in each current lease, with the lease's file.
+pub fn options(machine: &Machine) -> Vec<(PathBuf, String)> {
+    let own: Vec<_> = (machine.addresses)().unwrap_or_default().iter().map(|address| address.ip).collect();
+    let paths = DIRECTORIES.iter().flat_map(|directory| machine.host.list(directory).unwrap_or_default());
+    let option = |path: PathBuf| {
+        let name = path.file_name()?.to_str()?;
+        let text = || machine.host.path(&path).is_file().then(|| machine.host.read_value(&path))?;
+        let bytes = if name.ends_with(".lease") || name.ends_with(".leases") {
+            of_dhclient(&text()?, &own)?
+        } else if name.bytes().all(|byte| byte.is_ascii_digit()) {
+            of_interface_state(&text()?)?
+        } else {
+            return None;
+        };
+        // Some servers end a string with a NUL.
+        Some((path, String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned()))
+    };
+    paths.filter_map(option).collect()
+}
+
+/// networkd and NetworkManager keep `KEY=hex` lines in a file named after the interface's index.
+fn of_interface_state(text: &str) -> Option<Vec<u8>> {
+    text.lines().find_map(|line| match line.trim().split_once('=')? {
+        ("OPTION_224", digits) => hex::decode(digits).ok(),
+        ("dhcp4.private_224" | "private_224" | "dhcp4.unknown_224", value) => Some(hex_or_text(value)),
+        _ => None,
+    })
+}
+
+/// dhclient's files outlive a boot and even an image, so only the newest lease of an address that
+/// the host has now counts.
+fn of_dhclient(text: &str, own: &[IpAddr]) -> Option<Vec<u8>> {
+    let (mut newest, mut option, mut is_current) = (None, None, false);
+    for line in text.lines().map(str::trim) {
+        let statement = line.trim_end_matches(';');
+        if line == "lease {" {
+            (option, is_current) = (None, false);
+        } else if line == "}" && is_current {
+            newest = option.take();
+        } else if let Some(address) = statement.strip_prefix("fixed-address ") {
+            is_current = address.parse().is_ok_and(|address| own.contains(&address));
+        } else if let Some(("unknown-224" | "muster", value)) =
+            statement.strip_prefix("option ").and_then(|rest| rest.split_once(' '))
+        {
+            option = Some(hex_or_text(value));
+        }
+    }
+    newest
+}
+
+/// Hex with colons and maybe without leading zeros, or else text, maybe quoted and escaped.
+fn hex_or_text(value: &str) -> Vec<u8> {
+    let Some(quoted) = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
+        let bytes: Result<_, _> = value.split(':').map(|byte| u8::from_str_radix(byte, 16)).collect();
+        return bytes.unwrap_or_else(|_| value.into());
+    };
+    let (mut bytes, mut rest) = (Vec::new(), quoted.as_bytes());
+    loop {
+        let (byte, after) = match rest {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after)
+            }
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+            [] => return bytes,
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+}

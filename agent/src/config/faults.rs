@@ -1,0 +1,37 @@
+//! Everything that is wrong with the settings, gathered so that one run names it all.
+
+use indexmap::IndexSet;
+
+use crate::model::{Problem, Reason};
+
+const MAX_LINES: usize = 40;
+
+#[derive(Clone, Default)]
+pub struct Faults {
+    /// What a person must mend.
+    pub invalid: Vec<String>,
+    /// What may yet arrive.
+    pub awaited: Vec<String>,
+}
+
+impl Faults {
+    /// The value, or else `None` with the error noted.
+    pub fn keep<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        result.map_err(|error| self.invalid.push(error.to_string())).ok()
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let (reason, lines, next) = if !self.invalid.is_empty() {
+            (Reason::InvalidConfig, &self.invalid, "mend the settings named here")
+        } else if !self.awaited.is_empty() {
+            (Reason::WaitingForConfig, &self.awaited, "wait, or change the setting if this never comes")
+        } else {
+            return None;
+        };
+        let lines: IndexSet<_> = lines.iter().map(|line| line.replace('\n', " ")).collect();
+        let more = lines.len().saturating_sub(MAX_LINES);
+        let mut lines: Vec<_> = lines.into_iter().take(MAX_LINES).collect();
+        lines.extend((more > 0).then(|| format!("and {more} more")));
+        Some(Problem::new(reason, lines.join("\n"), next))
+    }
+}

@@ -1,0 +1,185 @@
+//! One reading of the settings: the host's sources, then discovery, then the fetched document.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use super::discovery::{self, Discovered};
+use super::faults::Faults;
+use super::fetch;
+use super::flags::Flags;
+use super::layer::{Layer, Rank, Reader};
+use super::machine::{self, Machine};
+use super::resolve::{Resolved, resolve};
+use super::sources::{Sources, saved};
+use super::tree::{Map, Origin};
+use crate::host::{Host, addresses};
+use crate::model::{Problem, Reason, Settings};
+use crate::net::race::race;
+
+#[derive(Clone)]
+pub struct Loader {
+    sources: Sources,
+    pub(super) machine: Machine,
+}
+
+/// The settings, and the entries that they were made from.
+pub struct Loaded {
+    pub settings: Settings,
+    pub(super) entries: Map,
+}
+
+impl Loader {
+    pub fn new(host: Host, flags: Flags) -> Self {
+        Self::with_environment(host, flags, std::env::vars_os())
+    }
+
+    pub fn with_environment(
+        host: Host,
+        flags: Flags,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Self {
+        let machine = Machine { host: host.clone(), addresses: addresses::all };
+        Self { sources: Sources::new(host, flags, environment), machine }
+    }
+
+    /// The settings without any use of the network. With a `config-url` they are incomplete, for
+    /// the reason `WaitingForConfig`.
+    pub fn local(&self) -> Settings {
+        self.local_with_sources().settings
+    }
+
+    pub fn local_with_sources(&self) -> Loaded {
+        let (_, mut resolved) = self.read_host();
+        let may_fetch = resolved.has("config-url") || seeks_url(&resolved);
+        if may_fetch {
+            resolved.faults.awaited.extend(resolved.unknown_role.take());
+        }
+        if resolved.has("config-url") {
+            resolved.faults.awaited.push("the document at config-url has not been fetched".to_owned());
+        }
+        finish(resolved, None)
+    }
+
+    /// Reads everything again, discovers what is not configured, and fetches `config-url`.
+    pub async fn load(&self) -> Settings {
+        self.load_with_sources().await.settings
+    }
+
+    pub async fn load_with_sources(&self) -> Loaded {
+        let (mut layers, local) = self.read_host();
+        if !local.faults.invalid.is_empty() {
+            return self.local_with_sources();
+        }
+        if local.has("server") && !local.has("config-url") && !seeks_url(&local) {
+            return finish(local, None);
+        }
+        let mut faults = Faults::default();
+        let mut found = None;
+        let mut urls = Vec::new();
+        if local.has("config-url") {
+            urls.push(None);
+        } else {
+            let discovered = found.insert(discovery::discover(&self.machine, &mut faults).await);
+            // A host that could join without it is not held up by a server that it cannot trust.
+            if local.draft.remote.has_trust() || !(has_token(&local) && discovered.servers.is_some()) {
+                urls.extend(discovered.config_urls.drain(..).map(Some));
+            }
+        }
+        let mut failure = None;
+        match race(urls.into_iter().map(|url| self.fetch(&layers, url)).collect()).await {
+            Ok((fetched, its_faults)) => {
+                layers.extend(fetched);
+                faults.invalid.extend(its_faults.invalid);
+            }
+            Err(problems) => failure = problems.into_iter().next(),
+        }
+        let mut resolved = self.resolve(layers.clone(), faults.clone());
+        if !resolved.has("server") && failure.is_none() {
+            let Discovered { servers, .. } = match found.take() {
+                Some(discovered) => discovered,
+                None => discovery::discover(&self.machine, &mut faults).await,
+            };
+            layers.extend(servers);
+            resolved = self.resolve(layers.clone(), faults);
+        }
+        // The role may be defined by a document that has yet to be found or fetched.
+        let expects_document = failure.is_some() || !resolved.has("server") || seeks_url(&local);
+        if expects_document && !layers.iter().any(|layer| layer.rank == Rank::Fetched) {
+            resolved.faults.awaited.extend(resolved.unknown_role.take());
+        }
+        finish(resolved, failure)
+    }
+
+    /// Files and directories, which need not exist, whose change may change the settings.
+    pub fn watched(&self) -> Vec<PathBuf> {
+        let (_, resolved) = self.read_host();
+        let mut paths = self.sources.paths();
+        paths.extend(resolved.paths().filter(|path| !self.sources.files.is_piped(path)));
+        paths.push(machine::INSTANCE_DATA.into());
+        if !resolved.has("server") || seeks_url(&resolved) {
+            paths.extend(discovery::paths());
+        }
+        paths
+    }
+
+    /// Keeps the flags for later boots, and returns the lines to tell the user.
+    pub fn save_flags(&self) -> io::Result<Vec<String>> {
+        saved::save(&self.sources)
+    }
+
+    fn read_host(&self) -> (Vec<Layer>, Resolved) {
+        let mut faults = Faults::default();
+        let layers = self.sources.read(&mut faults);
+        (layers.clone(), self.resolve(layers, faults))
+    }
+
+    fn resolve(&self, mut layers: Vec<Layer>, faults: Faults) -> Resolved {
+        layers.sort_by_key(|layer| layer.rank);
+        resolve(&layers, &self.machine, &self.sources.files, faults)
+    }
+
+    /// The layers to add: the discovered URL, if it was one, and the document.
+    async fn fetch(
+        &self,
+        local: &[Layer],
+        discovered: Option<Layer>,
+    ) -> Result<(Vec<Layer>, Faults), Problem> {
+        let mut added = Vec::from_iter(discovered);
+        let Resolved { draft, faults, .. } = self.resolve([local, &added].concat(), Faults::default());
+        let waiting = |message: String, next| Problem::new(Reason::WaitingForConfig, message, next);
+        if let Some(path) = &draft.remote.awaited_key {
+            return Err(waiting(
+                format!("{} is absent or empty", path.display()),
+                "put the config key there",
+            ));
+        }
+        let Some(url) = &draft.remote.url else {
+            let withdrawn =
+                || waiting("no usable config-url was found".to_owned(), "set config-url or server");
+            return Err(faults.problem().unwrap_or_else(withdrawn));
+        };
+        let bytes = fetch::fetch(url, &draft.remote, !added.is_empty()).await?;
+        let mut faults = Faults::default();
+        let mut reader = Reader { rank: Rank::Fetched, base: None, faults: &mut faults };
+        added.push(reader.document(&bytes, &Origin::new(fetch::shown(url.as_str()))));
+        Ok((added, faults))
+    }
+}
+
+fn has_token(resolved: &Resolved) -> bool {
+    resolved.has("token") || resolved.has("token-file")
+}
+
+/// Whether to look for a `config-url`: with no address at all, or with a config pin and no token.
+fn seeks_url(resolved: &Resolved) -> bool {
+    let lacks_token = resolved.draft.remote.has_trust() && !has_token(resolved);
+    !resolved.has("config-url") && (!resolved.has("server") || lacks_token)
+}
+
+fn finish(resolved: Resolved, failure: Option<Problem>) -> Loaded {
+    let Resolved { draft, entries, mut faults, unknown_role } = resolved;
+    faults.invalid.extend(unknown_role);
+    let incomplete = failure.filter(|_| faults.invalid.is_empty()).or_else(|| faults.problem());
+    Loaded { settings: Settings { incomplete, ..draft.settings }, entries }
+}

@@ -1,0 +1,29 @@
+//! The settings: their sources, discovery, merging and roles. Nothing later knows where a value came from.
+//!
+//! Each source becomes a `layer`, checked against the table in `keys`. `resolve` merges the layers
+//! into `Settings`, and `loader` decides when to discover and fetch.
+
+mod discovery;
+mod faults;
+mod fetch;
+mod flags;
+mod keys;
+mod kubelet;
+mod layer;
+mod loader;
+mod machine;
+mod placeholders;
+mod resolve;
+mod roles;
+mod show;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
+pub mod yaml;
+
+pub use flags::Flags;
+pub use kubelet::check_node_name;
+pub use loader::{Loaded, Loader};
+pub use placeholders::place;

@@ -1,0 +1,146 @@
+//! From layers to settings: merge, pick the role, fill in placeholders, and read the named files.
+
+use std::path::{Path, PathBuf};
+
+use super::faults::Faults;
+use super::keys::{Key, Shape};
+use super::layer::{self, Layer};
+use super::machine::Machine;
+use super::sources::Files;
+use super::tree::{Map, Node, Value};
+use super::values::{self, Draft};
+use super::{kubelet, placeholders, roles};
+use crate::model::{Token, Trust};
+
+pub struct Resolved {
+    pub draft: Draft,
+    /// The entries in force, the role's among them.
+    pub entries: Map,
+    pub faults: Faults,
+    /// Kept apart from the faults, since a document that is yet to be fetched may define the role.
+    pub unknown_role: Option<String>,
+}
+
+/// Merges the layers, which come weakest first. Within one source the role's entries win over the
+/// top level; a stronger source wins over both.
+pub fn merge(layers: &[Layer], role: Option<&str>) -> Map {
+    let mut entries = Map::new();
+    for source in layers.chunk_by(|a, b| a.rank == b.rank) {
+        let of_role = source.iter().filter_map(|layer| layer.entries.get("roles")?.get(role?)?.map());
+        for (name, node) in source.iter().map(|layer| &layer.entries).chain(of_role).flatten() {
+            layer::set(&mut entries, name, node);
+        }
+    }
+    entries.retain(|name, node| name != "match" && node.text() != Some(""));
+    entries
+}
+
+pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: Faults) -> Resolved {
+    let top = merge(layers, None);
+    let no_roles = Map::new();
+    let defined = top.get("roles").and_then(Node::map).unwrap_or(&no_roles);
+    let (role, unknown_role) = match top.get("role").map(|node| roles::named(node, defined)) {
+        Some(Ok(name)) => (Some(name), None),
+        Some(Err(unknown)) => (None, Some(unknown)),
+        None => {
+            let mut scratch = Draft::default();
+            top.get("node-ip").and_then(|node| values::node_ip(&mut scratch, node.text()?).ok());
+            (roles::matching(defined, machine, scratch.settings.node_ip.as_ref(), &mut faults), None)
+        }
+    };
+    let mut entries = merge(layers, role.as_deref());
+    let mut draft = Draft::default();
+    draft.settings.role = role;
+    for (name, node) in &mut entries {
+        let Some(key) = Key::named(name) else { continue };
+        if key.has_placeholders && !fill(key, node, machine, &mut faults) {
+            continue;
+        }
+        match node.text() {
+            Some(path) if key.names_a_file() => {
+                let read = read_file(key, Path::new(path), files, &mut draft);
+                faults.keep(read.map_err(|cause| node.origin.fault(name, cause)));
+            }
+            _ => read(key, node, &mut draft, &mut faults),
+        }
+    }
+    Resolved { draft, entries, faults, unknown_role }
+}
+
+/// Whether every placeholder below the node had a value.
+fn fill(key: &Key, node: &mut Node, machine: &Machine, faults: &mut Faults) -> bool {
+    let children: Vec<_> = match &mut node.value {
+        Value::Null => Vec::new(),
+        Value::List(items) => items.iter_mut().collect(),
+        Value::Map(map) => map.values_mut().collect(),
+        Value::Bare(text) | Value::Text(text) => {
+            match placeholders::fill(text, machine, key.name == "config-url") {
+                Ok(filled) if filled == *text => {}
+                Ok(filled) => node.value = Value::Text(filled),
+                Err(awaited) => {
+                    faults.awaited.push(node.origin.fault(key.name, awaited));
+                    return false;
+                }
+            }
+            return true;
+        }
+    };
+    children.into_iter().map(|child| fill(key, child, machine, faults)).filter(|filled| !filled).count() == 0
+}
+
+fn read(key: &Key, node: &Node, draft: &mut Draft, faults: &mut Faults) {
+    let mut take = |item: &Node, text: &str| {
+        faults.keep((key.read)(draft, text).map_err(|cause| item.origin.fault(key.name, cause)));
+    };
+    match (key.shape, node.map()) {
+        (Shape::Roles, _) => {}
+        (Shape::Tree, Some(map)) => {
+            let config = &mut draft.settings.kubelet_config;
+            config.extend(map.iter().map(|(field, node)| (field.clone(), node.to_json())));
+            kubelet::quote_quantities(config);
+        }
+        (_, Some(labels)) => {
+            for (name, item) in labels {
+                take(item, &format!("{name}={}", item.text().unwrap_or_default()));
+            }
+        }
+        (_, None) => node.items().iter().for_each(|item| take(item, item.text().unwrap_or_default())),
+    }
+}
+
+fn read_file(key: &Key, path: &Path, files: &Files, draft: &mut Draft) -> Result<(), String> {
+    let named = |cause: String| format!("{}: {cause}", path.display());
+    match (key.name, files.text(path)?) {
+        ("token-file", None) => draft.settings.token = Token::Awaited(path.to_owned()),
+        ("config-key-file", None) => draft.remote.awaited_key = Some(path.to_owned()),
+        (_, None) => return Err(named("the file is absent or empty".to_owned())),
+        ("token-file", Some(text)) => values::token(draft, lone_word(&text)).map_err(named)?,
+        ("config-key-file", Some(text)) => values::config_key(draft, &text).map_err(named)?,
+        ("ca-file", Some(text)) => {
+            draft.settings.trust = Trust::Ca(values::certificates(&text).map_err(named)?)
+        }
+        (_, Some(text)) => draft.remote.ca = Some(values::certificates(&text).map_err(named)?),
+    }
+    Ok(())
+}
+
+/// A token without the comment lines and quotes that people and `terraform output` put around it.
+fn lone_word(text: &str) -> &str {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    match (lines.next(), lines.next()) {
+        (Some(line), None) => line.trim_matches(['"', '\'']),
+        _ => text,
+    }
+}
+
+impl Resolved {
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|node| !node.items().is_empty())
+    }
+
+    /// The files that the entries name.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let named = self.entries.iter().filter(|(name, _)| Key::named(name).is_some_and(|key| key.is_path));
+        named.flat_map(|(_, node)| node.items()).filter_map(|item| item.text().map(PathBuf::from))
+    }
+}

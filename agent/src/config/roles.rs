@@ -1,0 +1,141 @@
+//! Which role a machine has.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::faults::Faults;
+use super::machine::{self, Machine};
+use super::tree::{Map, Node};
+use super::{keys, kubelet};
+use crate::host::addresses::{self, Route};
+use crate::model::NodeIp;
+
+pub const CONDITIONS: &[&str] = &["hostname", "mac", "serial", "uuid", "subnet"];
+
+pub enum Condition {
+    Hostname(String),
+    Mac(String),
+    Serial(String),
+    Uuid(String),
+    Subnet(IpNet),
+}
+
+impl Condition {
+    pub fn parse(kind: &str, text: &str) -> Result<Self, String> {
+        let text = text.to_lowercase();
+        let condition = match kind {
+            "hostname" if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*?".contains(c)) => {
+                Ok(Self::Hostname(text.clone()))
+            }
+            "hostname" => Err("a hostname, in which * stands for any text and ? for one character"),
+            "serial" => Ok(Self::Serial(text.clone())),
+            "mac" => machine::mac(&text).map(Self::Mac).ok_or("a MAC such as 52:54:00:12:34:56"),
+            "uuid" => uuid(&text).map(Self::Uuid).ok_or("a UUID of 32 hex digits"),
+            _ => (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
+                .map(Self::Subnet)
+                .map_err(|_| "a subnet such as 10.0.1.0/24"),
+        };
+        condition.map_err(|form| format!("{} is not {form}", kubelet::quoted(&text)))
+    }
+
+    /// An error says why that cannot be told yet.
+    fn holds(&self, machine: &Machine, node_ip: Option<&NodeIp>) -> Result<bool, &'static str> {
+        let host = &machine.host;
+        Ok(match self {
+            Self::Hostname(pattern) => {
+                let name = host.hostname().ok_or("the host is still called localhost")?;
+                glob(pattern, &name) || name.split_once('.').is_some_and(|(short, _)| glob(pattern, short))
+            }
+            Self::Mac(mac) => machine.macs().contains(mac),
+            Self::Serial(pattern) => {
+                host.serial().is_some_and(|serial| glob(pattern, &serial.to_lowercase()))
+            }
+            Self::Uuid(wanted) => host.system_uuid().and_then(|own| uuid(&own)).as_ref() == Some(wanted),
+            Self::Subnet(subnet) => {
+                let all = (machine.addresses)().unwrap_or_default();
+                if all.iter().any(|address| subnet.contains(&address.ip)) {
+                    return Ok(true);
+                }
+                // Router advertisements often give an IPv6 address before DHCP gives an IPv4 one.
+                let has_family = all.iter().any(|address| address.ip.is_ipv4() == subnet.addr().is_ipv4());
+                let settled = match node_ip {
+                    Some(_) => addresses::choose(&all, node_ip, &Route::default()).is_some(),
+                    None => has_family,
+                };
+                return if settled {
+                    Ok(false)
+                } else {
+                    Err("the host has no such address yet; node-ip says which to wait for")
+                };
+            }
+        })
+    }
+}
+
+fn uuid(text: &str) -> Option<String> {
+    let digits = text.replace(['-', ' ', '{', '}'], "");
+    (digits.len() == 32 && digits.chars().all(|c| c.is_ascii_hexdigit())).then_some(digits)
+}
+
+/// `*` stands for any text and `?` for one character. Only the last `*` is ever retried, so no
+/// pattern is slow.
+fn glob(pattern: &str, text: &str) -> bool {
+    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
+    let mut retry: Option<(&[u8], &[u8])> = None;
+    loop {
+        match (pattern, text, retry) {
+            ([], [], _) => return true,
+            ([b'*', rest @ ..], _, _) => (pattern, retry) = (rest, Some((rest, text))),
+            ([p, ps @ ..], [t, ts @ ..], _) if p == t || *p == b'?' => (pattern, text) = (ps, ts),
+            (_, _, Some((ps, [_, ts @ ..]))) => (pattern, text, retry) = (ps, ts, Some((ps, ts))),
+            _ => return false,
+        }
+    }
+}
+
+/// The role that `node` names. The error lists the known ones.
+pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
+    let name = node.text().unwrap_or_default();
+    if roles.contains_key(name) {
+        return Ok(name.to_owned());
+    }
+    let known: Vec<_> = roles.keys().map(String::as_str).collect();
+    let cure = match keys::nearest(name, known.iter().copied()) {
+        _ if known.is_empty() => "no source defines roles".to_owned(),
+        Some(near) => format!("did you mean {near}? The roles are {}", known.join(", ")),
+        None => format!("the roles are {}", known.join(", ")),
+    };
+    Err(node.origin.fault("role", format!("there is no role {name}; {cure}")))
+}
+
+/// The first role whose `match` fits. One that cannot be judged yet is waited for, not passed over.
+pub fn matching(
+    roles: &Map,
+    machine: &Machine,
+    node_ip: Option<&NodeIp>,
+    faults: &mut Faults,
+) -> Option<String> {
+    for (name, role) in roles {
+        let Some(conditions) = role.get("match").and_then(Node::map) else { continue };
+        let verdict = |(kind, choices): (&String, &Node)| {
+            let parsed = choices.items().iter().filter_map(|item| Condition::parse(kind, item.text()?).ok());
+            let verdicts: Vec<_> = parsed.map(|condition| condition.holds(machine, node_ip)).collect();
+            if verdicts.contains(&Ok(true)) {
+                return Ok(true);
+            }
+            let open = verdicts.into_iter().find(Result::is_err).unwrap_or(Ok(false));
+            open.map_err(|why| {
+                choices.origin.fault(kind, format!("cannot tell if the role {name} fits: {why}"))
+            })
+        };
+        let verdicts: Vec<_> = conditions.iter().map(verdict).collect();
+        if verdicts.contains(&Ok(false)) {
+            continue;
+        }
+        let Some(awaited) = verdicts.into_iter().find_map(Result::err) else { return Some(name.clone()) };
+        faults.awaited.push(awaited);
+        break;
+    }
+    None
+}

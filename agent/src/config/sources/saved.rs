@@ -1,0 +1,174 @@
+//! The flags of earlier joins, kept for later boots.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::Sources;
+use crate::config::faults::Faults;
+use crate::config::keys::Key;
+use crate::config::layer::{self, Layer, Rank, Reader};
+use crate::config::tree::{self, Map, Node, Origin, Value};
+
+const DIRECTORY: &str = "/var/lib/muster";
+/// A config document, with one more key: `config`, the path that `--config` gave.
+pub const PATH: &str = "/var/lib/muster/flags.json";
+
+#[derive(Default)]
+struct Saved {
+    config: Option<PathBuf>,
+    entries: Map,
+}
+
+fn load(sources: &Sources, faults: &mut Faults) -> Option<Saved> {
+    let bytes = faults.keep(sources.files.read(Path::new(PATH)))??;
+    let known_before = faults.invalid.len();
+    let saved = faults.keep(tree::parse(&bytes, &Origin::new(PATH))).map(|mut root| {
+        let config = if let Value::Map(map) = &mut root.value { map.shift_remove("config") } else { None };
+        let mut entries = Reader { rank: Rank::Saved, base: None, faults }.tree(&root).entries;
+        entries.shift_remove("version");
+        Saved { config: config.and_then(|node| node.text().map(PathBuf::from)), entries }
+    });
+    if faults.invalid.len() > known_before {
+        faults
+            .invalid
+            .push(format!("{PATH}: it holds the flags of an earlier join; delete it to forget them"));
+    }
+    saved
+}
+
+pub fn config_path(sources: &Sources) -> Option<PathBuf> {
+    load(sources, &mut Faults::default())?.config
+}
+
+pub fn read(sources: &Sources, faults: &mut Faults) -> Vec<Layer> {
+    let Saved { config, entries } = load(sources, faults).unwrap_or_default();
+    let mut layers = Vec::new();
+    // A new --config stands in for the saved one.
+    if let Some(path) = config.filter(|_| sources.flags.config.is_none()) {
+        if sources.files.read(&path) == Ok(None) {
+            faults.invalid.push(format!(
+                "{PATH}: an earlier join was given --config {}, which is gone; put it back, give another, or \
+                 delete {PATH}",
+                path.display()
+            ));
+        }
+        layers.extend(sources.file(Rank::Saved, &path, faults));
+    }
+    layers.push(Layer { rank: Rank::Saved, entries });
+    layers
+}
+
+/// Adds this run's flags to the saved ones, and returns what to tell the user.
+pub fn save(sources: &Sources) -> io::Result<Vec<String>> {
+    let mut faults = Faults::default();
+    let layers = sources.read(&mut faults);
+    let mut saved = load(sources, &mut faults).unwrap_or_default();
+    if let Some(problem) = faults.problem() {
+        return Err(io::Error::other(problem.message));
+    }
+    let before = saved.to_json()?;
+    let mut notes = Vec::new();
+    let mut given = Map::new();
+    for layer in layers.iter().filter(|layer| layer.rank >= Rank::ConfigFlag) {
+        let by_path = sources.flags.config.as_ref().filter(|path| !is_fleeting(sources, path));
+        let is_followed = layer.rank == Rank::ConfigFlag && by_path.is_some();
+        if layer.rank == Rank::ConfigFlag {
+            saved.config = by_path.cloned();
+            notes.extend(
+                (!is_followed)
+                    .then(|| "The --config file will not last, so its settings were copied.".into()),
+            );
+        }
+        for (name, node) in layer.entries.iter().filter(|(name, _)| *name != "version") {
+            let Some(key) = Key::named(name) else { continue };
+            if is_followed {
+                // Otherwise an older flag would outrank the file at the next boot.
+                forget(&mut saved.entries, key, node);
+                layer::set(&mut given, name, node);
+            } else if let Some((name, node)) = lasting(sources, key, node, &mut notes) {
+                layer::set(&mut saved.entries, name, &node);
+                layer::set(&mut given, name, &node);
+            }
+        }
+    }
+    for stronger in layers.iter().filter(|layer| (Rank::Etc..Rank::Environment).contains(&layer.rank)) {
+        notes.extend(given.iter().filter_map(|(name, node)| outranked(name, node, &stronger.entries)));
+    }
+    let after = saved.to_json()?;
+    if after != before {
+        sources.host.create_directory(DIRECTORY, 0o700)?;
+        sources.host.write(PATH, after, 0o600)?;
+        notes.insert(0, format!("Saved the flags in {PATH} for later boots."));
+    }
+    Ok(notes)
+}
+
+fn forget(entries: &mut Map, key: &Key, newer: &Node) {
+    match (entries.get_mut(key.name).map(|node| &mut node.value), newer.map()) {
+        (Some(Value::Map(old)), Some(newer)) => old.retain(|name, _| !newer.contains_key(name)),
+        _ => entries.retain(|name, _| Key::named(name).is_none_or(|old| old.setting != key.setting)),
+    }
+}
+
+/// Whether the file is likely to be gone after a reboot.
+fn is_fleeting(sources: &Sources, path: &Path) -> bool {
+    let roots = ["/tmp", "/var/tmp", "/run", "/dev", "/proc"];
+    sources.files.is_piped(path) || roots.iter().any(|root| path.starts_with(root))
+}
+
+/// The entry in a form that may be kept and still works after a reboot.
+fn lasting(
+    sources: &Sources,
+    key: &Key,
+    node: &Node,
+    notes: &mut Vec<String>,
+) -> Option<(&'static str, Node)> {
+    let path = Path::new(node.text().unwrap_or_default());
+    let is_stream = key.names_a_file() && (sources.files.is_piped(path) || path.starts_with("/dev"));
+    if key.name == "ca-file" && is_fleeting(sources, path) {
+        return Some(("ca", Node::from_text(&node.origin, sources.files.text(path).ok()??)));
+    }
+    if key.is_secret || is_stream {
+        let setting = key.setting;
+        notes.push(format!(
+            "The {setting} was not saved. To rejoin by itself, the node needs a {setting}-file."
+        ));
+        return None;
+    }
+    if key.names_a_file() && is_fleeting(sources, path) {
+        notes.push(format!("The {} {} may be gone after a reboot.", key.name, path.display()));
+    }
+    Some((key.name, node.clone()))
+}
+
+fn outranked(name: &str, node: &Node, stronger: &Map) -> Option<String> {
+    let differs = |ours: &Node, theirs: &Node| ours.to_json() != theirs.to_json();
+    let winner = match (node.map(), stronger.get(name)) {
+        (Some(ours), Some(theirs)) => {
+            ours.iter().find_map(|(field, ours)| theirs.get(field).filter(|theirs| differs(ours, theirs)))
+        }
+        (None, Some(theirs)) => Some(theirs).filter(|theirs| differs(node, theirs)),
+        (_, None) => layer::rival(stronger, Key::named(name)?).map(|(_, theirs)| theirs),
+    };
+    Some(format!("At later boots, {} outranks the saved --{name}.", winner?.origin))
+}
+
+impl Saved {
+    fn to_json(&self) -> io::Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+}
+
+impl Serialize for Saved {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("version", &1)?;
+        if let Some(path) = &self.config {
+            map.serialize_entry("config", path)?;
+        }
+        self.entries.iter().try_for_each(|(name, node)| map.serialize_entry(name, node))?;
+        map.end()
+    }
+}

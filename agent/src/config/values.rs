@@ -1,0 +1,285 @@
+//! A reader for each key: text in, a checked value out.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::IpNet;
+use url::Url;
+
+use super::{kubelet, placeholders, tree};
+use crate::model::{
+    CaBundle, Distribution, Endpoint, NodeIp, Pin, ResetPolicy, Secret, Settings, Token, Trust,
+    is_bootstrap_token,
+};
+
+/// The settings while they are being read, with those that only this module needs.
+#[derive(Default)]
+pub struct Draft {
+    pub settings: Settings,
+    pub remote: Remote,
+}
+
+/// Where more settings are fetched, and how both sides prove who they are.
+#[derive(Default)]
+pub struct Remote {
+    pub url: Option<Url>,
+    pub pins: Vec<Pin>,
+    pub ca: Option<CaBundle>,
+    pub key: Option<Secret>,
+    /// A key file that is absent or empty.
+    pub awaited_key: Option<PathBuf>,
+}
+
+impl Remote {
+    pub fn has_trust(&self) -> bool {
+        self.ca.is_some() || !self.pins.is_empty()
+    }
+}
+
+type Outcome = Result<(), String>;
+
+/// For keys that are read only once all sources are merged: files and nested maps.
+pub fn later(_: &mut Draft, _: &str) -> Outcome {
+    Ok(())
+}
+
+pub fn version(_: &mut Draft, text: &str) -> Outcome {
+    match text {
+        "1" | "1.0" => Ok(()),
+        _ => Err("this agent reads version 1 only; write `version: 1`, or use a newer agent".to_owned()),
+    }
+}
+
+pub fn distribution(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.distribution = match text.to_lowercase().as_str() {
+        "kubeadm" => Distribution::Kubeadm,
+        known @ ("talos" | "k3s" | "rke2") => {
+            return Err(format!("{known} is not supported by this version, which joins kubeadm clusters"));
+        }
+        _ => return Err("unknown distribution; write kubeadm, or leave it out".to_owned()),
+    };
+    Ok(())
+}
+
+pub fn node_type(_: &mut Draft, text: &str) -> Outcome {
+    match text.to_lowercase().as_str() {
+        "worker" => Ok(()),
+        "control-plane" | "controlplane" => {
+            Err("control-plane is not supported by this version; join such a node with kubeadm".to_owned())
+        }
+        _ => Err("unknown type; write worker, or leave it out".to_owned()),
+    }
+}
+
+pub fn server(draft: &mut Draft, text: &str) -> Outcome {
+    const MAX_SERVERS: usize = 32;
+    if is_bootstrap_token(text) {
+        return Err("this is a token, not an address; give it as token".to_owned());
+    }
+    // A user, query or k3s token may hold a secret.
+    let may_quote = !text.contains(['@', '?', '#']) && !text.starts_with("K10");
+    let named = |cause| if may_quote { format!("{}: {cause}", kubelet::quoted(text)) } else { cause };
+    let (endpoint, servers) = (text.parse().map_err(named)?, &mut draft.settings.servers);
+    if !servers.contains(&endpoint) {
+        if servers.len() == MAX_SERVERS {
+            return Err(format!("more than the limit of {MAX_SERVERS} servers"));
+        }
+        servers.push(endpoint);
+    }
+    Ok(())
+}
+
+pub fn ca_cert_hash(draft: &mut Draft, text: &str) -> Outcome {
+    match &mut draft.settings.trust {
+        Trust::Pins(known) => known.extend(pins(text)?),
+        trust => *trust = Trust::Pins(pins(text)?),
+    }
+    Ok(())
+}
+
+pub fn config_pin(draft: &mut Draft, text: &str) -> Outcome {
+    draft.remote.pins.extend(pins(text)?);
+    Ok(())
+}
+
+/// Blanks may stand between the digits of one pin, or between several pins.
+fn pins(text: &str) -> Result<Vec<Pin>, String> {
+    text.parse().map(|pin| vec![pin]).or_else(|_: String| text.split_whitespace().map(str::parse).collect())
+}
+
+pub fn ca(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.trust = Trust::Ca(certificates(text)?);
+    Ok(())
+}
+
+/// PEM, also when indented, folded onto one line, or in base64 as a kubeconfig holds it.
+pub fn certificates(text: &str) -> Result<CaBundle, String> {
+    if text.contains("PRIVATE KEY-----") {
+        return Err(
+            "it holds a private key, which no node should have; give the certificate alone".to_owned()
+        );
+    }
+    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+    if let Ok(Ok(pem)) = BASE64_STANDARD.decode(squeeze(text)).map(String::from_utf8)
+        && pem.contains("-----BEGIN")
+    {
+        return certificates(&pem);
+    }
+    let tidy = |part: &str| match part {
+        "BEGIN CERTIFICATE" | "END CERTIFICATE" => format!("-----{part}-----\n"),
+        _ => squeeze(part) + "\n",
+    };
+    CaBundle::from_pem(text.split("-----").map(tidy).collect::<String>().as_bytes())
+}
+
+pub fn first_use(draft: &mut Draft, text: &str) -> Outcome {
+    if tree::boolean(text).ok_or("write true or false")? && draft.settings.trust == Trust::Unset {
+        draft.settings.trust = Trust::FirstUse;
+    }
+    Ok(())
+}
+
+pub fn token(draft: &mut Draft, text: &str) -> Outcome {
+    if text.starts_with("K10") {
+        return Err("this is a token of k3s or RKE2, which are not supported by this version".to_owned());
+    }
+    if !is_bootstrap_token(text) {
+        return Err(
+            "a token is 6 lower-case letters or digits, a dot and 16 more, as `kubeadm token create` \
+                    prints it"
+                .to_owned(),
+        );
+    }
+    draft.settings.token = Token::Given(Secret::new(text));
+    Ok(())
+}
+
+pub fn config_url(draft: &mut Draft, text: &str) -> Outcome {
+    if !text.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://")) {
+        return Err("it must start with https://, since the document can hold a token".to_owned());
+    }
+    if text.contains(|c: char| c.is_whitespace() || c == '\\') {
+        return Err("the URL holds a space or a backslash; write a space as %20".to_owned());
+    }
+    let sample = placeholders::with_samples(text);
+    let origin = sample.split_inclusive(['/', '?', '#']).take(3).collect::<String>();
+    origin.trim_end_matches(['?', '#']).parse::<Endpoint>().map_err(|cause| {
+        let cause = cause.split(';').next().unwrap_or_default();
+        format!("{cause}; write it as https://boot.example.net/muster.yaml")
+    })?;
+    let url = Url::parse(&sample).map_err(|error| error.to_string())?;
+    draft.remote.url = (sample == text).then_some(url);
+    Ok(())
+}
+
+pub fn config_key(draft: &mut Draft, text: &str) -> Outcome {
+    if text.len() > 4096 || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(
+            "a key is one word of at most 4096 ASCII characters, as `openssl rand -hex 32` prints".into()
+        );
+    }
+    draft.remote.key = Some(Secret::new(text));
+    Ok(())
+}
+
+pub fn role_name(_: &mut Draft, text: &str) -> Outcome {
+    if kubelet::is_label_word(text) {
+        return Ok(());
+    }
+    Err(format!("a role's name is {}", kubelet::LABEL_WORD))
+}
+
+pub fn label(draft: &mut Draft, text: &str) -> Outcome {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    kubelet::check_label(key, &placeholders::with_samples(value))?;
+    draft.settings.labels.insert(key.to_owned(), value.to_owned());
+    Ok(())
+}
+
+pub fn taint(draft: &mut Draft, text: &str) -> Outcome {
+    let taint = kubelet::parse_taint(text)?;
+    kubelet::check_pair(&taint.key, &placeholders::with_samples(&taint.value))?;
+    match draft.settings.taints.iter().find(|other| other.key == taint.key && other.effect == taint.effect) {
+        None => draft.settings.taints.push(taint),
+        Some(same) if *same == taint => {}
+        Some(_) => return Err(format!("{} is given twice with one effect; keep one", taint.key)),
+    }
+    Ok(())
+}
+
+pub fn kubelet_arg(draft: &mut Draft, text: &str) -> Outcome {
+    let argument = text.trim_start_matches('-');
+    kubelet::check_argument(&placeholders::with_samples(argument))?;
+    draft.settings.kubelet_args.push(argument.to_owned());
+    Ok(())
+}
+
+pub fn node_name(draft: &mut Draft, text: &str) -> Outcome {
+    // The kubelet lower-cases its name too.
+    let name = text.to_lowercase();
+    kubelet::check_node_name(&placeholders::with_samples(&name))?;
+    draft.settings.node_name = Some(name);
+    Ok(())
+}
+
+pub fn node_ip(draft: &mut Draft, text: &str) -> Outcome {
+    let is_interface = text.len() < 16
+        && text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let unusable = |ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
+    draft.settings.node_ip = Some(match (text.trim_matches(['[', ']']).parse(), text.parse::<IpNet>()) {
+        (Ok(ip), _) if unusable(ip) => {
+            return Err(format!("other nodes cannot reach {ip}; give a real address"));
+        }
+        (Ok(ip), _) => NodeIp::Address(ip),
+        (_, Ok(subnet)) => NodeIp::Subnet(subnet.trunc()),
+        _ if is_interface => NodeIp::Interface(text.to_owned()),
+        _ => return Err("write one address (10.0.0.5), subnet (10.0.0.0/24) or interface (eth1)".to_owned()),
+    });
+    Ok(())
+}
+
+pub fn awaited_file(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.wait_for_files.push(PathBuf::from(text));
+    Ok(())
+}
+
+pub fn runtime(draft: &mut Draft, text: &str) -> Outcome {
+    let socket = Path::new(text.strip_prefix("unix://").unwrap_or(text));
+    if !socket.is_absolute() || !kubelet::is_one_word(text) {
+        return Err(
+            "write a socket's path without blanks, as unix:///run/containerd/containerd.sock".to_owned()
+        );
+    }
+    draft.settings.runtime_socket = Some(socket.to_owned());
+    Ok(())
+}
+
+pub fn reset(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.reset = match text.to_lowercase().as_str() {
+        "auto" => ResetPolicy::Auto,
+        "always" => ResetPolicy::Always,
+        "never" => ResetPolicy::Never,
+        _ => return Err("write auto, always or never".to_owned()),
+    };
+    Ok(())
+}
+
+pub fn take_name_after(draft: &mut Draft, text: &str) -> Outcome {
+    // A live kubelet renews its Lease every 10 s, so a shorter silence proves nothing.
+    const SECONDS: std::ops::RangeInclusive<u64> = 30..=365 * 24 * 3600;
+    // Lower case first: to humantime, 5M is five months.
+    draft.settings.take_name_after = match text.to_lowercase().as_str() {
+        "never" => None,
+        text => match humantime::parse_duration(text) {
+            Ok(wait) if SECONDS.contains(&wait.as_secs()) => Some(wait),
+            _ => return Err("write a time from 30s to 365d with its unit, such as 5m, or never".to_owned()),
+        },
+    };
+    Ok(())
+}
+
+pub fn ignored_check(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.ignore_checks.push(text.to_lowercase());
+    Ok(())
+}

@@ -13,7 +13,9 @@ const SUITE: &str = "trixie";
 const PACKAGES: &str = include_str!("packages");
 
 /// Units that packages enable, and that a host does not need or must not run on a shared kernel.
-const MASKED: [&str; 9] = [
+const MASKED: [&str; 11] = [
+    "NetworkManager-wait-online.service",
+    "NetworkManager.service",
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
     "console-getty.service",

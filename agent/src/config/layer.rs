@@ -9,6 +9,8 @@ use super::tree::{self, Map, Node, Origin, Value};
 use super::values::{self, Draft};
 use super::{kubelet, placeholders};
 
+const MAX_ENTRIES: usize = 1000;
+
 /// The sources, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
@@ -204,6 +206,10 @@ impl Reader<'_> {
                     .check(item, key.name, Err("expected text or a list of texts; try quotes".into()))
                     .unwrap_or(()),
             }
+        }
+        if pieces.len() > MAX_ENTRIES {
+            let cause = format!("more than the limit of {MAX_ENTRIES} entries");
+            return self.refuse(node, key.name, cause).unwrap_or_default();
         }
         pieces
     }

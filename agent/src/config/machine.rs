@@ -50,3 +50,30 @@ pub fn mac(text: &str) -> Option<String> {
     let bytes = hex::decode(digits).ok().filter(|bytes| bytes.len() == 6)?;
     Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn every_spelling_of_a_mac_is_the_same(bytes: [u8; 6]) {
+            let clean = bytes.map(|byte| format!("{byte:02x}")).join(":");
+            let digits = hex::encode(bytes);
+            for spelling in [
+                clean.to_uppercase().replace(':', "-"),
+                clean.replace(':', " "),
+                bytes.map(|byte| format!("{byte:x}")).join(":"),
+                format!("{}.{}.{}", &digits[..4], &digits[4..8], &digits[8..]),
+                digits.clone(),
+            ] {
+                prop_assert_eq!(mac(&spelling), Some(clean.clone()));
+            }
+            prop_assert_eq!(mac(&clean[3..]), None);
+            prop_assert_eq!(mac(&format!("{clean}:00")), None);
+        }
+    }
+}

@@ -7,6 +7,7 @@ mod discovery;
 mod faults;
 mod fetch;
 mod flags;
+pub mod import;
 mod keys;
 mod kubelet;
 mod layer;
@@ -15,11 +16,13 @@ mod machine;
 mod placeholders;
 mod resolve;
 mod roles;
+mod schema;
 mod show;
 mod sources;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod validate;
 mod values;
 pub mod yaml;
 
@@ -27,3 +30,5 @@ pub use flags::Flags;
 pub use kubelet::check_node_name;
 pub use loader::{Loaded, Loader};
 pub use placeholders::place;
+pub use schema::schema;
+pub use validate::validate;

@@ -139,3 +139,26 @@ pub fn matching(
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn by_definition(pattern: &[u8], text: &[u8]) -> bool {
+        match (pattern, text) {
+            ([b'*', rest @ ..], _) => (0..=text.len()).any(|skip| by_definition(rest, &text[skip..])),
+            ([p, ps @ ..], [t, ts @ ..]) => (p == t || *p == b'?') && by_definition(ps, ts),
+            _ => pattern.is_empty() && text.is_empty(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn patterns_match_as_defined(pattern in "[ab*?]{0,6}", text in "[ab]{0,7}") {
+            prop_assert_eq!(glob(&pattern, &text), by_definition(pattern.as_bytes(), text.as_bytes()));
+        }
+    }
+}

@@ -68,3 +68,57 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    #[derive(Debug, serde::Deserialize)]
+    struct Example {
+        name: String,
+        port: u16,
+    }
+
+    #[test]
+    fn errors_give_a_line_and_never_the_text() {
+        let example: Example = parse(b"name: 1.10\r\nport: 7\r\n").unwrap();
+        assert_eq!((example.name.as_str(), example.port), ("1.10", 7));
+        for (text, expected) in [
+            ("name: a\nport: hunter2", "line 2: a value"),
+            ("name: hunter2", "the key port is missing"),
+            ("name: a\nhunter2: 1\nhunter2: 2", "given twice"),
+            ("port: 1\nname: \"hunter2", "line 2: not valid YAML"),
+            ("name: *hunter2", "line 1: not valid YAML"),
+        ] {
+            let error = parse::<Example>(text.as_bytes()).unwrap_err();
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn depth_and_aliases_are_bounded() {
+        let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+        let bomb = "a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>();
+        for text in [bomb, "[".repeat(40) + &"]".repeat(40)] {
+            let error = parse::<Value>(text.as_bytes()).unwrap_err();
+            assert!(error.contains("too many"), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn every_encoding_gives_the_same_text(text in "[a-z#][ -~\né€😀]{1,40}") {
+            let crlf = text.replace('\n', "\r\n");
+            for saved in [crlf.clone(), format!("\u{feff}{crlf}")] {
+                let utf16 = |order: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(order).collect();
+                for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+                    prop_assert_eq!(decode(&bytes), Ok(text.clone()));
+                }
+            }
+        }
+    }
+}

@@ -82,3 +82,56 @@ fn hex_or_text(value: &str) -> Vec<u8> {
         rest = after;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::NodeAddress;
+    use crate::testing::TestHost;
+
+    fn found(path: &str, content: &str) -> Vec<String> {
+        let test = TestHost::new();
+        test.put(path, content);
+        let addresses = || Ok(vec![NodeAddress { ip: [10, 0, 1, 5].into(), interface: "eth0".to_owned() }]);
+        options(&Machine { host: test.host.clone(), addresses }).into_iter().map(|(_, text)| text).collect()
+    }
+
+    fn lease(address: &str, value: &str) -> String {
+        format!("lease {{\n  fixed-address {address};\n  option unknown-224 {value};\n}}\n")
+    }
+
+    #[test]
+    fn of_dhclients_leases_only_the_newest_of_a_present_address_counts() {
+        let path = "/var/lib/dhcp/dhclient.eth0.leases";
+        let leases = [("10.0.1.5", "\"old\""), ("10.0.1.5", "\"new\""), ("10.9.9.9", "\"of the image\"")];
+        let leases = leases.map(|(address, value)| lease(address, value)).concat();
+        assert_eq!(found(path, &leases), ["new"]);
+        let half_written = "lease {\n  fixed-address 10.0.1.5;\n";
+        assert_eq!(found(path, &format!("{leases}{half_written}")), ["new"]);
+        assert_eq!(found(path, &format!("{leases}{half_written}}}\n")), [""; 0]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn every_clients_encoding_gives_the_text_back(text in "[ -~\té]{1,40}") {
+            let each = |write: fn(u8) -> String, between| text.bytes().map(write).collect::<Vec<_>>().join(between);
+            let escape = |byte| match byte {
+                b'"' | b'\\' | b'$' | b'&' => format!("\\{}", char::from(byte)),
+                b' '..=b'~' => char::from(byte).to_string(),
+                _ => format!("\\{byte:03o}"),
+            };
+            let colons = each(|byte| format!("{byte:x}"), ":");
+            for (path, content) in [
+                ("/run/systemd/netif/leases/2", format!("# private\nOPTION_224={}\n", hex::encode(&text))),
+                ("/run/NetworkManager/devices/2", format!("[dhcp4]\ndhcp4.private_224={colons}\n")),
+                ("/var/lib/dhclient/dhclient.leases", lease("10.0.1.5", &colons)),
+                ("/var/lib/NetworkManager/dhclient-x.lease", lease("10.0.1.5", &format!("\"{}\"", each(escape, "")))),
+            ] {
+                prop_assert_eq!(found(path, &content), [text.as_str()]);
+            }
+        }
+    }
+}

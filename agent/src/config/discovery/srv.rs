@@ -63,3 +63,20 @@ fn in_order(records: Vec<SRV>, random: &mut fastrand::Rng) -> Vec<String> {
         |record: &SRV| format!("{}:{}", record.target.to_ascii().trim_end_matches('.'), record.port);
     drawn.iter().map(|(_, record)| address(record)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn priority_comes_first_and_weight_shares_the_rest() {
+        let records = [(20, 900, "spare."), (10, 75, "big."), (10, 25, "small."), (0, 0, ".")];
+        let records =
+            records.map(|(priority, weight, name)| SRV::new(priority, weight, 7, name.parse().unwrap()));
+        let mut random = fastrand::Rng::with_seed(1);
+        let orders: Vec<_> = (0..1000).map(|_| in_order(records.to_vec(), &mut random)).collect();
+        assert!(orders.iter().all(|order| order.len() == 3 && order[2] == "spare:7"));
+        let big_first = orders.iter().filter(|order| order[0] == "big:7").count();
+        assert!((700..800).contains(&big_first), "{big_first}");
+    }
+}

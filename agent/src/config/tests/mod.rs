@@ -1,6 +1,12 @@
 //! The module as the rest of the agent uses it, on a host whose root is a temporary directory.
 
+mod bad_input;
+mod fetching;
+mod importing;
 mod layering;
+mod roles;
+mod saving;
+mod spellings;
 
 use clap::{Args, FromArgMatches};
 

@@ -1,0 +1,99 @@
+//! kubeadm's JoinConfiguration, in v1beta3 and v1beta4.
+
+use super::Found;
+use crate::config::keys;
+use crate::config::tree::{Node, Value};
+
+/// Fields that hold just what a key does.
+const FIELDS: &[(&str, &str)] = &[
+    ("discovery.bootstrapToken.apiServerEndpoint", "server"),
+    ("discovery.bootstrapToken.caCertHashes", "ca-cert-hash"),
+    ("discovery.bootstrapToken.token", "token"),
+    ("nodeRegistration.name", "node-name"),
+    ("nodeRegistration.criSocket", "container-runtime-endpoint"),
+    ("nodeRegistration.ignorePreflightErrors", "ignore-checks"),
+];
+
+/// Kubelet arguments that have a key of their own.
+const ARGUMENTS: &[(&str, &str)] = &[
+    ("hostname-override", "node-name"),
+    ("node-ip", "node-ip"),
+    ("node-labels", "labels"),
+    ("register-with-taints", "taints"),
+    ("container-runtime-endpoint", "container-runtime-endpoint"),
+];
+
+pub fn read(root: &Node, other_documents: usize) -> Found {
+    let mut found = Found::default();
+    field("", root, root, &mut found);
+    if found.words.iter().any(|word| word.key.name == "node-name") {
+        found.notes.push("node-name fits one machine only; remove it to use the hostname.".to_owned());
+    }
+    if other_documents > 0 {
+        found.notes.push("Left out the file's other documents.".to_owned());
+    }
+    found
+}
+
+fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
+    let text = |node: &Node, name: &str| node.get(name).and_then(Node::text).unwrap_or_default().to_owned();
+    let origin = &node.origin;
+    let token = || root.get("discovery")?.get("bootstrapToken")?.get("token")?.text();
+    match (path, &node.value) {
+        ("controlPlane", Value::Map(_)) => found.add("type", "control-plane", origin),
+        ("apiVersion" | "kind", _) | (_, Value::Null) => {}
+        _ if node.text() == Some("") => {}
+        ("" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration", Value::Map(map)) => {
+            for (name, child) in map {
+                let path = format!("{path}.{}", keys::quotable(name));
+                field(path.trim_start_matches('.'), child, root, found);
+            }
+        }
+        ("discovery.file", _) => {
+            let cause =
+                "file discovery cannot be imported; use bootstrapToken, or import an admin kubeconfig";
+            found.faults.invalid.push(origin.fault(path, cause));
+        }
+        ("discovery.tlsBootstrapToken", _) if token().is_none_or(|token| Some(token) == node.text()) => {}
+        ("discovery.tlsBootstrapToken", _) => {
+            found.faults.invalid.push(origin.fault(path, "Muster uses one token for both steps; keep one"));
+        }
+        ("discovery.bootstrapToken.unsafeSkipCAVerification", _) => {
+            found.add("trust-on-first-use", node.text().unwrap_or_default(), origin);
+        }
+        ("nodeRegistration.taints", _) => {
+            for taint in node.items() {
+                let [key, value, effect] = ["key", "value", "effect"].map(|name| text(taint, name));
+                let equals = if value.is_empty() { "" } else { "=" };
+                found.add("taints", format!("{key}{equals}{value}:{effect}"), &taint.origin);
+            }
+        }
+        ("nodeRegistration.kubeletExtraArgs", Value::Map(map)) => {
+            map.iter()
+                .for_each(|(name, value)| argument(name, value.text().unwrap_or_default(), value, found));
+        }
+        ("nodeRegistration.kubeletExtraArgs", _) => {
+            node.items()
+                .iter()
+                .for_each(|item| argument(&text(item, "name"), &text(item, "value"), item, found));
+        }
+        _ => match FIELDS.iter().find(|(known, _)| *known == path) {
+            Some((_, key)) => {
+                for item in node.items() {
+                    match item.text() {
+                        Some(text) => found.add(key, text, &item.origin),
+                        None => found.faults.invalid.push(item.origin.fault(path, "expected text")),
+                    }
+                }
+            }
+            None => found.notes.push(format!("Left out {path} ({origin}), which has no key here.")),
+        },
+    }
+}
+
+fn argument(name: &str, value: &str, at: &Node, found: &mut Found) {
+    match ARGUMENTS.iter().find(|(known, _)| *known == name) {
+        Some((_, key)) => found.add(key, value, &at.origin),
+        None => found.add("kubelet-args", format!("{name}={value}"), &at.origin),
+    }
+}

@@ -1,0 +1,100 @@
+//! A config made from what the user already has.
+
+mod join_configuration;
+mod join_line;
+
+use super::faults::Faults;
+use super::keys::{KEYS, Key};
+use super::layer::{Rank, Reader, Word};
+use super::show::outline;
+use super::sources::ETC;
+use super::tree::{self, Map, Node, Origin};
+use super::yaml;
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
+
+pub enum Source {
+    Config(Imported),
+    /// It gives a config only once a token has been made with it.
+    Kubeconfig,
+}
+
+pub struct Imported {
+    entries: Map,
+    /// What was left out or must be known, a line each.
+    pub notes: Vec<String>,
+}
+
+/// What a source says, before it is checked.
+#[derive(Default)]
+struct Found {
+    words: Vec<Word>,
+    notes: Vec<String>,
+    faults: Faults,
+}
+
+impl Found {
+    fn add(&mut self, key: &str, text: impl Into<String>, origin: &Origin) {
+        self.words.extend(Key::named(key).map(|key| Word { key, text: text.into(), origin: origin.clone() }));
+    }
+
+    fn check(mut self) -> Result<Imported, Problem> {
+        let base = std::env::current_dir().ok();
+        let layer =
+            Reader { rank: Rank::Flags, base: base.as_deref(), faults: &mut self.faults }.words(self.words);
+        self.faults.problem().map_or(Ok(Imported { entries: layer.entries, notes: self.notes }), Err)
+    }
+}
+
+/// Tells by its content what the source is. `name` is for messages.
+pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
+    const KINDS: &str = "give a `kubeadm join` line, a JoinConfiguration or an administrator's kubeconfig";
+    let refuse = |message: String| Problem::new(Reason::InvalidConfig, message, KINDS);
+    let origin = Origin::new(name);
+    let text = yaml::decode(bytes).map_err(|cause| refuse(format!("{name}: {cause}")))?;
+    let documents = tree::parse_all(bytes, &origin);
+    let parsed = documents.as_deref().unwrap_or_default();
+    let is_kind = |node: &&Node| node.get("kind").and_then(Node::text) == Some("JoinConfiguration");
+    let found = if let Some(root) = parsed.iter().find(is_kind) {
+        join_configuration::read(root, parsed.len() - 1)
+    } else if parsed.iter().any(|node| node.get("clusters").is_some()) {
+        return Ok(Source::Kubeconfig);
+    } else if let Some(found) = join_line::read(&text, &origin) {
+        found
+    } else {
+        return Err(refuse(
+            documents.err().unwrap_or_else(|| format!("{name}: nothing here can be imported")),
+        ));
+    };
+    found.check().map(Source::Config)
+}
+
+impl Imported {
+    pub fn of_cluster(server: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Self, Problem> {
+        let (mut found, origin) = (Found::default(), Origin::new("the kubeconfig"));
+        found.add("server", server.to_string(), &origin);
+        ca.pins().iter().for_each(|pin| found.add("ca-cert-hash", pin.to_string(), &origin));
+        found.add("token", token.expose(), &origin);
+        found.check()
+    }
+
+    /// The config document, secrets included.
+    pub fn to_yaml(&self) -> String {
+        let mut lines = Vec::new();
+        for (key, node) in KEYS.iter().filter_map(|key| Some((key, self.entries.get(key.name)?))) {
+            let node = match (key.name, node.items()) {
+                ("server" | "ca-cert-hash", [only]) => only,
+                _ => node,
+            };
+            outline(&format!("{}:", key.name), node, "", &mut lines);
+        }
+        lines.iter().fold("version: 1\n".to_owned(), |yaml, (line, _)| yaml + line + "\n")
+    }
+
+    /// User data that has cloud-init write the document, for root alone to read.
+    pub fn to_cloud_config(&self) -> String {
+        let head = format!(
+            "#cloud-config\nwrite_files:\n  - path: {ETC}\n    permissions: \"0600\"\n    content: |\n"
+        );
+        self.to_yaml().lines().fold(head, |data, line| data + "      " + line + "\n")
+    }
+}

@@ -1,0 +1,55 @@
+//! The JSON Schema of a config document, for editors. `config validate` checks more.
+
+use serde_json::{Map, Value, json};
+
+use super::keys::{KEYS, Key, Shape};
+use super::roles::CONDITIONS;
+
+pub fn schema() -> Value {
+    let choices = json!({"type": ["string", "number", "array"], "items": {"type": ["string", "number"]}});
+    let conditions = CONDITIONS.iter().map(|name| ((*name).to_owned(), choices.clone()));
+    let mut conditions = object(conditions.collect());
+    conditions["description"] = "The machines that get this role: every condition must hold".into();
+    conditions["minProperties"] = 1.into();
+    let mut role =
+        object(properties(|key| key.in_roles, |key| json!({"$ref": format!("#/properties/{}", key.name)})));
+    role["properties"]["match"] = conditions;
+    role["type"] = json!(["object", "null"]);
+
+    let mut schema = object(properties(|_| true, property));
+    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema["title"] = "Muster config".into();
+    schema["$defs"] = json!({"role": role});
+    schema
+}
+
+fn object(properties: Map<String, Value>) -> Value {
+    json!({"type": "object", "properties": properties, "additionalProperties": false})
+}
+
+fn properties(wanted: fn(&Key) -> bool, describe: fn(&Key) -> Value) -> Map<String, Value> {
+    KEYS.iter().filter(|key| wanted(key)).map(|key| (key.name.to_owned(), describe(key))).collect()
+}
+
+fn property(key: &Key) -> Value {
+    let mut property = match (key.shape, key.name) {
+        (_, "version") => json!({"const": 1}),
+        (_, "taints") => json!({"type": ["string", "array"], "items": {"type": ["string", "object"]}}),
+        (_, "kubelet-args") => {
+            json!({"type": ["string", "array", "object"], "items": {"type": ["string", "object"]}})
+        }
+        (Shape::Text, _) => json!({"type": "string"}),
+        (Shape::Choice(words), _) => json!({"enum": words}),
+        (Shape::Switch, _) => json!({"type": "boolean"}),
+        (Shape::List(_), _) => json!({"type": ["string", "array"], "items": {"type": "string"}}),
+        (Shape::Labels, _) => json!({
+            "type": ["object", "array", "string"],
+            "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+            "items": {"type": "string"},
+        }),
+        (Shape::Tree, _) => json!({"type": "object"}),
+        (Shape::Roles, _) => json!({"type": "object", "additionalProperties": {"$ref": "#/$defs/role"}}),
+    };
+    property["description"] = key.help.into();
+    property
+}

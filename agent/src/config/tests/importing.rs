@@ -1,0 +1,116 @@
+//! Configs made from kubeadm's lines and files.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::config::import::{Imported, Source, import};
+use crate::config::{validate, yaml};
+
+fn imported(text: &str) -> Imported {
+    let Source::Config(imported) = import(text.as_bytes(), "in").unwrap() else { panic!("no config") };
+    validate(imported.to_yaml().as_bytes(), "out", false).unwrap();
+    imported
+}
+
+fn document(text: &str) -> Value {
+    yaml::parse(imported(text).to_yaml().as_bytes()).unwrap()
+}
+
+fn line() -> String {
+    format!("kubeadm join 10.0.0.100:6443 --token {TOKEN} --discovery-token-ca-cert-hash {} ", pin())
+}
+
+fn least() -> Value {
+    json!({"version": 1, "server": "10.0.0.100:6443", "ca-cert-hash": pin(), "token": TOKEN})
+}
+
+#[test]
+fn a_join_line_is_found_wherever_it_was_pasted() {
+    let wrapped = line().replace(" --disc", " \\\n\t--disc");
+    let of_init = format!(
+        "You can now join any number of control-plane nodes:\n\n  {wrapped}\\\n\t--control-plane \n\n\
+         Then run kubeadm join as root:\n\n{wrapped}\n"
+    );
+    for text in [
+        of_init,
+        format!("#!/bin/sh\nsudo /usr/bin/{} --v=5 >log 2>&1; echo done", line()),
+        format!("join_command = {}", json!(wrapped + "\n")),
+        line().replace(" --token ", "\r\n  --token='").replace(" --disc", "' --disc"),
+    ] {
+        assert_eq!(document(&text), least(), "{text}");
+    }
+}
+
+#[test]
+fn both_versions_of_a_join_configuration_give_the_same() {
+    let mut expected = least();
+    expected["labels"] = json!({"pool": "gpu", "rack": "1"});
+    expected["taints"] = json!(["gpu:NoSchedule"]);
+    expected["kubelet-args"] = json!(["max-pods=64"]);
+    expected["container-runtime-endpoint"] = json!("unix:///run/crio/crio.sock");
+    for arguments in [
+        "{node-labels: 'pool=gpu,rack=1', max-pods: 64}",
+        "[{name: node-labels, value: 'pool=gpu,rack=1'}, {name: max-pods, value: '64'}]",
+    ] {
+        let text = format!(
+            "kind: KubeletConfiguration\n---\nkind: JoinConfiguration\ndiscovery:\n  timeout: 5m0s\n  \
+             tlsBootstrapToken: {TOKEN}\n  bootstrapToken: {{apiServerEndpoint: '10.0.0.100:6443', \
+             token: {TOKEN}, caCertHashes: [{}]}}\nnodeRegistration:\n  criSocket: unix:///run/crio/crio.sock\n  \
+             taints: [{{key: gpu, effect: NoSchedule}}]\n  kubeletExtraArgs: {arguments}",
+            pin()
+        );
+        assert_eq!(document(&text), expected);
+        let notes = imported(&text).notes.join("\n");
+        assert!(notes.contains("discovery.timeout (in:5)") && notes.contains("other documents"), "{notes}");
+    }
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_refused() {
+    for (text, cause) in [
+        (line() + "--control-plane --certificate-key hunter2", "not supported by this version"),
+        (line() + "--discovery-file hunter2", "cannot import --discovery-file"),
+        (format!("{}\n{}", line(), line().replace(".100", ".101")), "another join command"),
+        (line().replace(TOKEN, "<value withheld>"), "a token is"),
+        (line().replace(".100", ".0.200"), "IPv4"),
+        ("kind: JoinConfiguration\ncontrolPlane: {certificateKey: hunter2}".into(), "not supported"),
+        ("kind: JoinConfiguration\ndiscovery: {file: {kubeConfigPath: /a}}".into(), "file discovery"),
+        (
+            "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {a: b c}}".into(),
+            "kubeadm-flags.env",
+        ),
+        ("hunter2".into(), "nothing here"),
+    ] {
+        let Err(error) = import(text.as_bytes(), "in") else { panic!("{text} was imported") };
+        assert!(error.message.contains(cause) && !error.message.contains("hunter2"), "{text}: {error}");
+    }
+}
+
+#[test]
+fn user_data_writes_the_same_document_for_root_alone() {
+    let imported = imported(&line());
+    let data = imported.to_cloud_config();
+    assert!(data.starts_with("#cloud-config\n"));
+    let file = json!({"path": ETC, "permissions": "0600", "content": imported.to_yaml()});
+    assert_eq!(yaml::parse::<Value>(data.as_bytes()).unwrap(), json!({"write_files": [file]}));
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+    #[test]
+    fn the_order_and_wrapping_of_a_line_do_not_matter(
+        order in Just(vec![0, 1, 2]).prop_shuffle(),
+        gaps in prop::collection::vec(r"( {1,3}|\t| \\ ?\r?\n\t?)", 3),
+        equals in "[ =]",
+        quote in "[\"']?",
+    ) {
+        let parts = [
+            "10.0.0.100:6443".to_owned(),
+            format!("--token{equals}{quote}{TOKEN}{quote}"),
+            format!("--discovery-token-ca-cert-hash{equals}{}", pin()),
+        ];
+        let arguments: String = order.iter().zip(&gaps).map(|(part, gap)| format!("{gap}{}", parts[*part])).collect();
+        prop_assert_eq!(document(&format!("kubeadm join{arguments}")), least());
+    }
+}

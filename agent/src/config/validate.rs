@@ -1,0 +1,26 @@
+//! Checks one document by itself, on any machine.
+
+use std::path::Path;
+
+use super::faults::Faults;
+use super::layer::{Rank, Reader};
+use super::roles;
+use super::tree::{Node, Origin};
+use crate::model::Problem;
+
+/// Checks every role, and reads no file that the document names: those are on the nodes. A
+/// document that is `fetched` is held to the rules for `config-url`.
+pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> {
+    let mut faults = Faults::default();
+    let (rank, base) =
+        if fetched { (Rank::Fetched, None) } else { (Rank::Etc, Some(Path::new("/etc/muster"))) };
+    let entries = Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name)).entries;
+    // Without roles of its own, a document may name one that another source defines.
+    if let Some(role) = entries.get("role").filter(|role| role.text() != Some(""))
+        && let Some(defined) = entries.get("roles").and_then(Node::map)
+        && !entries.contains_key("config-url")
+    {
+        faults.keep(roles::named(role, defined));
+    }
+    faults.problem().map_or(Ok(()), Err)
+}

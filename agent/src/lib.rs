@@ -3,9 +3,15 @@
 // The agent runs as root on machines that nobody watches: no input may make it panic.
 #![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+pub mod checks;
+pub mod cli;
 pub mod config;
+pub mod decide;
+pub mod distro;
 pub mod host;
+pub mod kube;
 pub mod model;
 pub mod net;
+pub mod reconcile;
 #[cfg(test)]
 mod testing;

@@ -10,7 +10,7 @@ use rustls::{CertificateError, ClientConfig, RootCertStore};
 use url::Url;
 
 use super::values::Remote;
-use super::yaml::MAX_BYTES;
+use crate::model::yaml::MAX_BYTES;
 use crate::model::{CaBundle, Pin, Problem, Reason};
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls;

@@ -24,7 +24,6 @@ mod tests;
 mod tree;
 mod validate;
 mod values;
-pub mod yaml;
 
 pub use flags::Flags;
 pub use kubelet::check_node_name;

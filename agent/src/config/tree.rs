@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::yaml::{self, MAX_BYTES, MAX_DEPTH, MAX_NODES};
+use crate::model::yaml::{self, MAX_BYTES, MAX_DEPTH, MAX_NODES};
 
 /// A file and line, or a flag, variable or argument.
 #[derive(Clone, Debug, PartialEq, Eq)]

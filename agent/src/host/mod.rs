@@ -1,12 +1,25 @@
 //! The machine that the agent runs on: its files, addresses, mounts, services and identity.
 
 pub mod addresses;
+pub mod changes;
+pub mod cni;
+mod cri;
+mod datastore;
+mod delete;
 mod files;
 mod hardware;
+mod lock;
+pub mod mounts;
+mod process;
+pub mod runtime;
+pub mod store;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
 
 pub use files::MAX_FILE_BYTES;
+pub use lock::Lock;
+pub use process::{output_of, within};
 
 /// A file system root. Paths given to its methods are absolute as the machine sees them.
 #[derive(Clone, Debug)]

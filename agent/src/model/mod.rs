@@ -1,15 +1,33 @@
 //! The values that the other modules exchange. Nothing here does I/O.
 
 mod endpoint;
+mod facts;
+mod files;
+mod identity;
+mod node;
+mod plan;
 mod problem;
 mod reason;
+mod record;
 mod secret;
 mod settings;
+mod status;
 mod trust;
+pub mod yaml;
 
 pub use endpoint::Endpoint;
+pub use facts::{
+    Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Registration, Request,
+    Standing,
+};
+pub use files::{FileChange, StateDirectory};
+pub use identity::{Claim, Identity, Likeness};
+pub use node::{Lease, Node, NodePatch, minor_version};
+pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
 pub use problem::{Problem, plain_text};
 pub use reason::{Exit, Reason};
+pub use record::{Begun, Pace, Record, Sighting};
 pub use secret::{Secret, is_bootstrap_token};
 pub use settings::{Distribution, NodeAddress, NodeIp, ResetPolicy, Settings, Taint, TaintEffect, Token};
+pub use status::{Goal, Status};
 pub use trust::{CaBundle, Pin, Trust};

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{DATE, RETRY_AFTER};
@@ -102,10 +103,12 @@ pub struct Reply {
     pub status: u16,
     pub headers: reqwest::header::HeaderMap,
     pub body: Vec<u8>,
+    pub peer: Option<IpAddr>,
 }
 
 impl Reply {
     pub async fn read(mut response: Response, limit: usize) -> Result<Self, Failure> {
+        let peer = response.remote_addr().map(|address| address.ip());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > limit {
@@ -113,7 +116,7 @@ impl Reply {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Self { status: response.status().as_u16(), headers: response.headers().clone(), body })
+        Ok(Self { status: response.status().as_u16(), headers: response.headers().clone(), body, peer })
     }
 
     /// The server's clock.
@@ -153,7 +156,7 @@ mod tests {
         ] {
             let headers = [(RETRY_AFTER, value), (DATE, "Fri, 25 Dec 2026 00:00:00 GMT")];
             let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
-            let reply = Reply { status: 429, headers, body: Vec::new() };
+            let reply = Reply { status: 429, headers, body: Vec::new(), peer: None };
             assert_eq!(reply.retry_after(), seconds.map(Duration::from_secs));
         }
     }

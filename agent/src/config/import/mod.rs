@@ -9,7 +9,7 @@ use super::layer::{Rank, Reader, Word};
 use super::show::outline;
 use super::sources::ETC;
 use super::tree::{self, Map, Node, Origin};
-use super::yaml;
+use crate::model::yaml;
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
 
 pub enum Source {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::config::yaml;
 use crate::host::Host;
+use crate::model::yaml;
 
 type Content = Result<Option<Vec<u8>>, String>;
 

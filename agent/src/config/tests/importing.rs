@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::config::import::{Imported, Source, import};
-use crate::config::{validate, yaml};
+use crate::config::validate;
+use crate::model::yaml;
 
 fn imported(text: &str) -> Imported {
     let Source::Config(imported) = import(text.as_bytes(), "in").unwrap() else { panic!("no config") };

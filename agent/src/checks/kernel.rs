@@ -1,0 +1,110 @@
+//! Checks of the kernel's state. They only read: these settings are the site's to make.
+
+use super::{Check, Subject, Verdict};
+use crate::host::Host;
+use crate::model::Kubelet;
+
+/// What a kubelet with `protectKernelDefaults` insists on.
+const PROTECTED: &[(&str, &str)] = &[
+    ("kernel.keys.root_maxbytes", "25000000"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+];
+const FOR_POD_NETWORKS: &[(&str, &str)] =
+    &[("net.bridge.bridge-nf-call-iptables", "1"), ("net.ipv4.ip_forward", "1")];
+
+pub fn swap(subject: &Subject<'_>) -> Check {
+    let table = subject.host.read_value("/proc/swaps").unwrap_or_default();
+    let Some(device) = table.lines().nth(1).and_then(|line| line.split_whitespace().next()) else {
+        return Check::pass("swap", "swap is off");
+    };
+    let verdict = match subject.kubelet_setting("fail-swap-on", "failSwapOn") {
+        Some(value) if value == "false" => {
+            return Check::pass("swap", "swap is on, and the kubelet allows it");
+        }
+        // The cluster's config may yet allow it.
+        None if subject.kubelet_config.is_none() => Verdict::Warn,
+        _ => Verdict::Fail,
+    };
+    let next = "run `swapoff -a` and remove it from /etc/fstab, or set `kubelet-config: {failSwapOn: false}`";
+    Check::new("swap", verdict, format!("swap is on ({device}), so the kubelet would not start"), next)
+}
+
+pub fn modules(host: &Host) -> Check {
+    let file_systems = host.read_value("/proc/filesystems").unwrap_or_default();
+    let present = [
+        ("overlay", file_systems.split_whitespace().any(|name| name == "overlay")),
+        ("br_netfilter", host.path("/proc/sys/net/bridge/bridge-nf-call-iptables").exists()),
+    ];
+    let missing: Vec<_> = present.iter().filter(|(_, present)| !present).map(|(name, _)| *name).collect();
+    if missing.is_empty() {
+        return Check::pass("modules", "overlay and br_netfilter are loaded");
+    }
+    let message =
+        format!("not loaded: {}; most runtimes and bridged pod networks need them", missing.join(", "));
+    let next = format!("run `modprobe -a {}`, and list them in /etc/modules-load.d", missing.join(" "));
+    Check::new("modules", Verdict::Warn, message, next)
+}
+
+pub fn sysctls(subject: &Subject<'_>) -> Check {
+    let wrong = |wanted: &[(&str, &str)]| -> Vec<String> {
+        let differs = |(name, value): &&(&str, &str)| {
+            subject
+                .host
+                .read_value(format!("/proc/sys/{}", name.replace('.', "/")))
+                .is_some_and(|now| now != *value)
+        };
+        wanted.iter().filter(differs).map(|(name, value)| format!("{name}={value}")).collect()
+    };
+    let protects = subject
+        .kubelet_setting("protect-kernel-defaults", "protectKernelDefaults")
+        .is_some_and(|on| on == "true");
+    let fatal = if protects { wrong(PROTECTED) } else { Vec::new() };
+    let all = [fatal.clone(), wrong(FOR_POD_NETWORKS)].concat().join(" ");
+    let (verdict, who) = match (fatal.is_empty(), all.is_empty()) {
+        (_, true) => return Check::pass("sysctls", "the kernel's settings suit a node"),
+        (true, _) => (Verdict::Warn, "most pod networks need"),
+        (false, _) => (Verdict::Fail, "with protectKernelDefaults the node needs"),
+    };
+    Check::new(
+        "sysctls",
+        verdict,
+        format!("{who} {all}"),
+        "set them in /etc/sysctl.d, and run `sysctl --system`",
+    )
+}
+
+pub fn ports(subject: &Subject<'_>) -> Check {
+    if subject.unit.is_ok_and(|unit| unit.activity() != Kubelet::Stopped) {
+        return Check::skip("ports", "the kubelet is running");
+    }
+    let tables =
+        ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| subject.host.read_value(path).unwrap_or_default());
+    let listening: Vec<_> =
+        tables.iter().flat_map(|table| table.lines()).filter_map(listening_port).collect();
+    let port = subject.kubelet_setting("port", "port").and_then(|port| port.parse().ok()).unwrap_or(10250);
+    let health = subject
+        .kubelet_setting("healthz-port", "healthzPort")
+        .and_then(|port| port.parse().ok())
+        .unwrap_or(10248);
+    let taken = |port: u16, verdict| {
+        let next = format!("stop what `ss -ltnp sport = {port}` shows");
+        listening
+            .contains(&port)
+            .then(|| Check::new("ports", verdict, format!("the kubelet's port {port} is in use"), next))
+    };
+    // A kubelet runs on without its health port.
+    taken(port, Verdict::Fail)
+        .or_else(|| taken(health, Verdict::Warn))
+        .unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
+}
+
+fn listening_port(line: &str) -> Option<u16> {
+    match line.split_whitespace().collect::<Vec<_>>().as_slice() {
+        [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
+        _ => None,
+    }
+}

@@ -1,0 +1,130 @@
+//! What a host needs to be a node. `doctor` shows every check; a join is held up by those that fail.
+
+mod kernel;
+mod kubelet;
+mod network;
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+pub use kubelet::{kubelet_version, runtime};
+pub use network::{address, endpoint, name};
+
+use crate::host::Host;
+use crate::host::runtime::Runtime;
+use crate::host::systemd::Unit;
+use crate::model::{Problem, Reason, Settings, plain_text};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    /// The endpoint that it is about, if any.
+    pub subject: Option<String>,
+    pub result: Verdict,
+    pub message: String,
+    pub next: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    /// The node can join, but something may not work on it.
+    Warn,
+    Fail,
+    /// It could not be checked.
+    Skip,
+}
+
+impl Check {
+    pub fn new(name: &'static str, result: Verdict, message: impl AsRef<str>, next: impl AsRef<str>) -> Self {
+        Self {
+            name,
+            subject: None,
+            result,
+            message: plain_text(message.as_ref()),
+            next: plain_text(next.as_ref()),
+        }
+    }
+
+    pub fn pass(name: &'static str, message: impl AsRef<str>) -> Self {
+        Self::new(name, Verdict::Pass, message, "")
+    }
+
+    pub fn skip(name: &'static str, message: impl AsRef<str>) -> Self {
+        Self::new(name, Verdict::Skip, message, "")
+    }
+
+    pub fn failed(name: &'static str, problem: &Problem) -> Self {
+        Self::new(name, Verdict::Fail, &problem.message, &problem.next)
+    }
+}
+
+/// What the host checks look at.
+pub struct Subject<'a> {
+    pub host: &'a Host,
+    pub settings: &'a Settings,
+    pub unit: Result<&'a Unit, &'a io::Error>,
+    pub kubelet_version: &'a io::Result<String>,
+    pub runtime: &'a io::Result<Runtime>,
+    /// These two are known once the cluster has answered.
+    pub kubelet_config: Option<&'a Map<String, Value>>,
+    pub server_version: Option<&'a str>,
+}
+
+impl Subject<'_> {
+    /// A kubelet setting, from its flag or else its config key.
+    fn kubelet_setting(&self, flag: &str, key: &str) -> Option<String> {
+        let from_flag = self.settings.kubelet_args.iter().rev().find_map(|argument| {
+            match argument.strip_prefix(flag)? {
+                "" => Some("true"),
+                rest => rest.strip_prefix('='),
+            }
+        });
+        let value = self.kubelet_config.unwrap_or(&self.settings.kubelet_config).get(key);
+        from_flag
+            .map(str::to_owned)
+            .or(value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+    }
+}
+
+pub fn host_checks(subject: &Subject<'_>) -> Vec<Check> {
+    let mut checks = vec![
+        kubelet::unit(subject),
+        kubelet::version_skew(subject),
+        runtime(subject.runtime),
+        kubelet::runtime_directory(subject),
+        kubelet::cgroup_driver(subject),
+        kernel::swap(subject),
+        kernel::modules(subject.host),
+        kernel::sysctls(subject),
+        kernel::ports(subject),
+    ];
+    // A join needs the runtime's socket, so that check cannot be waived.
+    for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
+        if subject.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {
+            check.result = Verdict::Warn;
+        }
+    }
+    checks
+}
+
+/// Every failed check, as one problem.
+pub fn obstacle(checks: &[Check]) -> Option<Problem> {
+    let failed: Vec<_> = checks.iter().filter(|check| check.result == Verdict::Fail).collect();
+    let reason = match failed.as_slice() {
+        [] => return None,
+        // At boot it may just not be up yet.
+        [only] if only.name == "runtime" => Reason::RuntimeUnavailable,
+        _ => Reason::HostNotReady,
+    };
+    let all =
+        |part: fn(&Check) -> String| failed.iter().map(|check| part(check)).collect::<Vec<_>>().join("; ");
+    Some(Problem::new(
+        reason,
+        all(|check| format!("{}: {}", check.name, check.message)),
+        all(|check| check.next.clone()),
+    ))
+}

@@ -1,0 +1,131 @@
+//! Checks of the node's name and address, and of each endpoint, step by step.
+
+use std::net::SocketAddr;
+
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+use super::{Check, Verdict};
+use crate::config::check_node_name;
+use crate::distro::kubeadm;
+use crate::kube::{Client, clock_skew};
+use crate::model::{Endpoint, NodeAddress, Problem, Reason, Secret, Settings, Trust};
+use crate::net::http::CONNECT_DEADLINE;
+
+const STEPS: [&str; 7] = ["dns", "connect", "tls", "clock", "pin", "certificate-names", "token"];
+
+pub fn name(name: Option<&str>) -> Check {
+    let next = "give the host a hostname that Kubernetes accepts, or set node-name";
+    match name.map(|name| (name, check_node_name(name))) {
+        None => Check::new("name", Verdict::Fail, "this host is still called localhost", next),
+        Some((name, Err(cause))) => {
+            Check::new("name", Verdict::Fail, format!("{name} cannot be a node's name: {cause}"), next)
+        }
+        Some((name, Ok(()))) => Check::pass("name", name),
+    }
+}
+
+pub fn address(settings: &Settings, address: Option<&NodeAddress>) -> Check {
+    let message = match (address, &settings.node_ip) {
+        (Some(address), _) => {
+            return Check::pass("address", format!("{} on {}", address.ip, address.interface));
+        }
+        (None, Some(wanted)) => format!("no address of this host fits node-ip {wanted}"),
+        (None, None) => "this host has no address of its own on the way to the control plane".to_owned(),
+    };
+    Check::new("address", Verdict::Fail, message, "bring the interface up, or correct node-ip")
+}
+
+/// Every step towards one endpoint. Those after a failure are skipped.
+pub async fn endpoint(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let advertised = match walk(endpoint, trust, token, &mut checks).await {
+        Ok(advertised) => advertised,
+        Err(failed) => {
+            checks.push(failed);
+            None
+        }
+    };
+    for step in STEPS {
+        if checks.iter().all(|check| check.name != step) {
+            checks.push(Check::skip(step, "an earlier step failed"));
+        }
+    }
+    checks.insert(0, reach(endpoint, advertised.as_ref()));
+    checks.into_iter().map(|check| Check { subject: Some(endpoint.to_string()), ..check }).collect()
+}
+
+fn reach(endpoint: &Endpoint, advertised: Option<&Endpoint>) -> Check {
+    match [Some(endpoint), advertised].into_iter().flatten().find(|endpoint| endpoint.is_local_only()) {
+        Some(local) => Check::new(
+            "endpoint",
+            Verdict::Warn,
+            format!("{local} is a loopback address, which other nodes could not use"),
+            "unless every node runs a balancer there, use the VIP, here and as the cluster's controlPlaneEndpoint",
+        ),
+        None => Check::pass("endpoint", "other nodes can use this address too"),
+    }
+}
+
+/// Adds the steps that pass; gives the endpoint that the cluster advertises, or the step that failed.
+async fn walk(
+    endpoint: &Endpoint,
+    trust: &Trust,
+    token: Option<&Secret>,
+    passed: &mut Vec<Check>,
+) -> Result<Option<Endpoint>, Check> {
+    let addresses = resolve(endpoint).await?;
+    let listed: Vec<_> = addresses.iter().map(|address| address.ip().to_string()).collect();
+    passed.push(Check::pass("dns", listed.join(", ")));
+
+    let next = "check the address, the route and any firewall, and that the control plane is up";
+    match timeout(CONNECT_DEADLINE, TcpStream::connect(addresses.as_slice())).await {
+        Ok(Ok(_)) => passed.push(Check::pass("connect", format!("port {} is open", endpoint.port()))),
+        Ok(Err(error)) => return Err(Check::new("connect", Verdict::Fail, error.to_string(), next)),
+        Err(_) => return Err(Check::new("connect", Verdict::Fail, "no answer in time", next)),
+    }
+
+    let reply = async { Client::unverified(endpoint)?.fetch("/version").await };
+    let reply = reply.await.map_err(|error| Check::failed("tls", &error.problem(endpoint)))?;
+    passed.push(Check::pass("tls", "it speaks HTTPS"));
+    passed.push(match (reply.date(), clock_skew(reply.date())) {
+        (_, Some(problem)) => return Err(Check::failed("clock", &problem)),
+        (Some(_), None) => Check::pass("clock", "within 5 minutes of the server's"),
+        (None, None) => Check::skip("clock", "the server does not tell its time"),
+    });
+
+    let contact = kubeadm::contact(endpoint, trust, token).await.map_err(|problem| match problem.reason {
+        Reason::CertificateNameMismatch => {
+            passed.push(Check::pass("pin", "its certificate is from the trusted CA"));
+            Check::failed("certificate-names", &problem)
+        }
+        _ => Check::failed("pin", &problem),
+    })?;
+    passed.push(Check::pass("pin", format!("it proved the CA {}", contact.ca.describe())));
+    passed.push(Check::pass("certificate-names", format!("its certificate names {}", endpoint.host())));
+
+    passed.push(match (token, &contact.token_problem) {
+        (None, _) => Check::skip("token", "the settings hold none; only a joined node needs none"),
+        (_, Some(problem)) => Check::failed("token", problem),
+        (Some(token), None) => {
+            match async { Client::with_token(endpoint, &contact.ca, token)?.version().await }.await {
+                Ok(_) => Check::pass("token", "the cluster accepts it"),
+                Err(error) => Check::failed("token", &kubeadm::token_refusal(endpoint, &error)),
+            }
+        }
+    });
+    Ok(contact.advertised)
+}
+
+async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Check> {
+    let cause = match timeout(CONNECT_DEADLINE, lookup_host((endpoint.host(), endpoint.port()))).await {
+        Ok(Ok(addresses)) => return Ok(addresses.collect()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "no answer in time".to_owned(),
+    };
+    let message = format!("{} does not resolve: {cause}", endpoint.host());
+    Err(Check::failed(
+        "dns",
+        &Problem::new(Reason::ServerUnreachable, message, "check the name and /etc/resolv.conf"),
+    ))
+}

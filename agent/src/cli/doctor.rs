@@ -1,0 +1,46 @@
+//! `doctor`: every check, with its cure.
+
+use super::output::{Format, json, to_stdout};
+use super::{Failure, require_root};
+use crate::checks::{Check, Verdict};
+use crate::config::{Flags, Loader};
+use crate::host::Host;
+use crate::model::{Exit, Request};
+use crate::reconcile::Agent;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
+    require_root()?;
+    let checks = Agent::new(host.clone(), Loader::new(host, args.flags), Request::default()).doctor().await;
+    match args.output {
+        Format::Json => json(&serde_json::json!({ "version": 1, "checks": checks })),
+        Format::Text => checks.iter().for_each(|check| to_stdout(&describe(check))),
+    }
+    let failed: Vec<_> =
+        checks.iter().filter(|check| check.result == Verdict::Fail).map(|check| check.name).collect();
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::new(Exit::NotReached, format!("failed: {}", failed.join(", "))))
+    }
+}
+
+fn describe(check: &Check) -> String {
+    let verdict = match check.result {
+        Verdict::Pass => "pass",
+        Verdict::Warn => "WARN",
+        Verdict::Fail => "FAIL",
+        Verdict::Skip => "skip",
+    };
+    let subject = check.subject.as_ref().filter(|subject| !check.message.contains(*subject));
+    let subject = subject.map(|subject| format!("{subject}: ")).unwrap_or_default();
+    let next = if check.next.is_empty() { String::new() } else { format!("\n{:24}next: {}", "", check.next) };
+    format!("{verdict}  {:18}{subject}{}{next}", check.name, check.message)
+}

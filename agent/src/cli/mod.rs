@@ -1,0 +1,127 @@
+//! The command line: a file per command.
+
+mod doctor;
+mod gate;
+mod join;
+mod log;
+mod output;
+mod plan;
+mod reset;
+mod run;
+mod status;
+mod wait;
+
+use clap::{Parser, Subcommand};
+
+use crate::host::Host;
+use crate::model::{Exit, Problem, Reason, plain_text};
+
+#[derive(Parser)]
+#[command(
+    name = "muster-agent",
+    version,
+    about,
+    after_help = "Exit codes: 0 done; 1 not reached in time; 2 wrong usage or config; 3 refused for safety."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Repair and join now
+    Join(join::Args),
+    /// The service: retry without end, then keep watch
+    Run(run::Args),
+    /// Show how the node stands
+    Status(status::Args),
+    /// Block until the node is registered, ready or schedulable
+    Wait(wait::Args),
+    /// Show what would be done and on what evidence, and change nothing
+    Plan(plan::Args),
+    /// Run every host and network check, each with its cure
+    Doctor(doctor::Args),
+    /// Leave the cluster and clear the node's state
+    Reset(reset::Args),
+    /// For the kubelet's unit: exit 3 if the kubelet must not start
+    Gate,
+}
+
+/// How a command ends when it has not done its job.
+struct Failure {
+    exit: Exit,
+    text: String,
+}
+
+impl Failure {
+    fn new(exit: Exit, text: impl ToString) -> Self {
+        Self { exit, text: text.to_string() }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.reason.exit(), problem)
+    }
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> Exit {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => {
+            // clap quotes a misplaced argument, which may be a token.
+            output::to_stderr(&plain_text(error.to_string().trim_end()));
+            return Exit::Usage;
+        }
+        Err(help) => help.exit(),
+    };
+    log::start();
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(cli.command.run(Host::real()));
+            // A name look-up that is stuck must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Failure::new(Exit::NotReached, format!("cannot start: {error}"))),
+    };
+    let Err(Failure { exit, text }) = result else { return Exit::Done };
+    output::to_stderr(&format!("error: {text}"));
+    exit
+}
+
+impl Command {
+    async fn run(self, host: Host) -> Result<(), Failure> {
+        match self {
+            Self::Join(args) => join::run(host, args).await,
+            Self::Run(args) => run::run(host, args).await,
+            Self::Status(args) => status::run(host, &args).await,
+            Self::Wait(args) => wait::run(host, &args).await,
+            Self::Plan(args) => plan::run(host, args).await,
+            Self::Doctor(args) => doctor::run(host, args).await,
+            Self::Reset(args) => reset::run(host, args).await,
+            Self::Gate => gate::run(&host),
+        }
+    }
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+fn require_root() -> Result<(), Failure> {
+    is_root()
+        .then_some(())
+        .ok_or_else(|| Failure::new(Exit::Usage, "this command needs root; run it with sudo"))
+}
+
+/// Bad settings end a command before it has written or sent anything.
+fn require_valid(loader: &crate::config::Loader) -> Result<(), Failure> {
+    loader
+        .local()
+        .incomplete
+        .filter(|problem| problem.reason == Reason::InvalidConfig)
+        .map_or(Ok(()), |problem| Err(problem.into()))
+}

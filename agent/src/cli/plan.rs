@@ -1,0 +1,159 @@
+//! `plan`: what a pass would do, and on what evidence.
+
+use serde::Serialize;
+
+use super::output::{Format, json, to_stdout};
+use super::{Failure, require_root, require_valid};
+use crate::config::{Flags, Loader};
+use crate::decide::{is_disowned, repair_for};
+use crate::host::Host;
+use crate::model::{
+    Credentials, Datastore, Facts, Kubelet, Likeness, Question, Record, Repair, Request, ResetPolicy,
+    Standing, Status, Then, plain_text,
+};
+use crate::reconcile::{Agent, Preview, reset};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    version: u32,
+    evidence: Vec<String>,
+    actions: Vec<String>,
+    unchecked: Vec<String>,
+    status: Status,
+}
+
+pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
+    let loader = Loader::new(host.clone(), args.flags);
+    require_valid(&loader)?;
+    require_root()?;
+    let preview =
+        Agent::new(host.clone(), loader, Request { by_hand: true, take_name: false }).preview().await?;
+    let mut shown = Shown {
+        version: 1,
+        evidence: evidence(&preview.facts).iter().map(|line| plain_text(line)).collect(),
+        actions: preview.steps.iter().map(ToString::to_string).collect(),
+        unchecked: Vec::new(),
+        status: preview.status.clone(),
+    };
+    foresee_join(&host, &preview, &mut shown).await?;
+    if args.output == Format::Json {
+        json(&shown);
+        return Ok(());
+    }
+    if shown.actions.is_empty() {
+        shown.actions.push("nothing".to_owned());
+    }
+    for (title, lines) in
+        [("Evidence", &shown.evidence), ("Would do", &shown.actions), ("Not checked", &shown.unchecked)]
+    {
+        if !lines.is_empty() {
+            to_stdout(&format!("{title}:\n  {}", lines.join("\n  ")));
+        }
+    }
+    if let Then::Report(outcome) = preview.then {
+        to_stdout(&format!("Result:\n  {}", outcome.dissent.unwrap_or(outcome.why)));
+    }
+    Ok(())
+}
+
+/// What lies past the certificate, which `plan` does not ask for.
+async fn foresee_join(host: &Host, preview: &Preview, shown: &mut Shown) -> Result<(), Failure> {
+    let (Then::Ask(Question::Name(name)), Some(Ok(cluster))) = (&preview.then, &preview.facts.cluster) else {
+        return Ok(());
+    };
+    let repair = repair_for(&preview.facts, cluster, name, None);
+    shown.actions.push(format!("get a certificate for {name}"));
+    shown.unchecked.push(format!("whether another machine holds the name {name}: that takes a certificate"));
+    shown.unchecked.push("the host checks: `muster-agent doctor` runs them".to_owned());
+    if repair != Repair::Reset {
+        shown.actions.push(format!("claim the name, {repair}"));
+        return Ok(());
+    }
+    shown.unchecked.push("whether a new CA is only a rotated one, which would need no reset".to_owned());
+    if preview.settings.reset == ResetPolicy::Never {
+        shown.actions.push("report that a reset is needed, since the settings say `reset: never`".to_owned());
+    } else {
+        shown.actions.push(format!("claim the name, {repair}; the reset would:"));
+        shown
+            .actions
+            .extend(reset::preview(host, &preview.settings).await?.iter().map(|line| format!("  {line}")));
+    }
+    Ok(())
+}
+
+fn evidence(facts: &Facts) -> Vec<String> {
+    let state = &facts.state;
+    let credentials = match &state.credentials {
+        Credentials::Missing if !state.present => "none, and no other state",
+        Credentials::Missing => "none, but other state of a join",
+        Credentials::Corrupt(cause) | Credentials::Unknown(cause) => cause,
+        Credentials::Expired => "expired, by this host's clock",
+        Credentials::Usable if is_disowned(facts) => "another machine's",
+        Credentials::Usable => "they parse and have not expired",
+    };
+    let kubelet = match &facts.kubelet {
+        Kubelet::Running(_) => "running",
+        Kubelet::Stopped => "stopped",
+        Kubelet::Unknown(cause) => cause,
+    };
+    let datastore = if let Datastore::Possible(evidence) = &facts.datastore { evidence } else { "none" };
+    let cluster = facts.cluster.as_ref().map(|cluster| match cluster {
+        Ok(cluster) => format!("{} answers, with the CA {}", cluster.server, cluster.ca.describe()),
+        Err(problem) => problem.message.clone(),
+    });
+    [
+        (
+            "record",
+            Some(
+                facts
+                    .record
+                    .as_ref()
+                    .map_or_else(|| "none".to_owned(), |record| describe_record(facts, record)),
+            ),
+        ),
+        ("credentials", Some(credentials.to_owned())),
+        ("their name", state.name.clone()),
+        ("their server", state.server.as_ref().map(ToString::to_string)),
+        ("their CA", state.ca.as_ref().map(|ca| ca.describe())),
+        ("that server", facts.standing.as_ref().map(describe_standing)),
+        ("kubelet", Some(kubelet.to_owned())),
+        ("datastore", Some(datastore.to_owned())),
+        ("our cluster", cluster),
+        ("address", facts.address.as_ref().map(|address| format!("{} on {}", address.ip, address.interface))),
+    ]
+    .into_iter()
+    .filter_map(|(what, seen)| Some(format!("{what}: {}", seen?)))
+    .collect()
+}
+
+fn describe_record(facts: &Facts, record: &Record) -> String {
+    let origin = match record.identity.compare(&facts.machine.identity) {
+        Likeness::Same => "this machine's",
+        Likeness::Different => "another machine's",
+        Likeness::Unknown => "its machine cannot be told",
+    };
+    let marks = [
+        (record.left, "; left"),
+        (record.outclaimed, "; outclaimed"),
+        (record.begun.is_some(), "; work was begun"),
+    ];
+    marks.iter().filter(|(set, _)| *set).fold(origin.to_owned(), |text, (_, mark)| text + mark)
+}
+
+fn describe_standing(standing: &Standing) -> String {
+    match standing {
+        Standing::Accepted(seen) if seen.node.is_some() => "accepts them, and has their Node".to_owned(),
+        Standing::Accepted(_) => "accepts them, and has no Node of that name".to_owned(),
+        Standing::Refused(_) => "answers 401".to_owned(),
+        Standing::OtherCa => "has another CA".to_owned(),
+        Standing::Silent(_, problem) | Standing::Unclear(problem) => problem.message.clone(),
+    }
+}

@@ -1,0 +1,71 @@
+//! When a node name may be taken. A token gets a certificate for any name, so this is the only guard.
+
+use std::time::Duration;
+
+use super::ownership::has_our_uuid;
+use crate::model::{Claim, Facts, Likeness, NameFacts, Problem, Reason, Settings};
+
+/// Three missed renewals of a kubelet's Lease.
+const QUIET: Duration = Duration::from_secs(30);
+
+/// Why the name cannot be taken now, if so.
+pub fn obstacle(
+    settings: &Settings,
+    facts: &Facts,
+    name: &str,
+    seen: &NameFacts,
+    ours: &Claim,
+) -> Option<Problem> {
+    let (node, lease) = (seen.registration.node.as_ref(), seen.registration.lease.as_ref());
+    let conflict = |what: String| {
+        let next = "give this host another hostname or node-name, or switch the other machine off";
+        Some(Problem::new(Reason::NameConflict, what, next))
+    };
+    let after = |wait: Duration, holder: &str| {
+        let next = if wait > QUIET {
+            "if it is gone for good, `muster-agent join --take-name` waits 30 s"
+        } else {
+            ""
+        };
+        let message =
+            format!("{name} {holder}; it is taken once its Lease has been quiet for {} s", wait.as_secs());
+        (seen.unchanged_for < wait).then(|| Problem::new(Reason::WaitingForPredecessor, message, next))
+    };
+    if node.is_some_and(|node| node.is_control_plane()) {
+        let next =
+            format!("give this host another name, or retire that node with `kubectl delete node {name}`");
+        return Some(Problem::new(Reason::NameConflict, format!("{name} is a control-plane node"), next));
+    }
+    // A Node that no kubelet has reported on was made in advance, for whoever comes.
+    if lease.is_none() && node.is_none_or(|node| node.boot_id.is_empty()) {
+        return if seen.was_held { after(QUIET, "was another machine's just now") } else { None };
+    }
+    let claim = lease.and_then(|lease| lease.claim.as_ref());
+    // The claim outranks the Node, which a returning kubelet overwrites before it is stopped.
+    let held_by_us = match claim {
+        Some(claim) => claim.id == ours.id || claim.hardware.compare(&ours.hardware) == Likeness::Same,
+        None => node.is_some_and(|node| has_our_uuid(node, &facts.machine)),
+    };
+    let mut addresses = node.map(|node| node.internal_addresses.clone()).unwrap_or_default();
+    // Between a claim and its kubelet's first report, only the claim knows the holder's address.
+    if let Some(claim) = claim.filter(|claim| addresses.is_empty() || claim.id != ours.id) {
+        addresses = claim.address.map_or(addresses, |address| vec![address]);
+    }
+    let at_our_address = addresses.iter().any(|ip| facts.machine.holds(*ip));
+    let holder = match addresses.first() {
+        Some(address) => format!("is held by a machine at {address}"),
+        None => "is held by another machine".to_owned(),
+    };
+    if held_by_us && (at_our_address || addresses.is_empty()) {
+        None
+    } else if seen.seen_to_renew && seen.unchanged_for < QUIET {
+        conflict(format!("{name} {holder}, which is alive"))
+    } else if held_by_us || at_our_address || facts.request.take_name {
+        after(QUIET, &holder)
+    } else {
+        match settings.take_name_after {
+            Some(wait) => after(wait.max(QUIET), &holder),
+            None => conflict(format!("{name} {holder}, and the settings say `take-name-after: never`")),
+        }
+    }
+}

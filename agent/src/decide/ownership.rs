@@ -1,0 +1,113 @@
+//! Whose state is on this disk, and what this machine is called.
+
+use crate::model::{
+    Claim, Datastore, Facts, Identity, Likeness, Machine, Node, Record, Registration, Settings, Standing,
+};
+
+const FOREIGN: &str = "this disk's state was made on another machine";
+const OUTCLAIMED: &str = "another machine holds the name in the kubelet's credentials";
+
+/// Why the kubelet must not start, if so. It needs no network.
+pub fn gate(record: &Record, identity: &Identity, datastore: &Datastore) -> Option<&'static str> {
+    if *datastore != Datastore::Absent {
+        None
+    } else if record.identity.compare(identity) == Likeness::Different {
+        Some(FOREIGN)
+    } else if record.outclaimed {
+        Some(OUTCLAIMED)
+    } else if record.left {
+        Some("this node has left its cluster; `muster-agent join` brings it back")
+    } else {
+        // Until the work is done, the old credentials may still be in place.
+        record.begun.map(|_| "a reset or a join is under way")
+    }
+}
+
+/// The record, unless another machine wrote it.
+pub fn own_record(facts: &Facts) -> Option<&Record> {
+    facts
+        .record
+        .as_ref()
+        .filter(|record| record.identity.compare(&facts.machine.identity) != Likeness::Different)
+}
+
+/// The name that this node should have.
+pub fn node_name<'a>(settings: &'a Settings, facts: &'a Facts) -> Option<&'a str> {
+    let recorded =
+        own_record(facts).filter(|_| !is_unproven(facts)).and_then(|record| record.name.as_deref());
+    settings.node_name.as_deref().or(recorded).or(facts.machine.hostname.as_deref())
+}
+
+/// Why the credentials on disk are not this machine's to use, if so.
+pub fn disowned(facts: &Facts) -> Option<&'static str> {
+    match (&facts.record, own_record(facts)) {
+        (Some(_), None) => Some(FOREIGN),
+        (_, Some(record)) if record.outclaimed => Some(OUTCLAIMED),
+        _ => (is_unproven(facts) || is_outclaimed(facts)).then_some(OUTCLAIMED),
+    }
+}
+
+/// The record to save on first seeing that another machine has our name, so that `gate` knows.
+pub fn outclaimed_record(facts: &Facts) -> Option<Record> {
+    let mut record = match (&facts.record, own_record(facts)) {
+        (None, _) => Record { identity: facts.machine.identity.clone(), ..Record::default() },
+        (_, Some(record)) if !record.outclaimed => record.clone(),
+        _ => return None,
+    };
+    if is_unproven(facts) {
+        (record.name, record.claim_id) = (None, None);
+    }
+    // A wrong verdict must not keep a control plane from being adopted later.
+    (facts.datastore == Datastore::Absent).then_some(Record { outclaimed: true, ..record })
+}
+
+/// The record, if it is about the credentials on disk. A person may have joined anew without us.
+pub fn record_of_state(facts: &Facts) -> Option<&Record> {
+    let same_ca = |record: &Record| matches!((&record.ca, &facts.state.ca), (Some(a), Some(b)) if a.shares_a_key_with(b));
+    own_record(facts)
+        .filter(|record| record.name.is_some() && record.name == facts.state.name && same_ca(record))
+}
+
+pub fn claim(facts: &Facts, id: &str) -> Claim {
+    let address = facts.address.as_ref().map(|address| address.ip);
+    Claim { id: id.to_owned(), hardware: facts.machine.identity.clone(), address }
+}
+
+pub fn has_our_uuid(node: &Node, machine: &Machine) -> bool {
+    machine.system_uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&node.system_uuid))
+}
+
+pub fn shows_this_machine(node: &Node, machine: &Machine) -> bool {
+    has_our_uuid(node, machine) || node.internal_addresses.iter().any(|ip| machine.holds(*ip))
+}
+
+fn registration(facts: &Facts) -> Option<&Registration> {
+    match &facts.standing {
+        Some(Standing::Accepted(registration)) => Some(registration),
+        _ => None,
+    }
+}
+
+/// Nothing on disk ties the state to this machine, and its Node shows another.
+fn is_unproven(facts: &Facts) -> bool {
+    let proven = record_of_state(facts)
+        .is_some_and(|record| record.identity.compare(&facts.machine.identity) == Likeness::Same);
+    let node = registration(facts).and_then(|registration| registration.node.as_ref());
+    // A kubelet that has only just registered has not reported its addresses yet.
+    let another =
+        |node: &Node| !node.internal_addresses.is_empty() && !shows_this_machine(node, &facts.machine);
+    !proven && node.is_some_and(another)
+}
+
+fn is_outclaimed(facts: &Facts) -> bool {
+    let lease = registration(facts).and_then(|registration| registration.lease.as_ref());
+    let Some(claim) = lease.and_then(|lease| lease.claim.as_ref()) else { return false };
+    match record_of_state(facts).and_then(|record| record.claim_id.as_ref()) {
+        Some(id) => *id != claim.id,
+        None => match claim.hardware.compare(&facts.machine.identity) {
+            Likeness::Same => false,
+            Likeness::Different => true,
+            Likeness::Unknown => !claim.address.is_some_and(|ip| facts.machine.holds(ip)),
+        },
+    }
+}

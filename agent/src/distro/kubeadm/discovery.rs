@@ -1,0 +1,165 @@
+//! Finds a cluster's CA through `cluster-info`. No request here carries a secret.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
+
+use crate::distro::Contact;
+use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
+use crate::net::http::Reply;
+
+const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
+
+struct ClusterInfo {
+    data: BTreeMap<String, String>,
+    server: Endpoint,
+    ca: CaBundle,
+}
+
+/// Asks the endpoint which CA it claims, checks that against `trust`, and has it prove the claim.
+pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact, Problem> {
+    let failed = |error: ApiError| error.problem(endpoint);
+    let anchors = match trust {
+        Trust::Ca(ca) => ca.clone(),
+        _ => {
+            let reply =
+                Client::unverified(endpoint).map_err(failed)?.fetch(CLUSTER_INFO).await.map_err(failed)?;
+            let claimed = ClusterInfo::from(&reply).map_err(|error| unpublished(endpoint, &error))?;
+            let anchors = trusted_part(endpoint, claimed.ca, trust)?;
+            // Checked here too, since a wrong clock makes the next step fail with less to say.
+            clock_skew(reply.date()).map_or(Ok(anchors), Err)?
+        }
+    };
+    let reply =
+        Client::new(endpoint, &anchors, None).map_err(failed)?.fetch(CLUSTER_INFO).await.map_err(failed)?;
+    clock_skew(reply.date()).map_or(Ok(()), Err)?;
+    let mut contact = Contact {
+        endpoint: endpoint.clone(),
+        peer: reply.peer,
+        ca: anchors,
+        advertised: None,
+        token_problem: None,
+    };
+    // Only the copy that came over verified TLS counts.
+    match (ClusterInfo::from(&reply), trust) {
+        (Ok(info), _) => {
+            if !matches!(trust, Trust::Ca(_)) {
+                contact.token_problem = token.and_then(|token| signature_problem(&info.data, token));
+            }
+            // On first use the signature is all that vouches for the CA, so it must cover this one.
+            if *trust == Trust::FirstUse && info.ca != contact.ca {
+                return Err(failed(ApiError::garbled()));
+            }
+            if info.ca.shares_a_key_with(&contact.ca) {
+                (contact.ca, contact.advertised) = (info.ca, Some(info.server));
+            }
+        }
+        // With the CA in hand, a cluster may keep `cluster-info` to itself.
+        (Err(error), Trust::Ca(_)) if matches!(error.code(), Some(401 | 403 | 404)) => {}
+        (Err(error), _) => return Err(unpublished(endpoint, &error)),
+    }
+    Ok(contact)
+}
+
+impl ClusterInfo {
+    fn from(reply: &Reply) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        struct ConfigMap {
+            data: BTreeMap<String, String>,
+        }
+        let ConfigMap { data } = ApiError::decode(reply)?;
+        let parse = || {
+            let kubeconfig = Kubeconfig::parse(data.get("kubeconfig")?.as_bytes(), Path::new("/")).ok()?;
+            // A server must not make the agent read a local file.
+            Some((kubeconfig.load_ca(|_| Ok(None)).ok()?, kubeconfig.server))
+        };
+        let (ca, server) = parse().ok_or_else(ApiError::garbled)?;
+        Ok(Self { data, server, ca })
+    }
+}
+
+fn trusted_part(endpoint: &Endpoint, claimed: CaBundle, trust: &Trust) -> Result<CaBundle, Problem> {
+    if *trust == Trust::FirstUse {
+        return Ok(claimed);
+    }
+    claimed.pinned(&trust.pins()).ok_or_else(|| {
+        let expected = if *trust == Trust::Unset {
+            "and the settings name no CA"
+        } else {
+            "which is not the trusted one"
+        };
+        Problem::new(
+            Reason::CaMismatch,
+            format!("{endpoint} shows the CA {}, {expected}", claimed.describe()),
+            "if `kubeadm token create --print-join-command` shows the same hash, set ca-cert-hash to it; \
+             if not, correct the address",
+        )
+    })
+}
+
+fn unpublished(endpoint: &Endpoint, error: &ApiError) -> Problem {
+    match error.code() {
+        Some(401 | 403 | 404) => Problem::new(
+            Reason::ServerUnreachable,
+            format!("{endpoint} does not publish cluster-info: {error}"),
+            "a cluster that is starting soon will; for one that never does, set ca-file in place of the pin",
+        ),
+        _ => error.problem(endpoint),
+    }
+}
+
+/// What the failure of a request that carried the token means.
+pub fn token_refusal(endpoint: &Endpoint, error: &ApiError) -> Problem {
+    match error.code() {
+        Some(401) => {
+            Problem::new(Reason::TokenRejected, format!("{endpoint} does not accept the token"), NEW_TOKEN)
+        }
+        _ => error.problem(endpoint),
+    }
+}
+
+/// The cluster signs `cluster-info` with each live token, so a token is checked without being sent.
+fn signature_problem(data: &BTreeMap<String, String>, token: &Secret) -> Option<Problem> {
+    let (id, secret) = token.expose().split_once('.').unwrap_or_default();
+    let content = data.get("kubeconfig").map_or("", String::as_str);
+    let message = match data.get(&format!("jws-kubeconfig-{id}")) {
+        None => format!("the cluster has no token with the id {id}: it has expired, or was never made"),
+        Some(signature) if is_signed(content, signature, secret) => return None,
+        Some(_) => format!("the cluster's token {id} has another secret"),
+    };
+    Some(Problem::new(Reason::TokenRejected, message, NEW_TOKEN))
+}
+
+/// A detached JWS, always taken as HS256 whatever its header says.
+fn is_signed(content: &str, jws: &str, secret: &str) -> bool {
+    let Some((header, signature)) = jws.split_once("..") else { return false };
+    let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(content));
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    BASE64_URL_SAFE_NO_PAD
+        .decode(signature)
+        .is_ok_and(|tag| hmac::verify(&key, signed.as_bytes(), &tag).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signature_binds_token_and_content() {
+        let problem = |content: &str, token: &str| {
+            let jws = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImFiY2RlZiJ9..jGfh3cAKffhbjQqP1x03VRxdhcDip6Xp1PFxbB0P9vg";
+            let data = [("kubeconfig", content), ("jws-kubeconfig-abcdef", jws)];
+            let data = data.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+            signature_problem(&data, &Secret::new(token)).map(|problem| problem.message)
+        };
+        assert_eq!(problem("hello\n", "abcdef.0123456789abcdef"), None);
+        assert!(problem("hello", "abcdef.0123456789abcdef").is_some());
+        assert!(problem("hello\n", "abcdef.0123456789abcde0").unwrap().contains("another secret"));
+        assert!(problem("hello\n", "zzzzzz.0123456789abcdef").unwrap().contains("expired"));
+    }
+}

@@ -1,0 +1,237 @@
+//! The kubelet's files, laid out so that certificate rotation and `kubeadm upgrade node` work.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::SystemTime;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, PKI};
+use crate::distro::Joining;
+use crate::host::Host;
+use crate::kube::{ApiError, Client};
+use crate::model::{CaBundle, Endpoint, FileChange, Secret, Settings, yaml};
+
+const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+/// An upgrade writes `config.yaml` anew, so the node's own settings are also kept here.
+const DROP_INS: &str = "/var/lib/kubelet/muster.conf.d";
+const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
+
+/// The cluster's kubelet config, fitted to this host, with the node's own settings over it.
+pub async fn kubelet_config(
+    host: &Host,
+    client: &Client,
+    settings: &Settings,
+) -> Result<Map<String, Value>, ApiError> {
+    let text = client.system_config("kubelet-config", "kubelet").await?;
+    let mut config: Map<String, Value> = yaml::parse(text.as_bytes()).map_err(|_| ApiError::garbled())?;
+    // Pods cannot use systemd-resolved's stub; and a control plane's path may not exist here.
+    match (config.get("resolvConf").and_then(Value::as_str), host.path(RESOLVED).exists()) {
+        (None, true) => drop(config.insert("resolvConf".to_owned(), RESOLVED.into())),
+        (Some(RESOLVED), false) => drop(config.remove("resolvConf")),
+        _ => {}
+    }
+    overlay(&mut config, &settings.kubelet_config);
+    Ok(config)
+}
+
+fn overlay(base: &mut Map<String, Value>, over: &Map<String, Value>) {
+    for (key, value) in over {
+        match (base.get_mut(key), value) {
+            (Some(Value::Object(base)), Value::Object(over)) => overlay(base, over),
+            (_, Value::Null) => drop(base.remove(key)),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// The config and flags.
+pub fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
+    let Joining { settings, name, address, kubelet_minor, .. } = *joining;
+    let runtime = format!("unix://{}", joining.runtime_socket.display());
+    let mut config = joining.kubelet_config.clone();
+    config.insert("containerRuntimeEndpoint".to_owned(), runtime.clone().into());
+    let mut changes = vec![
+        FileChange::Directory { path: KUBELET.into(), mode: 0o700 },
+        FileChange::Directory { path: "/etc/kubernetes/manifests".into(), mode: 0o755 },
+        FileChange::write(CONFIG, to_yaml(&config)?, 0o644),
+        FileChange::write(
+            INSTANCE_CONFIG,
+            partial_config(
+                &[("containerRuntimeEndpoint".to_owned(), runtime.clone().into())].into_iter().collect(),
+            )?,
+            0o644,
+        ),
+    ];
+    let mut flags = vec![format!("hostname-override={name}"), format!("node-ip={address}")];
+    // Before 1.34 an upgrade knows no instance config, and would lose the socket.
+    if kubelet_minor.is_none_or(|minor| minor < 34) {
+        flags.push(format!("container-runtime-endpoint={runtime}"));
+    }
+    let labels: Vec<_> = settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let taints: Vec<_> = settings.taints.iter().map(ToString::to_string).collect();
+    for (flag, list) in [("node-labels", labels), ("register-with-taints", taints)] {
+        flags.extend((!list.is_empty()).then(|| format!("{flag}={}", list.join(","))));
+    }
+    // 1.29 takes this flag only with an alpha switch in its environment.
+    if !settings.kubelet_config.is_empty() && kubelet_minor.is_none_or(|minor| minor >= 30) {
+        changes.push(FileChange::write(
+            format!("{DROP_INS}/50-role.conf"),
+            partial_config(&settings.kubelet_config)?,
+            0o644,
+        ));
+        flags.push(format!("config-dir={DROP_INS}"));
+    }
+    flags.extend(settings.kubelet_args.iter().cloned());
+    changes.push(FileChange::write(FLAGS, format!("{FLAGS_VARIABLE}=\"--{}\"\n", flags.join(" --")), 0o644));
+    Ok(changes)
+}
+
+fn partial_config(keys: &Map<String, Value>) -> io::Result<String> {
+    let mut config = keys.clone();
+    config.insert("apiVersion".to_owned(), "kubelet.config.k8s.io/v1beta1".into());
+    config.insert("kind".to_owned(), "KubeletConfiguration".into());
+    to_yaml(&config)
+}
+
+/// The CA, the certificate with its key, and last the kubeconfig.
+pub fn credential_files(
+    host: &Host,
+    server: &Endpoint,
+    ca: &CaBundle,
+    identity: &Secret,
+) -> io::Result<Vec<FileChange>> {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+    let dated = Path::new(PKI)
+        .join(format!("kubelet-client-{}.pem", now.trim_end_matches('Z').replace(['T', ':'], "-")));
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{
+            "name": "default-cluster",
+            "cluster": { "server": server, "certificate-authority-data": BASE64_STANDARD.encode(ca.to_pem()) },
+        }],
+        "users": [{ "name": "default-auth", "user": { "client-certificate": IDENTITY, "client-key": IDENTITY } }],
+        "contexts": [{ "name": "default-context", "context": { "cluster": "default-cluster", "user": "default-auth" } }],
+        "current-context": "default-context",
+    });
+    let is_client_certificate = |path: &std::path::PathBuf| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("kubelet-client-"))
+            && path != Path::new(IDENTITY)
+    };
+    let old = host.list(PKI)?.into_iter().filter(is_client_certificate).chain([BOOTSTRAP_KUBECONFIG.into()]);
+    let mut changes: Vec<_> = old.map(|path| FileChange::Remove { path }).collect();
+    changes.extend([
+        FileChange::write(CA, ca.to_pem(), 0o644),
+        FileChange::write(&dated, identity.expose(), 0o600),
+        // Rotation fails if this is a regular file.
+        FileChange::Link { path: IDENTITY.into(), target: dated.file_name().unwrap_or_default().into() },
+        FileChange::write(KUBECONFIG, to_yaml(&kubeconfig)?, 0o600),
+    ]);
+    Ok(changes)
+}
+
+/// Copies of the credentials in `directory`, for a person who finds that a repair was a mistake.
+pub fn set_aside(host: &Host, directory: &Path) -> io::Result<Vec<FileChange>> {
+    let mut copies = Vec::new();
+    for path in [KUBECONFIG, IDENTITY, CA].map(Path::new) {
+        if let (Some(bytes), Some(name)) = (host.read(path)?, path.file_name()) {
+            copies.push(FileChange::write(directory.join(name), String::from_utf8_lossy(&bytes), 0o600));
+        }
+    }
+    Ok(copies)
+}
+
+pub fn server_change(host: &Host, server: &Endpoint) -> io::Result<FileChange> {
+    let mut kubeconfig: Value =
+        yaml::parse(&host.read(KUBECONFIG)?.unwrap_or_default()).map_err(io::Error::other)?;
+    let clusters = kubeconfig.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
+    for field in clusters.filter_map(|cluster| cluster.pointer_mut("/cluster/server")) {
+        *field = server.to_string().into();
+    }
+    Ok(FileChange::write(KUBECONFIG, to_yaml(&kubeconfig)?, 0o600))
+}
+
+pub fn address_change(host: &Host, address: IpAddr) -> io::Result<FileChange> {
+    const FLAG: &str = "--node-ip=";
+    let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
+    let changed = flags.split_once(FLAG).map(|(before, after)| {
+        format!("{before}{FLAG}{address}{}", after.trim_start_matches(|c| c != ' ' && c != '"'))
+    });
+    Ok(FileChange::write(FLAGS, changed.unwrap_or(flags), 0o644))
+}
+
+fn to_yaml(value: &impl serde::Serialize) -> io::Result<String> {
+    serde_saphyr::to_string(value).map_err(io::Error::other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Taint, TaintEffect};
+    use crate::testing::TestHost;
+
+    fn written(kubelet_minor: u32) -> TestHost {
+        let settings = Settings {
+            labels: [("pool".to_owned(), "gpu".to_owned())].into(),
+            taints: vec![Taint { key: "gpu".into(), value: "true".into(), effect: TaintEffect::NoSchedule }],
+            kubelet_args: vec!["max-pods=64".into()],
+            kubelet_config: json!({ "maxPods": 7 }).as_object().unwrap().clone(),
+            ..Settings::default()
+        };
+        let joining = Joining {
+            settings: &settings,
+            name: "w1",
+            address: "10.0.0.5".parse().unwrap(),
+            runtime_socket: Path::new("/run/crio/crio.sock"),
+            kubelet_minor: Some(kubelet_minor),
+            kubelet_config: &settings.kubelet_config,
+        };
+        let test = TestHost::new();
+        test.host.apply(&kubelet_files(&joining).unwrap()).unwrap();
+        test
+    }
+
+    #[test]
+    fn flags_suit_the_kubelets_version() {
+        let role = "--node-labels=pool=gpu --register-with-taints=gpu=true:NoSchedule";
+        let start = "KUBELET_KUBEADM_ARGS=\"--hostname-override=w1 --node-ip=10.0.0.5";
+        assert_eq!(
+            written(34).host.read_value(FLAGS).unwrap(),
+            format!("{start} {role} --config-dir={DROP_INS} --max-pods=64\"")
+        );
+        assert_eq!(
+            written(29).host.read_value(FLAGS).unwrap(),
+            format!("{start} --container-runtime-endpoint=unix:///run/crio/crio.sock {role} --max-pods=64\"")
+        );
+    }
+
+    #[test]
+    fn a_new_address_changes_one_flag() {
+        let test = written(34);
+        let before = test.host.read_value(FLAGS).unwrap();
+        test.host.apply(&[address_change(&test.host, "fd00::9".parse().unwrap()).unwrap()]).unwrap();
+        assert_eq!(test.host.read_value(FLAGS).unwrap(), before.replace("10.0.0.5", "fd00::9"));
+    }
+
+    #[test]
+    fn the_nodes_config_merges_into_the_clusters_by_key() {
+        let object = |value: Value| value.as_object().unwrap().clone();
+        let mut config =
+            object(json!({ "evictionHard": { "a": "1", "b": "2" }, "clusterDNS": ["x"], "new": 1 }));
+        overlay(&mut config, &object(json!({ "evictionHard": { "b": "3" }, "clusterDNS": ["y"] })));
+        assert_eq!(
+            json!(config),
+            json!({ "evictionHard": { "a": "1", "b": "3" }, "clusterDNS": ["y"], "new": 1 })
+        );
+    }
+
+    #[test]
+    fn text_stays_text_for_the_kubelets_yaml_1_1_reader() {
+        for text in ["on", "no", "y", "0644", "1e3", "1_000", "~", "2"] {
+            assert_ne!(to_yaml(&json!({ "a": text })).unwrap(), format!("a: {text}\n"));
+        }
+    }
+}

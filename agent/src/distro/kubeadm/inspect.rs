@@ -1,0 +1,144 @@
+//! Reads what an earlier join left, whoever made it and however far it got.
+
+use std::io;
+use std::path::Path;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use x509_parser::time::ASN1Time;
+
+use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, IDENTITY, KUBECONFIG, PODS};
+use crate::distro::Inspection;
+use crate::host::Host;
+use crate::kube::{Kubeconfig, KubeconfigError};
+use crate::model::{CaBundle, Credentials, LocalState, Secret};
+use crate::net::tls;
+
+pub fn inspect(host: &Host) -> Inspection {
+    read(host).unwrap_or_else(|error| Inspection {
+        state: LocalState {
+            present: true,
+            credentials: Credentials::Unknown(error.to_string()),
+            ..LocalState::default()
+        },
+        identity: None,
+    })
+}
+
+fn read(host: &Host) -> io::Result<Inspection> {
+    let mut state = leavings(host)?;
+    let damaged_ca = state.ca.is_none() && host.exists(CA)?;
+    let identity = match credentials(host, &mut state) {
+        Ok(_) if damaged_ca => Err(Credentials::Corrupt(format!("{CA} is damaged"))),
+        Ok(identity) => Ok(identity),
+        Err(KubeconfigError::Missing(_)) => Err(Credentials::Missing),
+        Err(KubeconfigError::Damaged(cause)) => Err(Credentials::Corrupt(format!("{KUBECONFIG}: {cause}"))),
+        Err(KubeconfigError::Unreadable(error)) => return Err(error),
+    };
+    let identity = identity.map_err(|fault| state.credentials = fault).ok();
+    Ok(Inspection { state, identity })
+}
+
+/// What can be told without the kubeconfig.
+fn leavings(host: &Host) -> io::Result<LocalState> {
+    let mut present = !host.list(PODS)?.is_empty();
+    for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG, CA, IDENTITY] {
+        present |= host.exists(path)?;
+    }
+    let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
+    let flagged_name = flags.split([' ', '"']).find_map(|word| word.strip_prefix("--hostname-override="));
+    let certified_name = host.read(IDENTITY)?.and_then(|pem| subject(&pem)).map(|(name, _)| name);
+    Ok(LocalState {
+        present,
+        configured: flags.trim_end().ends_with('"')
+            && host.read(CONFIG)?.is_some_and(|config| !config.is_empty()),
+        name: certified_name.or(flagged_name.filter(|_| flags.trim_end().ends_with('"')).map(str::to_owned)),
+        ca: host.read(CA)?.and_then(|pem| CaBundle::from_pem(&pem).ok()),
+        ..LocalState::default()
+    })
+}
+
+/// Fills in what the kubeconfig says, as far as it can be read.
+fn credentials(host: &Host, state: &mut LocalState) -> Result<Secret, KubeconfigError> {
+    let bytes = host.read(KUBECONFIG)?.ok_or_else(|| KubeconfigError::Missing(KUBECONFIG.to_owned()))?;
+    let kubeconfig = Kubeconfig::parse(&bytes, Path::new("/etc/kubernetes"))?;
+    if kubeconfig.certificate.is_none() && (kubeconfig.uses_plugin || kubeconfig.token.is_some()) {
+        return Err(io::Error::other(format!(
+            "{KUBECONFIG} uses no client certificate, so another tool manages it"
+        ))
+        .into());
+    }
+    state.server = Some(kubeconfig.server.clone());
+    let ca = state.ca.insert(kubeconfig.load_ca(|path| host.read(path))?);
+    let identity = kubeconfig.load_identity(|path| host.read(path))?;
+    tls::verified(ca, Some(&identity)).map_err(KubeconfigError::Damaged)?;
+    let no_node = || KubeconfigError::Damaged("its client certificate is not a node's".to_owned());
+    let (name, expiry) = subject(identity.expose().as_bytes()).ok_or_else(no_node)?;
+    state.name = Some(name);
+    state.credentials = if expiry < ASN1Time::now() { Credentials::Expired } else { Credentials::Usable };
+    Ok(identity)
+}
+
+/// The node's name and the expiry in the first certificate.
+fn subject(pem: &[u8]) -> Option<(String, ASN1Time)> {
+    let der = CertificateDer::from_pem_slice(pem).ok()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+    let name =
+        certificate.subject().iter_common_name().next()?.as_str().ok()?.strip_prefix("system:node:")?;
+    Some((name.to_owned(), certificate.validity().not_after))
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DnType, date_time_ymd};
+
+    use super::super::credential_files;
+    use super::*;
+    use crate::testing::{TestCa, TestHost};
+
+    fn joined(expiry_year: i32) -> TestHost {
+        let (test, ca) = (TestHost::new(), TestCa::new());
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "system:node:w1");
+        params.not_after = date_time_ymd(expiry_year, 1, 1);
+        let identity = Secret::new(ca.issue(&params));
+        let files = credential_files(&test.host, &"10.0.0.100".parse().unwrap(), &ca.bundle(), &identity);
+        test.host.apply(&files.unwrap()).unwrap();
+        test
+    }
+
+    #[test]
+    fn what_a_join_writes_reads_back() {
+        let state = inspect(&joined(2999).host).state;
+        assert_eq!((state.credentials, state.name.unwrap()), (Credentials::Usable, "w1".to_owned()));
+        assert_eq!(state.server.unwrap().to_string(), "https://10.0.0.100:6443");
+        assert_eq!(inspect(&joined(2020).host).state.credentials, Credentials::Expired);
+        assert!(!inspect(&TestHost::new().host).state.present);
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_is_damage_and_hides_neither_name_nor_ca() {
+        let test = joined(2999);
+        let ca = inspect(&test.host).state.ca;
+        for path in [IDENTITY, KUBECONFIG, CA] {
+            let whole = test.host.read(path).unwrap().unwrap();
+            for length in (0..whole.len() - 10).step_by(7) {
+                test.put(path, &whole[..length]);
+                let state = inspect(&test.host).state;
+                assert!(
+                    matches!(state.credentials, Credentials::Corrupt(_) | Credentials::Missing),
+                    "{path} at {length}"
+                );
+                assert!(state.name.is_none_or(|name| name == "w1") && state.ca == ca, "{path} at {length}");
+            }
+            test.put(path, whole);
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_unknown_and_not_missing() {
+        let test = TestHost::new();
+        test.put(format!("{KUBECONFIG}/a-directory"), "");
+        assert!(matches!(inspect(&test.host).state.credentials, Credentials::Unknown(_)));
+    }
+}

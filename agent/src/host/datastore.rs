@@ -1,0 +1,57 @@
+//! Whether this host holds a cluster's data.
+
+use std::io;
+
+use super::Host;
+use crate::model::Datastore;
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const DATA: &[&str] = &[
+    "/var/lib/etcd/member",
+    "/var/lib/rancher/k3s/server/db/state.db",
+    "/var/lib/rancher/k3s/server/db/etcd/member",
+    "/var/lib/rancher/rke2/server/db/etcd/member",
+];
+
+impl Host {
+    pub fn datastore(&self) -> Datastore {
+        match self.datastore_evidence() {
+            Ok(None) => Datastore::Absent,
+            Ok(Some(evidence)) => Datastore::Possible(evidence),
+            Err(error) => Datastore::Possible(error.to_string()),
+        }
+    }
+
+    fn datastore_evidence(&self) -> io::Result<Option<String>> {
+        for path in DATA {
+            if self.exists(path)? {
+                return Ok(Some(format!("{path} exists")));
+            }
+        }
+        let manifest = self.list(MANIFESTS)?.into_iter().find(|path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with("etcd") || name.starts_with("kube-apiserver.")
+        });
+        Ok(manifest.map(|path| format!("{} exists", path.display())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn data_a_manifest_or_doubt_count_and_a_workers_static_pod_does_not() {
+        for (path, holds) in [
+            ("/var/lib/etcd/member/wal/0.wal", true),
+            ("/etc/kubernetes/manifests/kube-apiserver.yaml", true),
+            ("/var/lib/etcd", true),
+            ("/etc/kubernetes/manifests/kube-vip.yaml", false),
+        ] {
+            let test = TestHost::new();
+            test.put(path, "");
+            assert_eq!(test.host.datastore() != Datastore::Absent, holds, "{path}");
+        }
+    }
+}

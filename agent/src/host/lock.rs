@@ -1,0 +1,65 @@
+//! The lock that keeps two agents from acting at once, and the sign that the service runs.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use super::Host;
+use super::files::failed;
+
+const PASS: &str = "/run/muster/pass.lock";
+const SERVICE: &str = "/run/muster/service.lock";
+
+/// Held until it is dropped or the process ends, however that happens.
+#[derive(Debug)]
+pub struct Lock {
+    _file: File,
+}
+
+impl Host {
+    /// Waits for any other pass to end.
+    pub async fn lock_pass(&self) -> io::Result<Lock> {
+        self.lock(PASS).await
+    }
+
+    /// Waits for any other service to end.
+    pub async fn lock_service(&self) -> io::Result<Lock> {
+        self.lock(SERVICE).await
+    }
+
+    /// Whether a service keeps the status file current. Only root can tell.
+    pub fn service_runs(&self) -> bool {
+        File::open(self.path(SERVICE))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    async fn lock(&self, path: &str) -> io::Result<Lock> {
+        self.create_directory("/run/muster", 0o755)?;
+        // Whoever can open the file can hold the lock, so only root may.
+        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(self.path(path));
+        let file = file.map_err(failed("open", path.as_ref()))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Lock { _file: file }),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
+                Err(TryLockError::Error(error)) => return Err(failed("lock", path.as_ref())(error)),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_pass_waits_for_the_first() {
+        let test = TestHost::new();
+        let first = test.host.lock_pass().await.unwrap();
+        assert!(tokio::time::timeout(Duration::from_secs(1), test.host.lock_pass()).await.is_err());
+        drop(first);
+        test.host.lock_pass().await.unwrap();
+    }
+}

@@ -1,0 +1,138 @@
+//! The container runtime: finding it, asking how it is, and removing its pods.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt};
+use serde_json::Value;
+
+use super::Host;
+use super::cri::{
+    Containers, RuntimeConfigResponse, Sandbox, Sandboxes, StatusRequest, StatusResponse,
+    StopContainerRequest, call,
+};
+
+const SOCKETS: &[&str] = &["/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/cri-dockerd.sock"];
+const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+/// How long a container may take to save its work.
+const GRACE_SECONDS: i64 = 5;
+const AT_ONCE: usize = 64;
+
+/// A runtime that has answered and calls itself ready.
+#[derive(Clone, Debug)]
+pub struct Runtime {
+    pub socket: PathBuf,
+    /// `systemd` or `cgroupfs`, if it says.
+    pub cgroup_driver: Option<&'static str>,
+    /// It tells the kubelet its driver, so the two cannot differ.
+    pub announces_driver: bool,
+    /// Where it keeps images, if it says.
+    pub directory: Option<PathBuf>,
+    /// Its layers are overlay mounts.
+    pub uses_overlay: bool,
+}
+
+impl Host {
+    /// The runtime at `wanted`, or the only one that answers at a usual socket. A socket file is no
+    /// proof: Docker's containerd has one, with the CRI switched off.
+    pub async fn runtime(&self, wanted: Option<&Path>) -> io::Result<Runtime> {
+        let usual = SOCKETS.iter().map(Path::new).filter(|socket| self.path(socket).exists());
+        let sockets: Vec<_> = wanted.map_or_else(|| usual.collect(), |socket| vec![socket]);
+        let (mut found, mut errors) = (Vec::new(), Vec::new());
+        for socket in sockets {
+            match self.ask_runtime(socket).await {
+                Ok(runtime) => found.push(runtime),
+                Err(error) => errors.push(format!("{}: {error}", socket.display())),
+            }
+        }
+        match (found.pop(), found.pop()) {
+            (Some(only), None) => Ok(only),
+            (Some(one), Some(other)) => Err(io::Error::other(format!(
+                "both {} and {} answer, and container-runtime-endpoint does not choose",
+                other.socket.display(),
+                one.socket.display()
+            ))),
+            _ if errors.is_empty() => Err(io::Error::new(
+                ErrorKind::NotFound,
+                format!("there is no socket at {}", SOCKETS.join(" or ")),
+            )),
+            _ => Err(io::Error::other(errors.join("; "))),
+        }
+    }
+
+    async fn ask_runtime(&self, socket: &Path) -> io::Result<Runtime> {
+        let path = self.path(socket);
+        let (status, config) = tokio::join!(
+            call::<StatusResponse>(&path, "Status", &StatusRequest { verbose: true }, QUESTION_DEADLINE),
+            call::<RuntimeConfigResponse>(&path, "RuntimeConfig", &(), QUESTION_DEADLINE),
+        );
+        let StatusResponse { status, info } = status?;
+        let conditions = status.unwrap_or_default().conditions;
+        let ready =
+            conditions.into_iter().find(|condition| condition.kind == "RuntimeReady").unwrap_or_default();
+        if !ready.status {
+            return Err(io::Error::other(format!("it is not ready: {}", ready.message)));
+        }
+        // containerd 1.x has no RuntimeConfig, but shows its settings here.
+        let shown: Value =
+            info.get("config").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let containerd = &shown["containerd"];
+        let default = containerd["defaultRuntimeName"].as_str();
+        let shown_systemd =
+            default.map(|name| containerd["runtimes"][name]["options"]["SystemdCgroup"] == true);
+        let announced_systemd =
+            config.ok().and_then(|config| config.linux).map(|linux| linux.cgroup_driver == 0);
+        Ok(Runtime {
+            socket: socket.to_owned(),
+            cgroup_driver: announced_systemd
+                .or(shown_systemd)
+                .map(|systemd| if systemd { "systemd" } else { "cgroupfs" }),
+            announces_driver: announced_systemd.is_some(),
+            directory: shown["containerdRootDir"].as_str().map(PathBuf::from),
+            uses_overlay: containerd["snapshotter"].as_str().is_none_or(|name| name == "overlayfs"),
+        })
+    }
+
+    pub async fn pod_count(&self, runtime: &Runtime) -> io::Result<usize> {
+        Ok(sandboxes(&self.path(&runtime.socket)).await?.len())
+    }
+
+    /// Stops and removes every pod. Fails if a container may still run. A sandbox whose network
+    /// plugin cannot tear it down, as when its cluster is gone, is only told of.
+    pub async fn remove_pods(&self, runtime: &Runtime) -> io::Result<Vec<String>> {
+        let socket = &self.path(&runtime.socket);
+        let stops = running_containers(socket).await?.into_iter().map(|id| async move {
+            let request = StopContainerRequest { id, grace_seconds: GRACE_SECONDS };
+            call::<()>(socket, "StopContainer", &request, STOP_DEADLINE).await
+        });
+        let mut failures = failures_of(stops).await;
+        let removals = sandboxes(socket).await?.into_iter().map(|sandbox| async move {
+            call::<()>(socket, "StopPodSandbox", &sandbox, STOP_DEADLINE).await?;
+            call::<()>(socket, "RemovePodSandbox", &sandbox, STOP_DEADLINE).await
+        });
+        failures.extend(failures_of(removals).await);
+        match running_containers(socket).await?.len() {
+            0 => Ok(failures),
+            count => {
+                let cause = failures.first().map_or("something starts them again", String::as_str);
+                Err(io::Error::other(format!("{count} containers still run: {cause}")))
+            }
+        }
+    }
+}
+
+async fn failures_of(calls: impl Iterator<Item = impl Future<Output = io::Result<()>>>) -> Vec<String> {
+    let results: Vec<_> = stream::iter(calls).buffer_unordered(AT_ONCE).collect().await;
+    results.into_iter().filter_map(|result| Some(result.err()?.to_string())).collect()
+}
+
+async fn sandboxes(socket: &Path) -> io::Result<Vec<Sandbox>> {
+    Ok(call::<Sandboxes>(socket, "ListPodSandbox", &(), QUESTION_DEADLINE).await?.items)
+}
+
+async fn running_containers(socket: &Path) -> io::Result<Vec<String>> {
+    let all = call::<Containers>(socket, "ListContainers", &(), QUESTION_DEADLINE).await?.items;
+    Ok(all.into_iter().filter(|container| container.state == 1).map(|container| container.id).collect())
+}

@@ -1,0 +1,127 @@
+//! The agent's own files: the record, the files of a join that is under way, and the status.
+
+use std::io::{self, ErrorKind};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Host;
+use crate::model::{FileChange, Record, Status};
+
+pub const DIRECTORY: &str = "/var/lib/muster";
+pub const RECORD: &str = "/var/lib/muster/record.json";
+/// Holds the new key, so that a node killed during its reset still has credentials.
+const STAGED: &str = "/var/lib/muster/staged.json";
+pub const STATUS: &str = "/run/muster/status.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Staged {
+    changes: Vec<FileChange>,
+}
+
+impl Host {
+    /// A damaged record counts as none: the node is then judged as one that Muster did not join.
+    pub fn record(&self) -> io::Result<Option<Record>> {
+        self.load(RECORD)
+    }
+
+    pub fn save_record(&self, record: &Record) -> io::Result<()> {
+        self.store(RECORD, record)
+    }
+
+    pub fn staged(&self) -> io::Result<Option<Vec<FileChange>>> {
+        Ok(self.load::<Staged>(STAGED)?.map(|staged| staged.changes))
+    }
+
+    pub fn stage(&self, changes: Vec<FileChange>) -> io::Result<()> {
+        self.store(STAGED, &Staged { changes })
+    }
+
+    pub fn unstage(&self) -> io::Result<()> {
+        self.remove(STAGED)
+    }
+
+    pub fn apply(&self, changes: &[FileChange]) -> io::Result<()> {
+        changes.iter().try_for_each(|change| match change {
+            FileChange::Directory { path, mode } => self.create_directory(path, *mode),
+            FileChange::Write { path, content, mode } => self.write(path, content, *mode),
+            FileChange::Link { path, target } => self.link(path, target),
+            FileChange::Remove { path } => self.remove(path),
+        })
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        serde_json::from_slice(&self.read(STATUS).ok()??).ok()
+    }
+
+    pub fn save_status(&self, status: &Status) -> io::Result<()> {
+        self.write(STATUS, serde_json::to_string_pretty(status)? + "\n", 0o644)
+    }
+
+    fn load<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
+        let Some(bytes) = self.read(path)? else { return Ok(None) };
+        if let Ok(Versioned::<serde_json::Value> { version, .. }) = serde_json::from_slice(&bytes)
+            && version > VERSION
+        {
+            let message = format!("{path} has format {version}, from a newer muster-agent; upgrade this one");
+            return Err(io::Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(serde_json::from_slice::<Versioned<T>>(&bytes).ok().map(|file| file.content))
+    }
+
+    fn store(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
+        self.create_directory(DIRECTORY, 0o700)?;
+        self.write(
+            path,
+            serde_json::to_string_pretty(&Versioned { version: VERSION, content })? + "\n",
+            0o600,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn a_record_of_format_1_opens_whole() {
+        let stored = include_str!("../../tests/formats/record-1.json");
+        let test = TestHost::new();
+        test.put(RECORD, stored);
+        test.host.save_record(&test.host.record().unwrap().unwrap()).unwrap();
+        let saved: Value = serde_json::from_slice(&test.host.read(RECORD).unwrap().unwrap()).unwrap();
+        for (key, value) in serde_json::from_str::<Value>(stored).unwrap().as_object().unwrap() {
+            assert_eq!(&saved[key], value, "{key}");
+        }
+    }
+
+    #[test]
+    fn staged_files_of_format_1_are_applied() {
+        let test = TestHost::new();
+        test.put(STAGED, include_str!("../../tests/formats/staged-1.json"));
+        test.put("/a/old", "");
+        test.host.apply(&test.host.staged().unwrap().unwrap()).unwrap();
+        assert_eq!(test.host.read_value("/a/current").unwrap(), "text");
+        assert!(!test.host.exists("/a/old").unwrap());
+    }
+
+    #[test]
+    fn a_newer_record_is_refused_and_a_damaged_one_is_none() {
+        let test = TestHost::new();
+        test.put(RECORD, r#"{"version": 2, "name": {}}"#);
+        assert!(test.host.record().unwrap_err().to_string().contains("newer"));
+        test.put(RECORD, r#"{"version": 1, "na"#);
+        assert_eq!(test.host.record().unwrap(), None);
+    }
+}

@@ -1,0 +1,181 @@
+//! One API server, one identity, and what its failures mean.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder};
+use rustls::ClientConfig;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
+use crate::net::http::{self, Failure, Reply};
+use crate::net::tls;
+
+/// etcd stores no object above 1.5 MiB.
+pub(super) const LARGEST_OBJECT: usize = 2 << 20;
+/// A new certificate is backdated by this much, so a clock further behind cannot use it.
+const LARGEST_SKEW: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    endpoint: Endpoint,
+    token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApiError {
+    #[error(transparent)]
+    Transport(#[from] Failure),
+    #[error("it answered {code}: {message}")]
+    Status { code: u16, message: String, retry_after: Option<Duration> },
+}
+
+impl Client {
+    /// Trusts `ca` alone. `identity` is a PEM text with a client certificate and its key.
+    pub fn new(endpoint: &Endpoint, ca: &CaBundle, identity: Option<&Secret>) -> Result<Self, ApiError> {
+        Self::over(endpoint, tls::verified(ca, identity))
+    }
+
+    /// A token can only be given to a client that checks the server.
+    pub fn with_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Self, ApiError> {
+        Ok(Self { token: Some(token.clone()), ..Self::new(endpoint, ca, None)? })
+    }
+
+    /// Anonymous, and trusts anyone.
+    pub fn unverified(endpoint: &Endpoint) -> Result<Self, ApiError> {
+        Self::over(endpoint, tls::unverified())
+    }
+
+    fn over(endpoint: &Endpoint, tls: Result<ClientConfig, String>) -> Result<Self, ApiError> {
+        // Proxy variables are for the internet; the control plane is reached as the kubelet reaches it.
+        let http =
+            http::builder(Some(tls.map_err(Failure::Garbled)?)).no_proxy().build().map_err(Failure::from)?;
+        Ok(Self { http, endpoint: endpoint.clone(), token: None })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// The answer to a GET, whatever its status.
+    pub async fn fetch(&self, path: &str) -> Result<Reply, ApiError> {
+        Ok(http::send(self.request(Method::GET, path), LARGEST_OBJECT).await?)
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request =
+            self.http.request(method, format!("{}{path}", self.endpoint)).header(ACCEPT, "application/json");
+        match &self.token {
+            Some(token) => request.bearer_auth(token.expose()),
+            None => request,
+        }
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        ApiError::decode(&self.fetch(path).await?)
+    }
+
+    pub(super) async fn create<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        object: &Value,
+    ) -> Result<T, ApiError> {
+        ApiError::decode(&http::send(self.request(Method::POST, path).json(object), LARGEST_OBJECT).await?)
+    }
+
+    pub(super) async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
+        let request = self.request(Method::PATCH, path).header(CONTENT_TYPE, "application/merge-patch+json");
+        ApiError::decode(&http::send(request.json(patch), LARGEST_OBJECT).await?)
+    }
+}
+
+impl ApiError {
+    /// The object in a successful answer.
+    pub fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Self> {
+        if (200..300).contains(&reply.status) {
+            return serde_json::from_slice(&reply.body).map_err(|_| Self::garbled());
+        }
+        let status: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let message =
+            status["message"].as_str().unwrap_or("no Kubernetes status").chars().take(300).collect();
+        Err(Self::Status { code: reply.status, message, retry_after: reply.retry_after() })
+    }
+
+    pub fn garbled() -> Self {
+        Failure::Garbled("its answer is not that of a Kubernetes API server".to_owned()).into()
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            Self::Transport(_) => None,
+        }
+    }
+
+    pub fn problem(&self, endpoint: &Endpoint) -> Problem {
+        let (reason, next) = match self {
+            Self::Transport(Failure::Silent(_)) => (
+                Reason::ServerUnreachable,
+                "check the address, the route and any firewall, and that the control plane is up",
+            ),
+            Self::Transport(Failure::Garbled(_)) => {
+                (Reason::ServerUnreachable, "check that the address and port are the API server's")
+            }
+            Self::Transport(Failure::OtherCa) => (
+                Reason::CaMismatch,
+                "check the address; if the cluster has a new CA, put its pin in the settings",
+            ),
+            Self::Transport(Failure::WrongName(_)) => (
+                Reason::CertificateNameMismatch,
+                "use a name that the certificate holds, or add this one to the API server's certSANs",
+            ),
+            Self::Transport(Failure::OutOfDate) => (
+                Reason::ClockSkew,
+                "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane",
+            ),
+            Self::Status { code: 401 | 403, .. } => {
+                (Reason::CredentialsRejected, "check the cluster's RBAC for bootstrap tokens and nodes")
+            }
+            Self::Status { .. } => {
+                (Reason::ServerUnreachable, "if it lasts, check the control plane's health")
+            }
+        };
+        let retry_after = if let Self::Status { retry_after, .. } = self { *retry_after } else { None };
+        Problem { retry_after, ..Problem::new(reason, format!("{endpoint}: {self}"), next) }
+    }
+}
+
+/// A problem if this host's clock is far from the server's.
+pub fn clock_skew(server: Option<SystemTime>) -> Option<Problem> {
+    let (skew, side) = match SystemTime::now().duration_since(server?) {
+        Ok(ahead) => (ahead, "ahead of"),
+        Err(behind) => (behind.duration(), "behind"),
+    };
+    // Whole minutes, so that the message stays the same from one attempt to the next.
+    let rounded = humantime::format_duration(Duration::from_secs((skew.as_secs() + 30) / 60 * 60));
+    let message = format!("this host's clock is {rounded} {side} the control plane's");
+    (skew > LARGEST_SKEW).then(|| Problem::new(Reason::ClockSkew, message, "set the clock, or enable NTP"))
+}
+
+/// Makes a name one segment of a path or one value of a query.
+pub(super) fn escaped(name: &str) -> impl std::fmt::Display {
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(name, RESERVED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clock_far_off_is_a_problem() {
+        let (now, minute) = (SystemTime::now(), Duration::from_secs(60));
+        assert_eq!(clock_skew(Some(now + minute * 4)), None);
+        assert_eq!(clock_skew(None), None);
+        assert!(clock_skew(Some(now + minute * 10)).unwrap().message.contains("10m behind"));
+        assert!(clock_skew(Some(now - minute * 120)).unwrap().message.contains("2h ahead"));
+    }
+}

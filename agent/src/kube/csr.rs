@@ -1,0 +1,90 @@
+//! Getting a node's client certificate.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData};
+use serde_json::{Value, json};
+
+use super::watch::Watch;
+use super::{ApiError, Client};
+use crate::model::Secret;
+
+const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
+
+/// A new key, which exists only in memory, and the request for its certificate.
+#[derive(Debug)]
+pub struct CertificateRequest {
+    /// Follows from the key, so that asking again makes no second object.
+    pub object_name: String,
+    key: Secret,
+    request: String,
+}
+
+pub enum Issued {
+    /// The certificate and its key, as one PEM text.
+    Identity(Secret),
+    Pending,
+    Denied(String),
+}
+
+impl CertificateRequest {
+    pub fn new(node: &str) -> Result<Self, rcgen::Error> {
+        let key = KeyPair::generate()?;
+        // With any subject alternative name, the request would stay pending for ever.
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+        params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+        let hash = digest(&SHA256, key.der_bytes());
+        Ok(Self {
+            object_name: format!("muster-{}", hex::encode(&hash.as_ref()[..12])),
+            request: params.serialize_request(&key)?.pem()?,
+            key: Secret::new(key.serialize_pem()),
+        })
+    }
+
+    /// Submits the request, unless it is there already, and waits a little for the signer.
+    pub async fn submit(&self, client: &Client) -> Result<Issued, ApiError> {
+        let object = json!({
+            "metadata": { "name": self.object_name },
+            "spec": {
+                "request": BASE64_STANDARD.encode(&self.request),
+                "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+                "usages": ["digital signature", "client auth"],
+            },
+        });
+        let object: Value = match client.create(REQUESTS, &object).await {
+            Err(error) if error.code() == Some(409) => {
+                client.get(&format!("{REQUESTS}/{}", self.object_name)).await?
+            }
+            other => other?,
+        };
+        if let Some(issued) = self.verdict(&object) {
+            return Ok(issued);
+        }
+        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let mut watch = Watch::open(client, REQUESTS, &self.object_name, version, WAIT_FOR_SIGNER).await?;
+        while let Some(event) = watch.next().await {
+            if let Some(issued) = self.verdict(&event.object) {
+                return Ok(issued);
+            }
+        }
+        Ok(Issued::Pending)
+    }
+
+    fn verdict(&self, object: &Value) -> Option<Issued> {
+        let status = &object["status"];
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        if let Some(refusal) =
+            conditions.find(|condition| condition["type"] == "Denied" || condition["type"] == "Failed")
+        {
+            return Some(Issued::Denied(refusal["message"].as_str().unwrap_or_default().to_owned()));
+        }
+        let certificate =
+            String::from_utf8(BASE64_STANDARD.decode(status["certificate"].as_str()?).ok()?).ok()?;
+        Some(Issued::Identity(Secret::new(format!("{}\n{}", certificate.trim_end(), self.key.expose()))))
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads the cluster and user that a kubeconfig's current context names.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::model::{CaBundle, Endpoint, Secret, yaml};
+
+#[derive(Debug)]
+pub struct Kubeconfig {
+    pub server: Endpoint,
+    pub ca: Option<Material>,
+    pub certificate: Option<Material>,
+    pub key: Option<Material>,
+    pub token: Option<Secret>,
+    /// The user's credentials come from a program or a token file.
+    pub uses_plugin: bool,
+}
+
+/// PEM text that a kubeconfig embeds or names.
+#[derive(Debug)]
+pub enum Material {
+    Embedded(Secret),
+    File(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error("{0}")]
+    Missing(String),
+    #[error("{0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+}
+
+impl Kubeconfig {
+    /// `directory` is where relative paths start.
+    pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, KubeconfigError> {
+        let document: Value = yaml::parse(bytes).map_err(KubeconfigError::Damaged)?;
+        let context = named(&document, "context", &document["current-context"]);
+        let (cluster, user) =
+            (named(&document, "cluster", &context["cluster"]), named(&document, "user", &context["user"]));
+        let damaged = |what: String| KubeconfigError::Damaged(what);
+        let material = |section: &Value, key: &str| {
+            let given = |key: &str| section[key].as_str().filter(|text| !text.is_empty());
+            let Some(data) = given(&format!("{key}-data")) else {
+                return Ok(given(key).map(|path| Material::File(directory.join(path))));
+            };
+            let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+            let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            text.map(|text| Some(Material::Embedded(Secret::new(text))))
+                .ok_or_else(|| damaged(format!("{key}-data is not base64")))
+        };
+        let server = cluster["server"]
+            .as_str()
+            .ok_or_else(|| damaged("its current context names no server".into()))?;
+        Ok(Self {
+            server: server.parse().map_err(damaged)?,
+            ca: material(cluster, "certificate-authority")?,
+            certificate: material(user, "client-certificate")?,
+            key: material(user, "client-key")?,
+            token: user["token"].as_str().map(Secret::new),
+            uses_plugin: ["exec", "auth-provider", "tokenFile"].iter().any(|key| !user[key].is_null()),
+        })
+    }
+
+    /// `read` gives a file's bytes, or `None` if it is absent.
+    pub fn load_ca(
+        &self,
+        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
+    ) -> Result<CaBundle, KubeconfigError> {
+        CaBundle::from_pem(load(self.ca.as_ref(), "CA", &read)?.expose().as_bytes())
+            .map_err(KubeconfigError::Damaged)
+    }
+
+    /// The client certificate and its key, as one PEM text.
+    pub fn load_identity(
+        &self,
+        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
+    ) -> Result<Secret, KubeconfigError> {
+        let certificate = load(self.certificate.as_ref(), "client certificate", &read)?;
+        // Read once: the kubelet may rotate the file between two reads.
+        if matches!((&self.certificate, &self.key), (Some(Material::File(a)), Some(Material::File(b))) if a == b)
+        {
+            return Ok(certificate);
+        }
+        Ok(Secret::new(format!(
+            "{}\n{}",
+            certificate.expose(),
+            load(self.key.as_ref(), "client key", &read)?.expose()
+        )))
+    }
+}
+
+/// The `kind` entry of this name, or the only one if no name is given.
+fn named<'a>(document: &'a Value, kind: &str, name: &Value) -> &'a Value {
+    let entries = document[format!("{kind}s")].as_array().map(Vec::as_slice).unwrap_or_default();
+    let entry = match (entries, name.as_str()) {
+        ([only], None | Some("")) => Some(only),
+        _ => entries.iter().find(|entry| entry["name"] == *name),
+    };
+    entry.map_or(&Value::Null, |entry| &entry[kind])
+}
+
+fn load(
+    material: Option<&Material>,
+    what: &str,
+    read: &impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
+) -> Result<Secret, KubeconfigError> {
+    match material {
+        None => Err(KubeconfigError::Damaged(format!("it names no {what}"))),
+        Some(Material::Embedded(text)) => Ok(text.clone()),
+        Some(Material::File(path)) => match read(path)? {
+            Some(bytes) => Ok(Secret::new(String::from_utf8_lossy(&bytes))),
+            None => Err(KubeconfigError::Missing(format!("its {what}, {}, is absent", path.display()))),
+        },
+    }
+}

@@ -1,0 +1,14 @@
+//! The handful of Kubernetes API calls that the agent makes.
+
+mod client;
+mod cluster;
+mod csr;
+mod kubeconfig;
+mod lease;
+mod node;
+mod watch;
+
+pub use client::{ApiError, Client, clock_skew};
+pub use csr::{CertificateRequest, Issued};
+pub use kubeconfig::{Kubeconfig, KubeconfigError, Material};
+pub use node::NodeWatch;

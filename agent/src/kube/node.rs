@@ -1,0 +1,137 @@
+//! Reading, watching and patching our own Node, and its Events.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::client::escaped;
+use super::watch::Watch;
+use super::{ApiError, Client};
+use crate::model::{Node, NodePatch, Status};
+
+const NODES: &str = "/api/v1/nodes";
+/// A watch that ends sooner than this is not simply opened again.
+const SHORTEST_WATCH: Duration = Duration::from_secs(10);
+
+/// One Node as it was last seen, and the means to hear of changes.
+#[derive(Debug)]
+pub struct NodeWatch {
+    pub node: Option<Node>,
+    client: Client,
+    name: String,
+    version: String,
+    stream: Option<(Watch, Instant)>,
+}
+
+impl Client {
+    /// Reads the Node. It is a list of one, since only a list gives a version to watch an absence from.
+    pub async fn node(&self, name: &str) -> Result<NodeWatch, ApiError> {
+        let list: Value =
+            self.get(&format!("{NODES}?fieldSelector=metadata.name%3D{}", escaped(name))).await?;
+        // Anything but a NodeList must not pass for "there is no such Node".
+        let (Some(items), true) = (list["items"].as_array(), list["kind"] == "NodeList") else {
+            return Err(ApiError::garbled());
+        };
+        let version = field(&list["metadata"]["resourceVersion"]);
+        Ok(NodeWatch {
+            node: items.first().map(parse),
+            client: self.clone(),
+            name: name.to_owned(),
+            version,
+            stream: None,
+        })
+    }
+
+    pub async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<(), ApiError> {
+        self.patch::<IgnoredAny>(&format!("{NODES}/{}", escaped(name)), &json!({ "metadata": patch }))
+            .await
+            .map(drop)
+    }
+
+    /// Shows the status in `kubectl describe node`.
+    pub async fn post_event(&self, name: &str, status: &Status) -> Result<(), ApiError> {
+        let now =
+            humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+        let next = if status.next.is_empty() { String::new() } else { format!(". Next: {}", status.next) };
+        let event = json!({
+            "metadata": { "generateName": "muster-" },
+            // The name stands for the UID, as in the kubelet's own events.
+            "involvedObject": { "kind": "Node", "name": name, "uid": name },
+            "type": if status.reason.is_normal() { "Normal" } else { "Warning" },
+            "reason": status.reason,
+            "message": format!("{}{next}", status.message),
+            "source": { "component": "muster-agent", "host": name },
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        self.create::<IgnoredAny>("/api/v1/namespaces/default/events", &event).await.map(drop)
+    }
+}
+
+impl NodeWatch {
+    /// Waits until `node` has changed. False if the watch is lost, so that `node` may be stale.
+    /// Safe to cancel.
+    pub async fn changed(&mut self) -> bool {
+        loop {
+            let Some((stream, opened)) = &mut self.stream else {
+                let length = Duration::from_secs(fastrand::u64(1800..3600));
+                match Watch::open(&self.client, NODES, &self.name, &self.version, length).await {
+                    Ok(stream) => self.stream = Some((stream, Instant::now())),
+                    Err(_) => return false,
+                }
+                continue;
+            };
+            let Some(event) = stream.next().await else {
+                // Load balancers end idle connections; that is no news about the node.
+                let lasted = opened.elapsed() >= SHORTEST_WATCH;
+                self.stream = None;
+                if lasted { continue } else { return false }
+            };
+            let node = match event.kind.as_str() {
+                "ADDED" | "MODIFIED" => Some(parse(&event.object)),
+                "DELETED" => None,
+                "BOOKMARK" => self.node.clone(),
+                _ => return false,
+            };
+            self.version = field(&event.object["metadata"]["resourceVersion"]);
+            if node != self.node {
+                self.node = node;
+                return true;
+            }
+        }
+    }
+
+    /// Whether changes are being heard, so that `node` is current.
+    pub fn is_live(&self) -> bool {
+        self.stream.is_some()
+    }
+}
+
+fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+fn parse(node: &Value) -> Node {
+    let (metadata, spec, status) = (&node["metadata"], &node["spec"], &node["status"]);
+    let of_type = |list: &'static str, kind: &'static str| {
+        status[list].as_array().into_iter().flatten().filter(move |item| item["type"] == kind)
+    };
+    let ready = of_type("conditions", "Ready").next().unwrap_or(&Value::Null);
+    Node {
+        uid: field(&metadata["uid"]),
+        labels: field(&metadata["labels"]),
+        annotations: field(&metadata["annotations"]),
+        taints: field(&spec["taints"]),
+        cordoned: field(&spec["unschedulable"]),
+        internal_addresses: of_type("addresses", "InternalIP")
+            .filter_map(|address| address["address"].as_str()?.parse().ok())
+            .collect(),
+        system_uuid: field(&status["nodeInfo"]["systemUUID"]),
+        boot_id: field(&status["nodeInfo"]["bootID"]),
+        kubelet_version: field(&status["nodeInfo"]["kubeletVersion"]),
+        ready: ready["status"] == "True",
+        ready_message: field(&ready["message"]),
+    }
+}

@@ -1,0 +1,49 @@
+//! The parts of a Node and of its Lease that the agent acts on.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::{Claim, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub internal_addresses: Vec<IpAddr>,
+    pub system_uuid: String,
+    pub boot_id: String,
+    pub kubelet_version: String,
+    pub ready: bool,
+    /// The Ready condition's message.
+    pub ready_message: String,
+}
+
+impl Node {
+    pub fn is_control_plane(&self) -> bool {
+        ["control-plane", "master"]
+            .iter()
+            .any(|role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}")))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    pub resource_version: String,
+    pub renew_time: Option<String>,
+    pub claim: Option<Claim>,
+}
+
+/// Changes to a Node's metadata. `None` removes a key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct NodePatch {
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+}
+
+/// The 34 of `v1.34.3`.
+pub fn minor_version(version: &str) -> Option<u32> {
+    version.split_once("v1.")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}

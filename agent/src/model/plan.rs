@@ -1,0 +1,112 @@
+//! What to do about the facts.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::{Claim, Endpoint, NodePatch, Problem, Record};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub then: Then,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Then {
+    /// Add this to the facts, and decide again.
+    Ask(Question),
+    /// The steps have changed the facts: start a new pass at once.
+    Again,
+    Report(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Question {
+    Standing,
+    Cluster,
+    /// Get a certificate for this name, and look at the name with it.
+    Name(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    SaveRecord(Box<Record>),
+    StopKubelet,
+    /// Starts or restarts it.
+    StartKubelet,
+    /// Restarts it after a random wait, since many Nodes may have been deleted at once.
+    RestartKubelet,
+    /// Completes what the record says was begun.
+    Finish,
+    /// Wins the name, then repairs.
+    Join {
+        claim: Claim,
+        repair: Repair,
+    },
+    RestoreClaim(Claim),
+    PatchNode(NodePatch),
+    RememberControlPlanes,
+    ChangeServer(Endpoint),
+    ChangeAddress(IpAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    /// New CA and credentials; nothing else changes.
+    Credentials,
+    /// The kubelet's config and flags too; pods and volumes stay.
+    AllFiles,
+    /// A reset, then all files.
+    Reset,
+}
+
+/// How the node stands at the end of a pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub registered: bool,
+    pub ready: bool,
+    pub schedulable: bool,
+    pub why: Problem,
+    /// The node works, but the settings name a cluster that it may not be in.
+    pub dissent: Option<Problem>,
+}
+
+impl From<Problem> for Outcome {
+    fn from(why: Problem) -> Self {
+        Self { registered: false, ready: false, schedulable: false, why, dissent: None }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SaveRecord(_) => f.write_str("update the record"),
+            Self::StopKubelet => f.write_str("stop the kubelet"),
+            Self::StartKubelet => f.write_str("start the kubelet"),
+            Self::RestartKubelet => f.write_str("restart the kubelet, so that it registers again"),
+            Self::Finish => f.write_str("finish the reset or join that was begun"),
+            Self::Join { repair, .. } => write!(f, "claim the name, {repair}"),
+            Self::RestoreClaim(_) => f.write_str("mark the node's Lease as this machine's"),
+            Self::PatchNode(patch) => {
+                let changes = patch.labels.iter().chain(&patch.annotations).map(|(key, value)| match value {
+                    Some(value) => format!("{key}={value}"),
+                    None => format!("{key}-"),
+                });
+                write!(f, "update the Node: {}", changes.collect::<Vec<_>>().join(" "))
+            }
+            Self::RememberControlPlanes => f.write_str("remember the control plane's addresses"),
+            Self::ChangeServer(server) => write!(f, "point the kubelet at {server}"),
+            Self::ChangeAddress(address) => write!(f, "give the kubelet the host's new address {address}"),
+        }
+    }
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Credentials => "replace the credentials (pods and volumes stay) and restart the kubelet",
+            Self::AllFiles => "write the kubelet's files and start it",
+            Self::Reset => "reset the node, write the kubelet's files and start it",
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The one report that every channel carries.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Problem, Reason};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub node: Option<String>,
+    pub role: Option<String>,
+    pub server: Option<String>,
+    /// Our Node exists with this boot's id.
+    pub registered: bool,
+    pub ready: bool,
+    /// Ready, not cordoned, and no blocking taint but its role's own.
+    pub schedulable: bool,
+    pub reason: Reason,
+    pub message: String,
+    pub next: String,
+    /// Passes that failed since the node was last registered, plus the current one.
+    pub attempts: u32,
+}
+
+/// What a caller can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Goal {
+    /// The Node exists with this boot's id
+    Registered,
+    /// The Node is Ready, which takes a CNI
+    Ready,
+    /// Ready, not cordoned, and free of blocking taints but its role's own
+    Schedulable,
+}
+
+impl Status {
+    pub fn reaches(&self, goal: Goal) -> bool {
+        match goal {
+            Goal::Registered => self.registered,
+            Goal::Ready => self.ready,
+            Goal::Schedulable => self.schedulable,
+        }
+    }
+
+    pub fn problem(&self) -> Problem {
+        Problem::new(self.reason, &self.message, &self.next)
+    }
+}
+
+impl From<Outcome> for Status {
+    fn from(Outcome { registered, ready, schedulable, why, .. }: Outcome) -> Self {
+        let Problem { reason, message, next, .. } = why;
+        let (node, role, server) = (None, None, None);
+        Self {
+            version: 1,
+            node,
+            role,
+            server,
+            registered,
+            ready,
+            schedulable,
+            reason,
+            message,
+            next,
+            attempts: 1,
+        }
+    }
+}
+
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,152 @@
+//! Finds the cluster that the settings name, among all the addresses that it may have.
+
+use std::time::{Duration, Instant};
+
+use super::memory::Memory;
+use super::observe::Pass;
+use crate::distro::{Contact, kubeadm};
+use crate::kube::Client;
+use crate::model::{CaBundle, Cluster, Credentials, Endpoint, Problem, Reason, Secret, Token, Trust};
+use crate::net::race::race;
+
+/// The least time that the cluster's own endpoint gets to answer, once another has.
+const SECOND_CHANCE: Duration = Duration::from_millis(500);
+
+impl Pass {
+    pub(super) async fn locate(&mut self, memory: &mut Memory) -> Result<Cluster, Problem> {
+        let found = self.find_cluster().await;
+        let answering_for = memory.answering.observe(found.is_ok());
+        let mut cluster = Cluster { answering_for, ..found? };
+        if memory.candidate.as_ref().is_some_and(|bid| bid.identity.is_some() && bid.ca == cluster.ca) {
+            // The token has done its work, and may expire while the name is waited for.
+            cluster.obstacle = cluster.obstacle.filter(|problem| problem.reason != Reason::TokenRejected);
+        }
+        if self.client.is_none()
+            || self.facts.state.ca.as_ref() != Some(&cluster.ca)
+            || crate::decide::is_disowned(&self.facts)
+        {
+            self.set_address(self.choose_address(&cluster.peers));
+        }
+        Ok(cluster)
+    }
+
+    async fn find_cluster(&self) -> Result<Cluster, Problem> {
+        if let (Some(problem), Credentials::Missing) =
+            (&self.loaded.incomplete, &self.facts.state.credentials)
+        {
+            return Err(problem.clone());
+        }
+        let (named, trust) = (self.named_endpoints(), self.trust());
+        if named.is_empty() {
+            let next = "set server, a token and ca-cert-hash in /etc/muster/config.yaml, or pass them to `muster-agent join`";
+            return Err(Problem::new(
+                Reason::WaitingForConfig,
+                "no server is configured, and none was discovered",
+                next,
+            ));
+        }
+        let mut endpoints = named.clone();
+        endpoints
+            .extend(self.remembered(&trust).iter().filter(|endpoint| !named.contains(endpoint)).cloned());
+        let began = Instant::now();
+        let attempts = endpoints.iter().map(|endpoint| kubeadm::contact(endpoint, &trust, self.token()));
+        // What is wrong with a remembered address is not for the user to mend.
+        let contact = race(attempts.collect()).await.map_err(|problems| worst(&problems[..named.len()]))?;
+        let server = settle_on_server(&contact, began.elapsed()).await;
+        let wanted =
+            contact.advertised.as_ref().filter(|own| named.contains(own) || !named.contains(&server));
+        let literals = named.iter().chain(&contact.advertised).filter_map(Endpoint::ip);
+        Ok(Cluster {
+            detour: wanted.is_some_and(|own| *own != server && !own.is_local_only()),
+            server,
+            peers: contact.peer.into_iter().chain(literals).collect(),
+            answering_for: Duration::ZERO,
+            obstacle: self.lack_of_secrets(&contact.ca).or(contact.token_problem),
+            ca: contact.ca,
+        })
+    }
+
+    /// A node whose settings name no address still knows the one that its kubelet uses.
+    pub(super) fn named_endpoints(&self) -> Vec<Endpoint> {
+        if self.loaded.servers.is_empty() {
+            self.facts.state.server.iter().cloned().collect()
+        } else {
+            self.loaded.servers.clone()
+        }
+    }
+
+    /// Without a pin, the CA that this node already has is the only one that it follows.
+    pub(super) fn trust(&self) -> Trust {
+        let known =
+            self.facts.state.ca.as_ref().or(self.facts.record.as_ref().and_then(|record| record.ca.as_ref()));
+        match (&self.loaded.trust, known) {
+            (Trust::Unset | Trust::FirstUse, Some(ca)) => Trust::Pins(ca.pins()),
+            (trust, _) => trust.clone(),
+        }
+    }
+
+    /// The token, if the settings say whom to trust with it.
+    pub(super) fn token(&self) -> Option<&Secret> {
+        match (&self.loaded.token, &self.loaded.trust) {
+            (Token::Given(token), Trust::FirstUse | Trust::Pins(_) | Trust::Ca(_)) => Some(token),
+            _ => None,
+        }
+    }
+
+    fn remembered(&self, trust: &Trust) -> &[Endpoint] {
+        let same_cluster = |ca: &CaBundle| ca.pinned(&trust.pins()).is_some();
+        let record = self.facts.record.as_ref().filter(|record| record.ca.as_ref().is_some_and(same_cluster));
+        record.map(|record| record.control_planes.as_slice()).unwrap_or_default()
+    }
+
+    fn lack_of_secrets(&self, ca: &CaBundle) -> Option<Problem> {
+        let waiting = |message: String| {
+            Some(Problem::new(
+                Reason::WaitingForConfig,
+                message,
+                "give it a token from `kubeadm token create`",
+            ))
+        };
+        match (&self.loaded.token, &self.loaded.trust) {
+            (Token::Unset, _) => {
+                waiting("the node needs a certificate, and the settings hold no token".to_owned())
+            }
+            (Token::Awaited(path), _) => {
+                waiting(format!("the token file {} is absent or empty", path.display()))
+            }
+            (Token::Given(_), Trust::Unset) => Some(Problem::new(
+                Reason::CaMismatch,
+                format!("the server shows the CA {}, and the settings name no CA", ca.describe()),
+                "if that is your cluster's, set ca-cert-hash to it",
+            )),
+            (Token::Given(_), _) => None,
+        }
+    }
+}
+
+/// The cluster's own endpoint, as kubeadm would use, unless this node cannot reach it.
+async fn settle_on_server(contact: &Contact, took: Duration) -> Endpoint {
+    let Some(own) =
+        contact.advertised.as_ref().filter(|own| **own != contact.endpoint && !own.is_local_only())
+    else {
+        return contact.endpoint.clone();
+    };
+    let probe = async { Client::new(own, &contact.ca, None)?.fetch("/version").await };
+    match tokio::time::timeout(SECOND_CHANCE.max(took), probe).await {
+        Ok(Ok(reply)) if reply.status < 500 => own.clone(),
+        _ => contact.endpoint.clone(),
+    }
+}
+
+/// Every endpoint's trouble, under the reason of one that answered, if any did.
+fn worst(problems: &[Problem]) -> Problem {
+    let telling =
+        problems.iter().find(|problem| problem.reason != Reason::ServerUnreachable).or(problems.first());
+    let message = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; ");
+    let (reason, next) =
+        telling.map_or((Reason::ServerUnreachable, ""), |problem| (problem.reason, &problem.next));
+    Problem {
+        retry_after: problems.iter().filter_map(|problem| problem.retry_after).max(),
+        ..Problem::new(reason, message, next)
+    }
+}

@@ -1,0 +1,136 @@
+//! What one pass hands to the next. None of it outlives the process, and all waits start anew then.
+
+use std::time::{Duration, Instant};
+
+use crate::kube::{CertificateRequest, NodeWatch};
+use crate::model::{
+    CaBundle, Endpoint, Facts, Lease, NameFacts, Outcome, Reason, Registration, Secret, Standing,
+};
+use crate::net::backoff::Backoff;
+
+/// Polls further apart than this may have missed something.
+const LONGEST_GAP: Duration = Duration::from_secs(25);
+
+#[derive(Default)]
+pub struct Memory {
+    pub refused: Streak,
+    pub silent: Streak,
+    pub answering: Streak,
+    /// With the server, name and CA that it was opened for.
+    pub watch: Option<((Endpoint, String, CaBundle), NodeWatch)>,
+    pub candidate: Option<Candidate>,
+    pub backoff: Backoff,
+    pub attempts: u32,
+    last: Option<(bool, Reason)>,
+}
+
+/// How long something has held without a break.
+#[derive(Default)]
+pub struct Streak(Option<Instant>);
+
+/// A bid for one name in one cluster.
+pub struct Candidate {
+    pub name: String,
+    pub ca: CaBundle,
+    pub request: CertificateRequest,
+    pub identity: Option<Secret>,
+    pub kubelet_version: Option<String>,
+    pub polls: Polls,
+}
+
+/// What the polls of a name's Lease have shown.
+#[derive(Default)]
+pub struct Polls {
+    latest: Option<(Option<Lease>, Instant)>,
+    unchanged: Streak,
+    seen_to_renew: bool,
+    was_held: bool,
+}
+
+impl Streak {
+    pub fn observe(&mut self, holds: bool) -> Duration {
+        self.0 = holds.then(|| self.0.unwrap_or_else(Instant::now));
+        self.0.map(|since| since.elapsed()).unwrap_or_default()
+    }
+}
+
+impl Polls {
+    pub fn observe(&mut self, registration: Registration) -> NameFacts {
+        let previous = self.latest.replace((registration.lease.clone(), Instant::now()));
+        match previous.filter(|(_, at)| at.elapsed() <= LONGEST_GAP).map(|(lease, _)| lease) {
+            Some(lease) if lease == registration.lease => {}
+            other => {
+                let renewed =
+                    |lease: &Option<Lease>| lease.as_ref().and_then(|lease| lease.renew_time.clone());
+                let now = renewed(&registration.lease);
+                self.seen_to_renew = now.is_some() && other.is_some_and(|before| renewed(&before) != now);
+                self.unchanged.observe(false);
+            }
+        }
+        self.was_held |= registration.lease.is_some();
+        let unchanged_for = self.unchanged.observe(true);
+        NameFacts { registration, unchanged_for, seen_to_renew: self.seen_to_renew, was_held: self.was_held }
+    }
+
+    /// The holder could not have renewed while the API was out of reach, so the wait starts again.
+    pub fn interrupt(&mut self) {
+        self.latest = None;
+    }
+}
+
+impl Memory {
+    /// Ends every streak that this pass did not confirm.
+    pub fn end_pass(&mut self, facts: &Facts, outcome: &Outcome) {
+        if facts.standing.is_none() {
+            self.refused.observe(false);
+            self.silent.observe(false);
+        }
+        if facts.cluster.is_none() {
+            self.answering.observe(false);
+        }
+        if !matches!(facts.standing, Some(Standing::Accepted(_))) || outcome.why.reason == Reason::Left {
+            self.watch = None;
+        }
+        if outcome.registered && facts.name.is_none() {
+            self.candidate = None;
+        } else if let Some(candidate) = self.candidate.as_mut().filter(|_| !matches!(facts.name, Some(Ok(_))))
+        {
+            candidate.polls.interrupt();
+        }
+        let now = (outcome.registered, outcome.why.reason);
+        self.attempts = match self.last.replace(now) {
+            None => 1,
+            Some((true, _)) if !outcome.registered => 1,
+            Some((false, reason)) if !reason.is_normal() => self.attempts.saturating_add(1),
+            Some(_) => self.attempts,
+        };
+        if outcome.registered && outcome.dissent.is_none() {
+            self.backoff = Backoff::default();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn poll(polls: &mut Polls, renewed: Option<&str>) -> NameFacts {
+        std::thread::sleep(Duration::from_millis(20));
+        let lease = renewed.map(|time| Lease { renew_time: Some(time.to_owned()), ..Lease::default() });
+        polls.observe(Registration { node: None, lease })
+    }
+
+    #[test]
+    fn a_renewal_or_a_failed_poll_starts_the_wait_again() {
+        let mut polls = Polls::default();
+        assert!(!poll(&mut polls, Some("1")).seen_to_renew);
+        let waited = poll(&mut polls, Some("1")).unchanged_for;
+        assert!(waited >= Duration::from_millis(20));
+        let renewed = poll(&mut polls, Some("2"));
+        assert!(renewed.seen_to_renew && renewed.unchanged_for < waited);
+        polls.interrupt();
+        assert!(poll(&mut polls, Some("2")).unchanged_for < waited);
+        let freed = poll(&mut polls, None);
+        assert!(freed.was_held && !freed.seen_to_renew);
+    }
+}

@@ -1,0 +1,50 @@
+//! The wait between two passes.
+
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use tokio::time::sleep;
+
+use super::Agent;
+use crate::model::{Outcome, Reason};
+
+/// Lets a command that waits for the lock have its turn.
+const SHORTEST: Duration = Duration::from_millis(50);
+
+impl Agent {
+    /// Waits until it is time to look again, the Node changes, or the settings or the record do.
+    pub async fn pause(&mut self, outcome: &Outcome) {
+        let asked = outcome.dissent.as_ref().unwrap_or(&outcome.why).retry_after;
+        let wait = self.interval(outcome, asked);
+        let node_changed = async {
+            let Some((_, watch)) = &mut self.memory.watch else { return std::future::pending().await };
+            if !watch.changed().await {
+                self.memory.watch = None;
+                // Every node loses its watch at the same moment.
+                sleep(Duration::from_millis(fastrand::u64(1000..3000))).await;
+            }
+        };
+        tokio::select! {
+            () = sleep(wait) => {}
+            () = node_changed => {}
+            _ = select_all(self.files.iter().map(|files| Box::pin(files.changed()))) => {}
+        }
+    }
+
+    fn interval(&mut self, outcome: &Outcome, asked: Option<Duration>) -> Duration {
+        let between = |low: u64, high: u64| Duration::from_millis(fastrand::u64(low * 1000..high * 1000));
+        let retries = self.request.by_hand && outcome.dissent.is_some();
+        match outcome.why.reason {
+            // The watch brings the news; this only notices a kubelet that has died.
+            Reason::Joining | Reason::KubeletFailed | Reason::NodeDeleted => between(2, 4),
+            Reason::WaitingForPredecessor | Reason::WaitingForHost => between(1, 2),
+            // One request a pass, so under one a minute.
+            reason if !retries && (outcome.registered || reason == Reason::Left) => between(65, 85),
+            // Time lost on a silent server counts towards the wait, but not towards what a server asked for.
+            _ => {
+                let wait = self.memory.backoff.next(asked);
+                wait.saturating_sub(self.pass_began.elapsed()).max(SHORTEST + asked.unwrap_or_default())
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The command line: a file per command.
 
+mod config;
 mod doctor;
 mod gate;
 mod join;
@@ -44,6 +45,9 @@ enum Command {
     Doctor(doctor::Args),
     /// Leave the cluster and clear the node's state
     Reset(reset::Args),
+    /// Show, check and import settings
+    #[command(subcommand)]
+    Config(config::Command),
     /// For the kubelet's unit: exit 3 if the kubelet must not start
     Gate,
 }
@@ -102,6 +106,7 @@ impl Command {
             Self::Plan(args) => plan::run(host, args).await,
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
+            Self::Config(command) => Ok(command.run(host).await?),
             Self::Gate => gate::run(&host),
         }
     }

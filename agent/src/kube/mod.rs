@@ -6,6 +6,7 @@ mod csr;
 mod kubeconfig;
 mod lease;
 mod node;
+mod token;
 mod watch;
 
 pub use client::{ApiError, Client, clock_skew};

@@ -1,0 +1,177 @@
+//! `config`: show, validate, describe and import settings.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::output::{Format, json, time_limit, to_stderr, to_stdout};
+use crate::config::import::{Imported, Source, import};
+use crate::config::{self, Flags, Loader};
+use crate::host::{Host, MAX_FILE_BYTES};
+use crate::kube::{Client, Kubeconfig};
+use crate::model::{Problem, Reason, plain_text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the merged settings with the source of each, secrets hidden
+    Show {
+        #[arg(long, short, value_enum, default_value_t)]
+        output: Format,
+        /// Neither discover nor fetch
+        #[arg(long)]
+        offline: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Check config files, each by itself
+    Validate {
+        /// A file, or - for standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Check them as documents that config-url serves
+        #[arg(long)]
+        fetched: bool,
+    },
+    /// Print the JSON Schema of a config file
+    Schema,
+    /// Make a config from a `kubeadm join` line, a JoinConfiguration or an admin kubeconfig
+    Import {
+        /// A file, - for standard input, or the join line in quotes
+        source: String,
+        #[arg(long, value_enum, default_value_t)]
+        format: ImportFormat,
+        /// How long a token made with a kubeconfig lasts; 0 is for ever
+        #[arg(long, default_value = "24h", value_parser = time_limit)]
+        ttl: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum ImportFormat {
+    /// A config file
+    #[default]
+    Yaml,
+    /// User data that has cloud-init write that file
+    CloudConfig,
+}
+
+impl Command {
+    pub async fn run(self, host: Host) -> Result<(), Problem> {
+        match self {
+            Self::Show { output, offline, flags } => show(&Loader::new(host, flags), output, offline).await,
+            Self::Validate { files, fetched } => validate(&host, &files, fetched),
+            Self::Schema => {
+                json(&config::schema());
+                Ok(())
+            }
+            Self::Import { source, format, ttl } => {
+                let imported = convert(&host, &source, ttl).await?;
+                let text = match format {
+                    ImportFormat::Yaml => imported.to_yaml(),
+                    ImportFormat::CloudConfig => imported.to_cloud_config(),
+                };
+                // Unlike other output this is the command's product, so a full disk must not pass.
+                std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).map_err(|error| {
+                    Problem::new(Reason::HostNotReady, format!("cannot print it: {error}"), "")
+                })?;
+                imported.notes.iter().for_each(|note| to_stderr(&plain_text(note)));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Shows what is known even when a source is broken or awaited, and then fails.
+async fn show(loader: &Loader, output: Format, offline: bool) -> Result<(), Problem> {
+    let loaded = if offline { loader.local_with_sources() } else { loader.load_with_sources().await };
+    match (output, loaded.to_text().trim_end()) {
+        (Format::Json, _) => json(&loaded.to_json()),
+        (Format::Text, "") => to_stdout("# no settings"),
+        (Format::Text, text) => to_stdout(text),
+    }
+    loaded.settings.incomplete.map_or(Ok(()), Err)
+}
+
+fn validate(host: &Host, files: &[PathBuf], fetched: bool) -> Result<(), Problem> {
+    let mut problems = Vec::new();
+    for path in files {
+        match read(host, path)
+            .and_then(|(name, bytes)| config::validate(&bytes, &name, fetched).map(|()| name))
+        {
+            Ok(name) => to_stdout(&plain_text(&format!("{name} is valid"))),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    let join =
+        |all: Problem, one: Problem| Problem { message: format!("{}\n{}", all.message, one.message), ..all };
+    problems.into_iter().reduce(join).map_or(Ok(()), Err)
+}
+
+/// The name to use in messages, and the bytes.
+fn read(host: &Host, path: &Path) -> Result<(String, Vec<u8>), Problem> {
+    let refuse = |message: String| Problem::new(Reason::InvalidConfig, message, "");
+    if path == Path::new("-") {
+        let mut bytes = Vec::new();
+        let read = std::io::stdin().take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(|error| refuse(format!("cannot read standard input: {error}")))?;
+        return Ok(("stdin".to_owned(), bytes));
+    }
+    let bytes = host.read(path).map_err(|error| refuse(error.to_string()))?;
+    Ok((
+        path.display().to_string(),
+        bytes.ok_or_else(|| refuse(format!("there is no file {}", path.display())))?,
+    ))
+}
+
+async fn convert(host: &Host, source: &str, ttl: Duration) -> Result<Imported, Problem> {
+    let path = Path::new(source);
+    let is_line = source.contains(" join ") && !host.exists(path).unwrap_or(false);
+    let (name, bytes) = if is_line { ("argument".to_owned(), source.into()) } else { read(host, path)? };
+    match import(&bytes, &name)? {
+        Source::Config(imported) => Ok(imported),
+        Source::Kubeconfig => {
+            let client = administrator(host, &bytes, path.parent().unwrap_or(path)).map_err(|cause| {
+                let next = "give an administrator's kubeconfig, or the line from `kubeadm token create \
+                            --print-join-command`";
+                Problem::new(Reason::InvalidConfig, format!("{name}: {cause}"), next)
+            })?;
+            mint(&client, ttl).await
+        }
+    }
+}
+
+fn administrator(host: &Host, bytes: &[u8], directory: &Path) -> Result<Client, Box<dyn std::error::Error>> {
+    let kubeconfig = Kubeconfig::parse(bytes, directory)?;
+    let read = |path: &Path| host.read(path);
+    let (server, ca) = (&kubeconfig.server, kubeconfig.load_ca(read)?);
+    match (&kubeconfig.certificate, &kubeconfig.token) {
+        (None, Some(token)) => Ok(Client::with_token(server, &ca, token)?),
+        (None, None) if kubeconfig.uses_plugin => {
+            Err("its credentials come from a plugin or token file, which Muster does not use".into())
+        }
+        _ => Ok(Client::new(server, &ca, Some(&kubeconfig.load_identity(read)?))?),
+    }
+}
+
+async fn mint(client: &Client, ttl: Duration) -> Result<Imported, Problem> {
+    const LONGEST_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    let invitation = client.invite((ttl < LONGEST_TTL).then_some(ttl)).await.map_err(|error| {
+        let problem = error.problem(client.endpoint());
+        let next = match error.code() {
+            Some(401 | 403) => "use a kubeconfig that may read kube-public and create Secrets in kube-system",
+            Some(404) => "check that kubeadm made this cluster: it has no cluster-info",
+            _ => return problem,
+        };
+        Problem { next: next.to_owned(), ..problem }
+    })?;
+    let mut imported = Imported::of_cluster(&invitation.server, &invitation.ca, &invitation.token)?;
+    let (id, expiry) = (invitation.id, invitation.expires.map(|time| format!("expires at {time}")));
+    let expiry = expiry.as_deref().unwrap_or("never expires");
+    imported
+        .notes
+        .push(format!("Made the token {id}, which {expiry}. `kubeadm token delete {id}` revokes it."));
+    if invitation.server.is_local_only() {
+        imported.notes.push("The server is a loopback address, which other machines cannot use.".to_owned());
+    }
+    Ok(imported)
+}

@@ -1,0 +1,78 @@
+//! Makes a bootstrap token, as `kubeadm token create` does.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{ApiError, Client, Kubeconfig};
+use crate::model::{CaBundle, Endpoint, Secret};
+use crate::net::http::Failure;
+
+/// All that a machine needs in order to join.
+pub struct Invitation {
+    pub server: Endpoint,
+    pub ca: CaBundle,
+    pub token: Secret,
+    /// The token's public half.
+    pub id: String,
+    /// In RFC 3339.
+    pub expires: Option<String>,
+}
+
+impl Client {
+    /// Without a `lifetime` the token never expires.
+    pub async fn invite(&self, lifetime: Option<Duration>) -> Result<Invitation, ApiError> {
+        // An administrator may come through a tunnel or proxy, so the cluster is asked how nodes see it.
+        let reply = self.fetch("/api/v1/namespaces/kube-public/configmaps/cluster-info").await?;
+        let info: Value = ApiError::decode(&reply)?;
+        let public = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+        let public = Kubeconfig::parse(public.as_bytes(), Path::new("/")).map_err(|_| ApiError::garbled())?;
+        let ca = public.load_ca(|_| Ok(None)).map_err(|_| ApiError::garbled())?;
+        let server = if public.server.is_local_only() { self.endpoint().clone() } else { public.server };
+
+        // The cluster's clock is the one that ends the token.
+        let now = reply.date().unwrap_or_else(SystemTime::now);
+        let expires = lifetime.map(|lifetime| rfc3339(now + lifetime)).transpose()?;
+        let (id, secret) = (random_word(6)?, random_word(16)?);
+        let mut data = json!({
+            "token-id": id,
+            "token-secret": secret,
+            "description": "Made by muster-agent",
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+        });
+        if let Some(expires) = &expires {
+            data["expiration"] = expires.as_str().into();
+        }
+        let object = json!({
+            "metadata": {"name": format!("bootstrap-token-{id}")},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": data,
+        });
+        self.create::<IgnoredAny>("/api/v1/namespaces/kube-system/secrets", &object).await?;
+        Ok(Invitation { server, ca, token: Secret::new(format!("{id}.{secret}")), id, expires })
+    }
+}
+
+/// `to_string` would panic on a year past 9999.
+fn rfc3339(time: SystemTime) -> Result<String, ApiError> {
+    use std::fmt::Write;
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_seconds(time)).map_err(|_| ApiError::garbled())?;
+    Ok(text)
+}
+
+fn random_word(length: usize) -> Result<String, Failure> {
+    let mut word = String::new();
+    while word.len() < length {
+        let mut byte = [0];
+        aws_lc_rs::rand::fill(&mut byte)
+            .map_err(|_| Failure::Garbled("this host gives no random numbers".into()))?;
+        // Values past the 36 digits are drawn again, so that none is likelier than another.
+        word.extend(char::from_digit(u32::from(byte[0] % 64), 36));
+    }
+    Ok(word)
+}

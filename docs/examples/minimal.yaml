@@ -1,0 +1,5 @@
+# /etc/muster/config.yaml: the least that joins a cluster.
+version: 1
+server: https://10.0.0.100:6443
+ca-cert-hash: sha256:5a0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1
+token-file: /etc/muster/token

@@ -36,12 +36,9 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
         return disown(settings, facts, why);
     }
     match (&facts.state.credentials, &facts.standing) {
-        (Credentials::Unknown(cause), _) => report(Problem::new(
-            Reason::HostNotReady,
-            format!("the kubelet's files cannot be judged: {cause}"),
-            "check the disk and its mounts; nothing is changed meanwhile",
-        )),
-        (Credentials::Missing | Credentials::Corrupt(_), _) => rejoin::decide(settings, facts),
+        (Credentials::Missing | Credentials::Corrupt(_) | Credentials::Unknown(_), _) => {
+            rejoin::decide(settings, facts)
+        }
         // Only the server can say whether "expired" is this host's clock.
         (_, None) => ask(Question::Standing),
         (_, Some(Standing::Accepted(registration))) => member::decide(settings, facts, registration),

@@ -13,6 +13,11 @@ use crate::model::{
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
+    if let Credentials::Unknown(cause) = &facts.state.credentials {
+        let message = format!("the kubelet's files cannot be judged: {cause}");
+        let next = "check the disk and its mounts; nothing is changed meanwhile";
+        return report(Problem::new(Reason::HostNotReady, message, next));
+    }
     let standing = facts.standing.as_ref().filter(|_| disowned(facts).is_none());
     if let Some(Standing::Unclear(problem)) = standing {
         return report(problem.clone());

@@ -113,9 +113,14 @@ fn load(
     match material {
         None => Err(KubeconfigError::Damaged(format!("it names no {what}"))),
         Some(Material::Embedded(text)) => Ok(text.clone()),
-        Some(Material::File(path)) => match read(path)? {
-            Some(bytes) => Ok(Secret::new(String::from_utf8_lossy(&bytes))),
-            None => Err(KubeconfigError::Missing(format!("its {what}, {}, is absent", path.display()))),
+        Some(Material::File(path)) => match read(path) {
+            // What a path that was cut short leads to.
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+                Err(KubeconfigError::Damaged(error.to_string()))
+            }
+            Err(error) => Err(error.into()),
+            Ok(Some(bytes)) => Ok(Secret::new(String::from_utf8_lossy(&bytes))),
+            Ok(None) => Err(KubeconfigError::Missing(format!("its {what}, {}, is absent", path.display()))),
         },
     }
 }

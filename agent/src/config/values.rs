@@ -52,7 +52,7 @@ pub fn version(_: &mut Draft, text: &str) -> Outcome {
 
 pub fn distribution(draft: &mut Draft, text: &str) -> Outcome {
     draft.settings.distribution = match text.to_lowercase().as_str() {
-        "kubeadm" => Distribution::Kubeadm,
+        "kubeadm" => Some(Distribution::Kubeadm),
         known @ ("talos" | "k3s" | "rke2") => {
             return Err(format!("{known} is not supported by this version, which joins kubeadm clusters"));
         }

@@ -11,6 +11,7 @@ mod hardware;
 mod lock;
 pub mod mounts;
 mod process;
+mod rancher;
 pub mod runtime;
 pub mod store;
 pub mod systemd;

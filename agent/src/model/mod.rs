@@ -4,6 +4,7 @@ mod endpoint;
 mod facts;
 mod files;
 mod identity;
+mod k3s_token;
 mod node;
 mod plan;
 mod problem;
@@ -22,12 +23,15 @@ pub use facts::{
 };
 pub use files::{FileChange, StateDirectory};
 pub use identity::{Claim, Identity, Likeness};
+pub use k3s_token::{K3sToken, K10Hash};
 pub use node::{Lease, Node, NodePatch, minor_version};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
 pub use problem::{Problem, plain_text};
 pub use reason::{Exit, Reason};
 pub use record::{Begun, Pace, Record, Sighting};
 pub use secret::{Secret, is_bootstrap_token};
-pub use settings::{Distribution, NodeAddress, NodeIp, ResetPolicy, Settings, Taint, TaintEffect, Token};
+pub use settings::{
+    Distribution, NodeAddress, NodeIp, NodeType, ResetPolicy, Settings, Taint, TaintEffect, Token,
+};
 pub use status::{Goal, Status};
 pub use trust::{CaBundle, Pin, Trust};

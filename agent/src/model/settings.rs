@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,7 +17,9 @@ pub struct Settings {
     /// Set while a source is broken or awaited. The other fields may then lack values, so they
     /// justify no change to the node.
     pub incomplete: Option<Problem>,
-    pub distribution: Distribution,
+    /// Only a configured one, or one that the token's form gives away; otherwise it is detected.
+    pub distribution: Option<Distribution>,
+    pub node_type: NodeType,
     /// Configured, or else discovered. In order of preference.
     pub servers: Vec<Endpoint>,
     pub trust: Trust,
@@ -39,13 +41,26 @@ pub struct Settings {
     pub take_name_after: Option<Duration>,
     /// Names of host checks whose failure does not hold up a join.
     pub ignore_checks: Vec<String>,
+    pub status_listen: Option<SocketAddr>,
+    /// Keys for k3s or RKE2, passed through. `agent-token` and others in it are secrets.
+    pub k3s_config: Map<String, Value>,
+    pub node_password_seed: Option<Secret>,
+    /// For Talos, whose clusters publish no kubelet config. Empty and `None` mean its defaults.
+    pub cluster_dns: Vec<IpAddr>,
+    pub cluster_domain: Option<String>,
+    /// When absent, on for Talos and off for others.
+    pub local_balancer: Option<bool>,
+    /// 64 hex digits.
+    pub certificate_key: Option<Secret>,
+    pub replace_etcd_member: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             incomplete: None,
-            distribution: Distribution::Kubeadm,
+            distribution: None,
+            node_type: NodeType::Worker,
             servers: Vec::new(),
             trust: Trust::Unset,
             token: Token::Unset,
@@ -61,13 +76,40 @@ impl Default for Settings {
             reset: ResetPolicy::Auto,
             take_name_after: Some(Duration::from_secs(300)),
             ignore_checks: Vec::new(),
+            status_listen: None,
+            k3s_config: Map::new(),
+            node_password_seed: None,
+            cluster_dns: Vec::new(),
+            cluster_domain: None,
+            local_balancer: None,
+            certificate_key: None,
+            replace_etcd_member: false,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Distribution {
+    #[default]
     Kubeadm,
+    Talos,
+    K3s,
+    Rke2,
+}
+
+impl fmt::Display for Distribution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeType {
+    #[default]
+    Worker,
+    ControlPlane,
 }
 
 /// A joined node needs no token, so a token file that is absent or empty is no error by itself.

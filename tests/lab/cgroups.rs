@@ -64,6 +64,15 @@ impl Cgroup {
         Ok(())
     }
 
+    /// When the CPUs are short, gives this cgroup `times` the usual share.
+    pub fn favour(&self, times: usize) -> Result<()> {
+        let (file, usual) = if is_v2() { ("cpu.weight", 100) } else { ("cpu.shares", 1024) };
+        for path in self.0.iter().map(|dir| dir.join(file)).filter(|path| path.exists()) {
+            fs::write(path, (usual * times.min(100)).to_string())?;
+        }
+        Ok(())
+    }
+
     pub fn hand_down_controllers(&self) -> Result<()> {
         for dir in self.0.iter().filter(|_| is_v2()) {
             for controller in fs::read_to_string(dir.join("cgroup.controllers"))?.split_whitespace() {

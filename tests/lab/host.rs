@@ -147,6 +147,11 @@ impl Host {
         Ok(self.unit(unit, "ActiveState")? == "active")
     }
 
+    /// By the disk, which the running systemd may not have read since.
+    pub fn is_enabled(&self, unit: &str) -> Result<bool> {
+        Ok(self.sh(&format!("systemctl --root=/ is-enabled {unit} || [ $? = 1 ]"))? == "enabled")
+    }
+
     pub fn journal(&self, unit: &str) -> Result<String> {
         self.sh(&format!("journalctl --quiet --all -o cat -u {unit}"))
     }

@@ -38,6 +38,8 @@ pub struct HostSpec {
     pub(crate) preparations: Vec<String>,
     pub(crate) kubernetes_tools: bool,
     pub(crate) disk_of: Option<Host>,
+    /// Against other hosts, when the CPUs are short.
+    pub(crate) cpu_share: usize,
 }
 
 impl HostSpec {
@@ -65,6 +67,7 @@ impl HostSpec {
             preparations: Vec::new(),
             kubernetes_tools: false,
             disk_of: None,
+            cpu_share: 1,
         }
     }
 

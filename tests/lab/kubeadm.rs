@@ -29,7 +29,9 @@ impl Default for ClusterSpec {
 
 impl HostSpec {
     /// What kubeadm needs to make this a control-plane host, but for the images.
-    pub fn control_plane(self) -> Self {
+    pub fn control_plane(mut self) -> Self {
+        // Many hosts may be waiting on it.
+        self.cpu_share = 4;
         let quiet = ["system:masters", "kubeadm:cluster-admins", "system:serviceaccounts"];
         let policy = json!({
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],

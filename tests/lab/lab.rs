@@ -44,6 +44,9 @@ impl Lab {
 
     /// Makes a host's disk, but leaves it switched off.
     pub fn install(&self, spec: HostSpec) -> Result<Host> {
+        if locked(&self.hosts).is_empty() {
+            crate::pace::wait_for_room();
+        }
         let host = Host::new(&self.sandbox, spec);
         locked(&self.hosts).push(host.clone());
         host.install()?;

@@ -19,6 +19,7 @@ mod lab;
 mod machine;
 mod network;
 mod node;
+mod pace;
 mod rootfs;
 pub mod runner;
 mod sandbox;

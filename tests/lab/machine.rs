@@ -89,6 +89,7 @@ impl Boot {
         spec.network.plug(&name, &spec.hardware.mac, &spec.static_addresses)?;
         let cgroup = sandbox.cgroup.child(&name);
         cgroup.create()?;
+        cgroup.favour(spec.cpu_share)?;
 
         let enter_cgroup =
             r#"until [ "$1" = -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@""#;

@@ -74,8 +74,7 @@ struct Options {
 
 impl Options {
     fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Self> {
-        let cores = std::thread::available_parallelism()?.get();
-        let mut options = Self { jobs: (cores * 5).min(16), ..Self::default() };
+        let mut options = Self { jobs: (crate::pace::cores() * 6).min(16), ..Self::default() };
         while let Some(argument) = arguments.next() {
             match argument.as_str() {
                 "--list" => options.list = true,

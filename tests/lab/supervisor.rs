@@ -69,6 +69,8 @@ fn begin_run(delegated: bool) -> Result<(PathBuf, File)> {
         cgroup.0.iter().map(|dir| format!("{}\n", dir.display())).collect::<String>(),
     )?;
     cgroup.create()?;
+    // As much as a build with a job on each core would get.
+    cgroup.favour(crate::pace::cores())?;
     cgroup.hand_down_controllers()?;
     Ok((run, in_use))
 }

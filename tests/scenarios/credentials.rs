@@ -107,10 +107,10 @@ fn the_leavings_of_a_failed_kubeadm_join_are_no_obstacle(lab: &Lab) -> Result<()
     host.try_sh(&format!("{kubeadm} --node-name {}", cluster.host().name()))?.exits(1)?;
     let retried = host.try_sh(&kubeadm)?.exits(1)?;
     ensure!(retried.mentions(BOOTSTRAP), "kubeadm left nothing in its own way: {retried}");
-    host.write("/var/lib/kubelet/kept", "")?;
+    host.write(RESET_MARKER, "")?;
 
     join(&host)?;
-    ensure!(host.exists("/var/lib/kubelet/kept")?, "the host was reset");
+    ensure!(host.exists(RESET_MARKER)?, "the host was reset");
     ensure!(!host.exists(BOOTSTRAP)?, "kubeadm's copy of the token is still there");
     cluster.run_pod(&host).map(drop)
 }

@@ -83,7 +83,7 @@ fn a_join_at_every_step(lab: &Lab) -> Result<()> {
 
         host.agent(&format!("{arguments} --wait ready"))?.exits(0)?;
         cluster.wait_ready_as(&host, &name)?;
-        ensure!(host.unit("kubelet", "UnitFileState")? == "enabled", "the kubelet is not enabled");
+        ensure!(host.is_enabled("kubelet")?, "the kubelet is not enabled");
         host.agent("gate")?.exits(0)?;
         cluster.api.delete(&format!("/api/v1/nodes/{name}"))?;
         Ok(killed)

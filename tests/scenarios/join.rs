@@ -26,7 +26,7 @@ fn at_boot_without_kubeadm(lab: &Lab) -> Result<()> {
         "its address is {:?}",
         node.internal_ip()
     );
-    ensure!(host.unit("kubelet", "UnitFileState")? == "enabled", "the kubelet is not enabled");
+    ensure!(host.is_enabled("kubelet")?, "the kubelet is not enabled");
     ensure!(host.sh(&format!("stat -c %F {CERTIFICATE}"))? == "symbolic link", "rotation needs a symlink");
     for path in [CERTIFICATE, KUBECONFIG] {
         ensure!(host.sh(&format!("stat -Lc %a {path}"))? == "600", "{path} is not private");

@@ -16,7 +16,7 @@ fn a_host_is_blank_and_confined(lab: &Lab) -> Result<()> {
         host.sh("command -v kubeadm || command -v kubectl || true")?.is_empty(),
         "it has Kubernetes tools"
     );
-    ensure!(host.unit("kubelet", "UnitFileState")? == "disabled", "the kubelet is enabled");
+    ensure!(!host.is_enabled("kubelet")?, "the kubelet is enabled");
     ensure!(host.sh("cat /proc/cmdline")? == "quiet lab=1", "it has the real command line");
     ensure!(host.sh("ip -4 -o address show dev eth0")?.is_empty(), "it has an address");
     host.try_sh("systemctl is-system-running --wait")?.exits(0)?;

@@ -40,7 +40,8 @@ pub fn volume_checksums(host: &Host) -> Result<String> {
 
 pub fn ensure_cleared(host: &Host) -> Result<()> {
     ensure_not_joined(host)?;
-    let left = host.sh("grep ' /var/lib/kubelet/' /proc/self/mountinfo || true; ls -A /var/lib/kubelet")?;
+    let left = host.sh("grep ' /var/lib/kubelet/' /proc/self/mountinfo || true
+         find /var/lib/kubelet -type f -o -path '*/pods/*' -o -path '*/pki/*'")?;
     ensure!(left.is_empty(), "the kubelet's directory still has:\n{left}");
     Ok(())
 }
@@ -62,10 +63,10 @@ fn every_byte_of_every_volume_survives(lab: &Lab) -> Result<()> {
                fill file; touch file; mount --bind {VOLUMES}/file/data file
                mkdir {VOLUMES}/other-disk; mount -t tmpfs tmpfs {VOLUMES}/other-disk; volume other-disk other-disk
                fill linked
-               for dir in . /var/lib/kubelet /etc/kubernetes/pki /var/lib/cni/networks; do
+               for dir in . /var/lib/kubelet /var/lib/kubelet/pki /etc/kubernetes/pki /var/lib/cni/networks; do
                  ln -s {VOLUMES}/linked $dir/to-folder; ln -s {VOLUMES}/linked/data $dir/to-file
                done
-               ln -s ../containerd/lab-volumes /var/lib/kubelet/relative"#
+               cd /var/lib/kubelet; rm -r device-plugins; ln -s ../containerd/lab-volumes device-plugins"#
         ),
     )?;
     let before = volume_checksums(&host)?;

@@ -11,7 +11,7 @@ pub const WRONG_PIN: &str = "sha256:5a0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b
 const NODE_FILES: &str = "/etc/kubernetes /etc/cni /etc/systemd /var/lib/kubelet/pki \
                           /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env";
 /// Only a reset would remove this.
-const RESET_MARKER: &str = "/var/lib/kubelet/lab-marker";
+pub const RESET_MARKER: &str = "/var/lib/kubelet/pods/lab-marker";
 
 /// Boots a host and waits until both the cluster and its service say that it is Ready.
 pub fn boot_joined(lab: &Lab, cluster: &Cluster, spec: HostSpec) -> Result<Host> {

@@ -12,6 +12,7 @@ mod run;
 mod status;
 mod wait;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use crate::host::Host;
@@ -75,8 +76,7 @@ pub fn main() -> Exit {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
-            // clap quotes a misplaced argument, which may be a token.
-            output::to_stderr(&plain_text(error.to_string().trim_end()));
+            output::to_stderr(&plain_text(without_stray_value(error).to_string().trim_end()));
             return Exit::Usage;
         }
         Err(help) => help.exit(),
@@ -94,6 +94,15 @@ pub fn main() -> Exit {
     let Err(Failure { exit, text }) = result else { return Exit::Done };
     output::to_stderr(&format!("error: {text}"));
     exit
+}
+
+/// clap quotes a misplaced argument, which may be a token or password of any form.
+fn without_stray_value(mut error: clap::Error) -> clap::Error {
+    let stray = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    if matches!(stray, Some(ContextValue::String(word)) if !word.starts_with('-')) {
+        error.insert(ContextKind::InvalidArg, ContextValue::String("[hidden]".to_owned()));
+    }
+    error
 }
 
 impl Command {

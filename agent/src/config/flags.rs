@@ -5,15 +5,20 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use super::k3s::{self, Takes};
 use super::keys::{KEYS, Key, Shape};
 use super::layer::Word;
 use super::tree::Origin;
 
 const HEADING: &str = "Settings";
+/// As k3s has them.
+const SHORT_NAMES: &[(&str, char)] = &[("server", 's'), ("token", 't'), ("node-ip", 'i')];
 
 #[derive(Clone, Default)]
 pub struct Flags {
     given: Vec<(&'static Key, String)>,
+    /// Each flag of k3s, as a `k3s-config` in JSON.
+    passed: Vec<(&'static str, String)>,
     positional_server: Option<String>,
     pub(super) config: Option<PathBuf>,
 }
@@ -31,7 +36,14 @@ impl Flags {
         let named = self.given.iter().cloned();
         let named =
             named.map(|(key, text)| Word { key, text, origin: Origin::new(format!("--{}", key.name)) });
-        positional.into_iter().chain(named).collect()
+        let passed = self.passed.iter().filter_map(|(flag, text)| {
+            Some(Word {
+                key: Key::named(k3s::KEY)?,
+                text: text.clone(),
+                origin: Origin::new(format!("--{flag}")),
+            })
+        });
+        positional.into_iter().chain(named).chain(passed).collect()
     }
 }
 
@@ -57,15 +69,27 @@ fn flag(name: &'static str) -> Arg {
 
 fn argument(key: &'static Key) -> Arg {
     let arg = flag(key.name).aliases(key.aliases).help(key.help).action(ArgAction::Append);
+    let arg =
+        arg.short_aliases(SHORT_NAMES.iter().filter(|(name, _)| *name == key.name).map(|(_, short)| *short));
     match key.shape {
-        Shape::Switch => {
-            arg.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
-        }
+        Shape::Switch => switch(arg),
         Shape::Choice(words) => arg.value_name(words.join("|")),
         Shape::Tree | Shape::Roles => arg.value_name("MAP"),
         _ if key.is_path => arg.value_name("FILE"),
         // clap would quote a secret that starts with a dash, as an unknown flag.
         _ => arg.value_name("VALUE").allow_hyphen_values(key.is_secret || key.name == "kubelet-args"),
+    }
+}
+
+fn switch(arg: Arg) -> Arg {
+    arg.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
+}
+
+fn k3s_argument(&(name, takes): &(&'static str, Takes)) -> Arg {
+    let arg = flag(name).action(ArgAction::Append).hide(true);
+    match takes {
+        Takes::Switch => switch(arg),
+        _ => arg.value_name("VALUE").allow_hyphen_values(k3s::is_secret(name) || name.ends_with("-arg")),
     }
 }
 
@@ -75,9 +99,8 @@ impl clap::Args for Flags {
         command
             .arg(config.help("A file of settings, over all sources but flags"))
             .args(keys().map(argument))
-            // kubeadm's line for a control-plane node gets a clearer answer than "unknown flag".
-            .arg(flag("control-plane").action(ArgAction::SetTrue).hide(true))
-            .arg(flag("certificate-key").requires(id("control-plane")).hide(true))
+            .args(k3s::FLAGS.iter().map(k3s_argument))
+            .arg(flag("control-plane").action(ArgAction::SetTrue).help("The same as --type control-plane"))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -96,6 +119,15 @@ impl clap::FromArgMatches for Flags {
         for key in keys() {
             let texts = matches.get_many::<String>(&id(key.name)).into_iter().flatten();
             self.given.extend(texts.map(|text| (key, text.clone())));
+        }
+        for &(name, takes) in k3s::FLAGS {
+            let mut texts: Vec<_> = matches.get_many::<String>(&id(name)).into_iter().flatten().collect();
+            let config = match takes {
+                _ if texts.is_empty() => continue,
+                Takes::Many => serde_json::json!({name: texts}),
+                _ => serde_json::json!({name: texts.pop()}),
+            };
+            self.passed.push((name, config.to_string()));
         }
         if matches.get_flag(&id("control-plane")) {
             self.given.extend(Key::named("type").map(|key| (key, "control-plane".to_owned())));

@@ -86,9 +86,10 @@ impl Key {
         self.name.ends_with("-file")
     }
 
-    /// A server chooses neither which server is trusted nor which of the host's files are read.
+    /// A server chooses neither which server is trusted nor which of the host's files are read,
+    /// and never holds the key to the control plane's certificates.
     pub fn may_be_fetched(&self) -> bool {
-        !self.name.starts_with("config-") && !self.names_a_file()
+        !self.name.starts_with("config-") && !self.names_a_file() && self.name != "certificate-key"
     }
 }
 
@@ -101,7 +102,8 @@ const BLANKS: Shape = Shape::List(&[' ', '\t', '\n']);
 #[rustfmt::skip]
 pub static KEYS: &[Key] = &[
     key("version", Shape::Text, values::version, "The version of the document's format: 1"),
-    key("distribution", Shape::Choice(&["kubeadm"]), values::distribution, "The kind of cluster"),
+    key("distribution", Shape::Choice(&["kubeadm", "talos", "k3s", "rke2"]), values::distribution,
+        "The kind of cluster; detected when absent"),
     key("server", WORDS, values::server, "An API server, as a URL, host or host:port"),
     key("ca-cert-hash", COMMAS, values::ca_cert_hash, "A pin of the cluster's CA: sha256:...")
         .form_of("ca").alias(&["discovery-token-ca-cert-hash"]),
@@ -109,7 +111,7 @@ pub static KEYS: &[Key] = &[
     key("ca-file", Shape::Text, values::later, "A file with the cluster's CA").form_of("ca").path(),
     key("trust-on-first-use", Shape::Switch, values::first_use, "With no pin or CA, accept the first CA seen")
         .alias(&["discovery-token-unsafe-skip-ca-verification"]),
-    key("token", Shape::Text, values::token, "A bootstrap token")
+    key("token", Shape::Text, values::token, "A bootstrap token, or any token of k3s or RKE2")
         .secret().alias(&["discovery-token", "tls-bootstrap-token"]),
     key("token-file", Shape::Text, values::later, "A file with the token, waited for").form_of("token").path(),
     key("config-url", Shape::Text, values::config_url, "An HTTPS URL with more settings").filled(),
@@ -122,7 +124,7 @@ pub static KEYS: &[Key] = &[
         .form_of("config-key").path(),
     key("role", Shape::Text, values::role_name, "The entry of roles to use, instead of the first that matches"),
     key("roles", Shape::Roles, values::later, "Settings by kind of machine, as a YAML or JSON map"),
-    key("type", Shape::Choice(&["worker"]), values::node_type, "The kind of node").per_role(),
+    key("type", Shape::Choice(&["worker", "control-plane"]), values::node_type, "The kind of node").per_role(),
     key("labels", Shape::Labels, values::label, "Node labels: key=value")
         .per_role().filled().alias(&["node-label", "node-labels"]),
     key("taints", WORDS, values::taint, "Node taints: key=value:Effect")
@@ -143,6 +145,24 @@ pub static KEYS: &[Key] = &[
     key("take-name-after", Shape::Text, values::take_name_after, "How long a silent node keeps its name: 5m, never"),
     key("ignore-checks", WORDS, values::ignored_check, "Host checks that may fail, or all")
         .per_role().alias(&["ignore-preflight-errors"]),
+    key("status-listen", Shape::Text, values::status_listen, "Where the service answers with its status: 0.0.0.0:9440")
+        .per_role(),
+    key("k3s-config", Shape::Tree, values::later, "Keys for k3s or RKE2, passed through, as a YAML or JSON map")
+        .per_role().filled(),
+    key("node-password-seed", Shape::Text, values::password_seed, "Derives the k3s or RKE2 node password from the name")
+        .secret(),
+    key("node-password-seed-file", Shape::Text, values::later, "A file with that seed, waited for")
+        .form_of("node-password-seed").path(),
+    key("cluster-dns", WORDS, values::cluster_dns, "On Talos, an address of the cluster's DNS service"),
+    key("cluster-domain", Shape::Text, values::cluster_domain, "On Talos, the cluster's DNS domain"),
+    key("local-balancer", Shape::Switch, values::local_balancer, "Reach the API through a balancer on this worker")
+        .per_role(),
+    key("certificate-key", Shape::Text, values::certificate_key, "The key to the certificates that kubeadm uploaded")
+        .secret(),
+    key("certificate-key-file", Shape::Text, values::later, "A file with that key, waited for")
+        .form_of("certificate-key").path(),
+    key("replace-etcd-member", Shape::Switch, values::replace_member, "Remove this host's own dead etcd member to rejoin")
+        .per_role(),
 ];
 
 /// The known name that `name` is most likely a slip for.

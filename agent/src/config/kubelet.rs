@@ -33,7 +33,7 @@ pub fn check_node_name(name: &str) -> Result<(), String> {
     ))
 }
 
-fn is_domain(name: &str) -> bool {
+pub fn is_domain(name: &str) -> bool {
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let part = |part: &str| !part.is_empty() && part.chars().all(fits) && part.trim_matches('-') == part;
     name.len() <= 253 && name.split('.').all(part)

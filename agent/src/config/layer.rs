@@ -7,7 +7,7 @@ use super::keys::{self, Key, Shape};
 use super::roles::{CONDITIONS, Condition};
 use super::tree::{self, Map, Node, Origin, Value};
 use super::values::{self, Draft};
-use super::{kubelet, placeholders};
+use super::{k3s, kubelet, placeholders};
 
 const MAX_ENTRIES: usize = 1000;
 
@@ -108,7 +108,7 @@ impl Reader<'_> {
                 Some(key) if self.rank == Rank::Fetched && !key.may_be_fetched() => self.refuse(
                     node,
                     name,
-                    "a fetched document may set no config-* or *-file key; set it on the host",
+                    "a fetched document may set no config-* or *-file key, and no certificate-key; set it on the host",
                 ),
                 Some(key) => match rival(&entries, key) {
                     Some(_) if node.text() == Some("") => None,
@@ -155,6 +155,7 @@ impl Reader<'_> {
                 }
                 Some(Value::Map(labels))
             }
+            Shape::Tree if key.name == k3s::KEY => self.k3s_config(key, node),
             Shape::Tree => {
                 let Some(map) = node.map() else {
                     return self.refuse(node, key.name, "expected a map, such as {maxPods: 64}");
@@ -247,6 +248,34 @@ impl Reader<'_> {
             }
         };
         Node::new(&node.origin, value)
+    }
+
+    fn k3s_config(&mut self, key: &Key, node: &Node) -> Option<Value> {
+        let Some(map) = node.map() else {
+            return self.refuse(node, key.name, "expected a map, such as {snapshotter: native}");
+        };
+        let mut config = Map::new();
+        for (name, entry) in map.iter().filter(|(_, entry)| !matches!(entry.value, Value::Null)) {
+            if self.check(entry, key.name, k3s::check_name(name)).is_none() {
+                continue;
+            }
+            let mut items = Vec::new();
+            for item in entry.items() {
+                let expected = format!("{name} takes a value or a list of values; try quotes");
+                let Some(text) = scalar(item).or_else(|| self.refuse(item, key.name, expected)) else {
+                    continue;
+                };
+                if !k3s::is_secret(name) {
+                    self.check(item, key.name, placeholders::check(&text, false));
+                }
+                items.push(k3s::scalar(name, item, text));
+            }
+            let is_list = matches!(entry.value, Value::List(_));
+            let entry =
+                if is_list { Some(Node::new(&entry.origin, Value::List(items))) } else { items.pop() };
+            config.extend(entry.map(|entry| (name.clone(), entry)));
+        }
+        Some(Value::Map(config))
     }
 
     fn roles(&mut self, node: &Node) -> Option<Value> {
@@ -342,6 +371,9 @@ fn unknown_key(name: &str, in_role: bool) -> String {
         ("apiVersion" | "kind", _) => "`muster-agent config import` converts kubeadm's files".to_owned(),
         ("write_files", _) => {
             "this looks like user data for cloud-init, not the file that it writes".to_owned()
+        }
+        _ if k3s::FLAGS.iter().any(|(flag, _)| *flag == name) => {
+            "it belongs under k3s-config; `muster-agent config import` converts a whole file".to_owned()
         }
         _ if in_role && CONDITIONS.contains(&name) => "it belongs under match".to_owned(),
         _ if name.contains([':', '=']) => "write `key: value`, with a blank after the colon".to_owned(),

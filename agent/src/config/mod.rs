@@ -6,8 +6,10 @@
 mod discovery;
 mod faults;
 mod fetch;
+mod fit;
 mod flags;
 pub mod import;
+mod k3s;
 mod keys;
 mod kubelet;
 mod layer;

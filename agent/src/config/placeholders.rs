@@ -4,8 +4,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::faults::Faults;
-use super::kubelet;
 use super::machine::Machine;
+use super::{k3s, kubelet};
 use crate::model::{NodeAddress, Settings};
 
 const OF_MACHINE: &[&str] = &["mac", "hostname", "serial", "uuid", "instance-id"];
@@ -115,12 +115,14 @@ pub fn place(mut settings: Settings, address: Option<&NodeAddress>) -> Settings 
     for argument in &mut settings.kubelet_args {
         fill("kubelet-args", argument, &kubelet::check_argument);
     }
-    let mut values: Vec<_> = settings.kubelet_config.values_mut().collect();
-    while let Some(value) = values.pop() {
+    let passed = settings.k3s_config.iter_mut().filter(|(name, _)| !k3s::is_secret(name));
+    let mut values: Vec<_> = passed.map(|(_, value)| (k3s::KEY, value)).collect();
+    values.extend(settings.kubelet_config.values_mut().map(|value| ("kubelet-config", value)));
+    while let Some((key, value)) = values.pop() {
         match value {
-            Value::String(text) => fill("kubelet-config", text, &|_| Ok(())),
-            Value::Array(items) => values.extend(items),
-            Value::Object(map) => values.extend(map.values_mut()),
+            Value::String(text) => fill(key, text, &|_| Ok(())),
+            Value::Array(items) => values.extend(items.iter_mut().map(|item| (key, item))),
+            Value::Object(map) => values.extend(map.values_mut().map(|item| (key, item))),
             _ => {}
         }
     }

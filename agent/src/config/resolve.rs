@@ -9,8 +9,8 @@ use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value};
 use super::values::{self, Draft};
-use super::{kubelet, placeholders, roles};
-use crate::model::{Token, Trust};
+use super::{fit, k3s, kubelet, placeholders, roles};
+use crate::model::{Distribution, NodeType, Token, Trust};
 
 pub struct Resolved {
     pub draft: Draft,
@@ -64,7 +64,27 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
             _ => read(key, node, &mut draft, &mut faults),
         }
     }
+    settle_distribution(&entries, machine, &mut draft, &mut faults);
     Resolved { draft, entries, faults, unknown_role }
+}
+
+/// What depends on the distribution and the type of node, which any source may have set.
+fn settle_distribution(entries: &Map, machine: &Machine, draft: &mut Draft, faults: &mut Faults) {
+    let settings = &mut draft.settings;
+    let installed = machine.host.rancher_product();
+    // So that a host without k3s says so, instead of offering the token to kubeadm's discovery.
+    if settings.distribution.is_none() && installed.is_none() && fit::has_k10_token(settings) {
+        settings.distribution = Some(Distribution::K3s);
+    }
+    let is_final = entries.contains_key("server") && !entries.contains_key("config-url");
+    let distribution = settings.distribution.or(installed).or(is_final.then_some(Distribution::Kubeadm));
+    fit::check(entries, settings, distribution, faults);
+    let is_needed =
+        |name: &str| name != "certificate-key-file" || settings.node_type == NodeType::ControlPlane;
+    for (name, node) in entries.iter().filter(|(name, _)| draft.awaited_files.contains(&name.as_str())) {
+        let cause = format!("{} is absent or empty", node.text().unwrap_or_default());
+        faults.awaited.extend(is_needed(name).then(|| node.origin.fault(name, cause)));
+    }
 }
 
 /// Whether every placeholder below the node had a value.
@@ -72,7 +92,10 @@ fn fill(key: &Key, node: &mut Node, machine: &Machine, faults: &mut Faults) -> b
     let children: Vec<_> = match &mut node.value {
         Value::Null => Vec::new(),
         Value::List(items) => items.iter_mut().collect(),
-        Value::Map(map) => map.values_mut().collect(),
+        Value::Map(map) => {
+            let is_secret = |name: &str| key.name == k3s::KEY && k3s::is_secret(name);
+            map.iter_mut().filter(|(name, _)| !is_secret(name)).map(|(_, child)| child).collect()
+        }
         Value::Bare(text) | Value::Text(text) => {
             match placeholders::fill(text, machine, key.name == "config-url") {
                 Ok(filled) if filled == *text => {}
@@ -94,6 +117,10 @@ fn read(key: &Key, node: &Node, draft: &mut Draft, faults: &mut Faults) {
     };
     match (key.shape, node.map()) {
         (Shape::Roles, _) => {}
+        (Shape::Tree, Some(map)) if key.name == k3s::KEY => {
+            let kept = map.iter().filter(|(_, node)| node.text() != Some(""));
+            draft.settings.k3s_config.extend(kept.map(|(name, node)| (name.clone(), node.to_json())));
+        }
         (Shape::Tree, Some(map)) => {
             let config = &mut draft.settings.kubelet_config;
             config.extend(map.iter().map(|(field, node)| (field.clone(), node.to_json())));
@@ -113,8 +140,15 @@ fn read_file(key: &Key, path: &Path, files: &Files, draft: &mut Draft) -> Result
     match (key.name, files.text(path)?) {
         ("token-file", None) => draft.settings.token = Token::Awaited(path.to_owned()),
         ("config-key-file", None) => draft.remote.awaited_key = Some(path.to_owned()),
+        ("certificate-key-file" | "node-password-seed-file", None) => draft.awaited_files.push(key.name),
         (_, None) => return Err(named("the file is absent or empty".to_owned())),
         ("token-file", Some(text)) => values::token(draft, lone_word(&text)).map_err(named)?,
+        ("certificate-key-file", Some(text)) => {
+            values::certificate_key(draft, lone_word(&text)).map_err(named)?
+        }
+        ("node-password-seed-file", Some(text)) => {
+            values::password_seed(draft, lone_word(&text)).map_err(named)?
+        }
         ("config-key-file", Some(text)) => values::config_key(draft, &text).map_err(named)?,
         ("ca-file", Some(text)) => {
             draft.settings.trust = Trust::Ca(values::certificates(&text).map_err(named)?)

@@ -2,10 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::fetch;
 use super::keys::{KEYS, Key};
 use super::loader::Loaded;
 use super::tree::{Node, Value};
+use super::{fetch, k3s};
 use crate::model::plain_text;
 
 const HIDDEN: &str = "[hidden]";
@@ -53,11 +53,20 @@ impl Loaded {
             let text = match node.text() {
                 Some(_) if key.is_secret => HIDDEN.to_owned(),
                 Some(url) if key.name == "config-url" => fetch::shown(url),
-                _ => return Some((key, node.clone())),
+                _ => return Some((key, without_k3s_secrets(key, node.clone()))),
             };
             Some((key, Node::from_text(&node.origin, text)))
         })
     }
+}
+
+fn without_k3s_secrets(key: &Key, mut node: Node) -> Node {
+    for (_, secret) in
+        k3s::maps_in(key, &mut node).into_iter().flatten().filter(|(name, _)| k3s::is_secret(name))
+    {
+        secret.value = Value::Text(HIDDEN.to_owned());
+    }
+    node
 }
 
 /// Adds lines of text and source. `head` is `key:` or `-`.

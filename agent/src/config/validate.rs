@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::faults::Faults;
-use super::layer::{Rank, Reader};
-use super::roles;
+use super::layer::{Layer, Rank, Reader};
+use super::resolve::merge;
 use super::tree::{Node, Origin};
+use super::{fit, roles};
 use crate::model::Problem;
 
 /// Checks every role, and reads no file that the document names: those are on the nodes. A
@@ -14,7 +15,12 @@ pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> 
     let mut faults = Faults::default();
     let (rank, base) =
         if fetched { (Rank::Fetched, None) } else { (Rank::Etc, Some(Path::new("/etc/muster"))) };
-    let entries = Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name)).entries;
+    let layers = [Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name))];
+    let [Layer { entries, .. }] = &layers;
+    let defined = entries.get("roles").and_then(Node::map).into_iter().flat_map(|roles| roles.keys());
+    for role in defined.map(|role| Some(role.as_str())).chain([None]) {
+        fit::check_document(&merge(&layers, role), &mut faults);
+    }
     // Without roles of its own, a document may name one that another source defines.
     if let Some(role) = entries.get("role").filter(|role| role.text() != Some(""))
         && let Some(defined) = entries.get("roles").and_then(Node::map)

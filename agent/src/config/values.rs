@@ -1,5 +1,6 @@
 //! A reader for each key: text in, a checked value out.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,8 +9,8 @@ use url::Url;
 
 use super::{kubelet, placeholders, tree};
 use crate::model::{
-    CaBundle, Distribution, Endpoint, NodeIp, Pin, ResetPolicy, Secret, Settings, Token, Trust,
-    is_bootstrap_token,
+    CaBundle, Distribution, Endpoint, K3sToken, NodeIp, NodeType, Pin, ResetPolicy, Secret, Settings, Token,
+    Trust, is_bootstrap_token,
 };
 
 /// The settings while they are being read, with those that only this module needs.
@@ -17,6 +18,8 @@ use crate::model::{
 pub struct Draft {
     pub settings: Settings,
     pub remote: Remote,
+    /// The keys whose file is absent or empty, of those that only some nodes need.
+    pub awaited_files: Vec<&'static str>,
 }
 
 /// Where more settings are fetched, and how both sides prove who they are.
@@ -53,22 +56,23 @@ pub fn version(_: &mut Draft, text: &str) -> Outcome {
 pub fn distribution(draft: &mut Draft, text: &str) -> Outcome {
     draft.settings.distribution = match text.to_lowercase().as_str() {
         "kubeadm" => Some(Distribution::Kubeadm),
-        known @ ("talos" | "k3s" | "rke2") => {
-            return Err(format!("{known} is not supported by this version, which joins kubeadm clusters"));
+        "talos" => Some(Distribution::Talos),
+        "k3s" => Some(Distribution::K3s),
+        "rke2" => Some(Distribution::Rke2),
+        _ => {
+            return Err("unknown distribution; write kubeadm, talos, k3s or rke2, or leave it out".to_owned());
         }
-        _ => return Err("unknown distribution; write kubeadm, or leave it out".to_owned()),
     };
     Ok(())
 }
 
-pub fn node_type(_: &mut Draft, text: &str) -> Outcome {
-    match text.to_lowercase().as_str() {
-        "worker" => Ok(()),
-        "control-plane" | "controlplane" => {
-            Err("control-plane is not supported by this version; join such a node with kubeadm".to_owned())
-        }
-        _ => Err("unknown type; write worker, or leave it out".to_owned()),
-    }
+pub fn node_type(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.node_type = match text.to_lowercase().as_str() {
+        "worker" | "agent" => NodeType::Worker,
+        "control-plane" | "controlplane" | "server" => NodeType::ControlPlane,
+        _ => return Err("unknown type; write worker or control-plane, or leave it out".to_owned()),
+    };
+    Ok(())
 }
 
 pub fn server(draft: &mut Draft, text: &str) -> Outcome {
@@ -76,8 +80,8 @@ pub fn server(draft: &mut Draft, text: &str) -> Outcome {
     if is_bootstrap_token(text) {
         return Err("this is a token, not an address; give it as token".to_owned());
     }
-    // A user, query or k3s token may hold a secret.
-    let may_quote = !text.contains(['@', '?', '#']) && !text.starts_with("K10");
+    // A user, query or k3s token may hold a secret, and a lone word may be a k3s password.
+    let may_quote = text.contains(['.', ':']) && !text.contains(['@', '?', '#']) && !text.starts_with("K10");
     let named = |cause| if may_quote { format!("{}: {cause}", kubelet::quoted(text)) } else { cause };
     let (endpoint, servers) = (text.parse().map_err(named)?, &mut draft.settings.servers);
     if !servers.contains(&endpoint) {
@@ -132,24 +136,20 @@ pub fn certificates(text: &str) -> Result<CaBundle, String> {
     CaBundle::from_pem(text.split("-----").map(tidy).collect::<String>().as_bytes())
 }
 
+fn switch(text: &str) -> Result<bool, &'static str> {
+    tree::boolean(text).ok_or("write true or false")
+}
+
 pub fn first_use(draft: &mut Draft, text: &str) -> Outcome {
-    if tree::boolean(text).ok_or("write true or false")? && draft.settings.trust == Trust::Unset {
+    if switch(text)? && draft.settings.trust == Trust::Unset {
         draft.settings.trust = Trust::FirstUse;
     }
     Ok(())
 }
 
+/// Any form: `fit` holds it against the distribution, which another source may name.
 pub fn token(draft: &mut Draft, text: &str) -> Outcome {
-    if text.starts_with("K10") {
-        return Err("this is a token of k3s or RKE2, which are not supported by this version".to_owned());
-    }
-    if !is_bootstrap_token(text) {
-        return Err(
-            "a token is 6 lower-case letters or digits, a dot and 16 more, as `kubeadm token create` \
-                    prints it"
-                .to_owned(),
-        );
-    }
+    K3sToken::parse(text)?;
     draft.settings.token = Token::Given(Secret::new(text));
     Ok(())
 }
@@ -281,5 +281,59 @@ pub fn take_name_after(draft: &mut Draft, text: &str) -> Outcome {
 
 pub fn ignored_check(draft: &mut Draft, text: &str) -> Outcome {
     draft.settings.ignore_checks.push(text.to_lowercase());
+    Ok(())
+}
+
+pub fn status_listen(draft: &mut Draft, text: &str) -> Outcome {
+    let port_alone = text.strip_prefix(':').unwrap_or(text).parse().ok();
+    let address = port_alone.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
+    let address = address.or_else(|| text.parse().ok()).filter(|address| address.port() != 0);
+    draft.settings.status_listen = Some(
+        address.ok_or("write a port from 1 to 65535, or an address with one: 10.0.0.5:9440, [::]:9440")?,
+    );
+    Ok(())
+}
+
+pub fn password_seed(draft: &mut Draft, text: &str) -> Outcome {
+    // Whoever guesses the seed has the password of every node.
+    if !(16..=4096).contains(&text.len()) || text.contains(char::is_control) {
+        return Err("a seed is one line of 16 to 4096 characters, as `openssl rand -hex 16` prints".into());
+    }
+    draft.settings.node_password_seed = Some(Secret::new(text));
+    Ok(())
+}
+
+pub fn cluster_dns(draft: &mut Draft, text: &str) -> Outcome {
+    let address = text.parse().map_err(|_| "write the address of the DNS service, such as 10.96.0.10")?;
+    draft.settings.cluster_dns.push(address);
+    Ok(())
+}
+
+pub fn cluster_domain(draft: &mut Draft, text: &str) -> Outcome {
+    let domain = text.strip_suffix('.').unwrap_or(text).to_lowercase();
+    if !kubelet::is_domain(&domain) {
+        return Err("write a DNS domain, such as cluster.local".to_owned());
+    }
+    draft.settings.cluster_domain = Some(domain);
+    Ok(())
+}
+
+pub fn local_balancer(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.local_balancer = Some(switch(text)?);
+    Ok(())
+}
+
+pub fn certificate_key(draft: &mut Draft, text: &str) -> Outcome {
+    if text.len() != 64 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(
+            "the key is 64 hex digits, as `kubeadm init phase upload-certs --upload-certs` prints".into()
+        );
+    }
+    draft.settings.certificate_key = Some(Secret::new(text.to_lowercase()));
+    Ok(())
+}
+
+pub fn replace_member(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.replace_etcd_member = switch(text)?;
     Ok(())
 }

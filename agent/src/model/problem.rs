@@ -48,10 +48,23 @@ pub fn plain_text(text: &str) -> String {
             rest = after;
             continue;
         }
+        if let Some(length) = k10_token_length(rest) {
+            plain.push_str("[hidden]");
+            rest = &rest[length..];
+            continue;
+        }
         plain.push(if first.is_control() && first != '\n' { ' ' } else { first });
         rest = &rest[first.len_utf8()..];
     }
     plain
+}
+
+/// The length of the `K10<hash>::<credentials>` that the text starts with, even if its hash is cut short.
+fn k10_token_length(text: &str) -> Option<usize> {
+    let after_hash = text.strip_prefix("K10")?.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+    let credentials = after_hash.strip_prefix("::")?.split(char::is_whitespace).next()?;
+    let credentials = credentials.trim_end_matches(['\'', '"', '`']);
+    (!credentials.is_empty()).then_some(text.len() - after_hash.len() + "::".len() + credentials.len())
 }
 
 #[cfg(test)]
@@ -63,6 +76,11 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_a_terminal() {
         assert_eq!(plain_text("a\x1b[2Jb\r\nü"), "a [2Jb \nü");
+    }
+
+    #[test]
+    fn a_k10_token_is_hidden_and_a_lone_hash_is_not() {
+        assert_eq!(plain_text("got 'K10ab::server:pä:ss' for K10ab:: x"), "got '[hidden]' for K10ab:: x");
     }
 
     proptest! {

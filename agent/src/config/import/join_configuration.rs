@@ -9,6 +9,7 @@ const FIELDS: &[(&str, &str)] = &[
     ("discovery.bootstrapToken.apiServerEndpoint", "server"),
     ("discovery.bootstrapToken.caCertHashes", "ca-cert-hash"),
     ("discovery.bootstrapToken.token", "token"),
+    ("controlPlane.certificateKey", "certificate-key"),
     ("nodeRegistration.name", "node-name"),
     ("nodeRegistration.criSocket", "container-runtime-endpoint"),
     ("nodeRegistration.ignorePreflightErrors", "ignore-checks"),
@@ -40,7 +41,12 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
     let origin = &node.origin;
     let token = || root.get("discovery")?.get("bootstrapToken")?.get("token")?.text();
     match (path, &node.value) {
-        ("controlPlane", Value::Map(_)) => found.add("type", "control-plane", origin),
+        ("controlPlane", Value::Map(map)) => {
+            found.add("type", "control-plane", origin);
+            for (name, child) in map {
+                field(&format!("{path}.{}", keys::quotable(name)), child, root, found);
+            }
+        }
         ("apiVersion" | "kind", _) | (_, Value::Null) => {}
         _ if node.text() == Some("") => {}
         ("" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration", Value::Map(map)) => {

@@ -41,6 +41,7 @@ impl Found {
         let base = std::env::current_dir().ok();
         let layer =
             Reader { rank: Rank::Flags, base: base.as_deref(), faults: &mut self.faults }.words(self.words);
+        super::fit::check_document(&layer.entries, &mut self.faults);
         self.faults.problem().map_or(Ok(Imported { entries: layer.entries, notes: self.notes }), Err)
     }
 }

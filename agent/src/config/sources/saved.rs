@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::Sources;
+use super::{ETC, Sources};
 use crate::config::faults::Faults;
+use crate::config::k3s;
 use crate::config::keys::Key;
 use crate::config::layer::{self, Layer, Rank, Reader};
 use crate::config::tree::{self, Map, Node, Origin, Value};
@@ -140,7 +141,13 @@ fn lasting(
     if key.names_a_file() && is_fleeting(sources, path) {
         notes.push(format!("The {} {} may be gone after a reboot.", key.name, path.display()));
     }
-    Some((key.name, node.clone()))
+    let mut node = node.clone();
+    for config in k3s::maps_in(key, &mut node) {
+        let secrets = config.keys().filter(|name| k3s::is_secret(name));
+        notes.extend(secrets.map(|name| format!("The {name} in k3s-config was not saved. Put it in {ETC}.")));
+        config.retain(|name, _| !k3s::is_secret(name));
+    }
+    Some((key.name, node))
 }
 
 fn outranked(name: &str, node: &Node, stronger: &Map) -> Option<String> {

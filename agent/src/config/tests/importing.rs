@@ -70,12 +70,12 @@ fn both_versions_of_a_join_configuration_give_the_same() {
 #[test]
 fn what_cannot_be_carried_over_is_refused() {
     for (text, cause) in [
-        (line() + "--control-plane --certificate-key hunter2", "not supported by this version"),
+        (line() + "--control-plane --certificate-key hunter2", "64 hex digits"),
         (line() + "--discovery-file hunter2", "cannot import --discovery-file"),
         (format!("{}\n{}", line(), line().replace(".100", ".101")), "another join command"),
         (line().replace(TOKEN, "<value withheld>"), "a token is"),
         (line().replace(".100", ".0.200"), "IPv4"),
-        ("kind: JoinConfiguration\ncontrolPlane: {certificateKey: hunter2}".into(), "not supported"),
+        ("kind: JoinConfiguration\ncontrolPlane: {certificateKey: hunter2}".into(), "64 hex digits"),
         ("kind: JoinConfiguration\ndiscovery: {file: {kubeConfigPath: /a}}".into(), "file discovery"),
         (
             "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {a: b c}}".into(),

@@ -93,7 +93,7 @@ fn kubeadms_flags_are_understood() {
     assert_eq!(settings.kubelet_args, ["system-reserved=cpu=1,memory=1Gi"]);
 
     let line = ["--control-plane", "--certificate-key", "0123"];
-    assert!(problem(loader(&machine(), &line).local(), Reason::InvalidConfig).contains("not supported"));
+    assert!(problem(loader(&machine(), &line).local(), Reason::InvalidConfig).contains("64 hex digits"));
 }
 
 #[test]

@@ -1,0 +1,87 @@
+//! Settings that are valid each by itself, but not with this distribution or type of node.
+
+use super::faults::Faults;
+use super::tree::{self, Map, Node};
+use super::values::{self, Draft};
+use crate::model::Distribution::{self, K3s, Kubeadm, Rke2, Talos};
+use crate::model::{K3sToken, NodeType, Settings, Token, is_bootstrap_token};
+
+/// Checks the entries of one document, as far as they tell by themselves.
+pub fn check_document(entries: &Map, faults: &mut Faults) {
+    let mut draft = Draft::default();
+    for (name, read) in [
+        ("distribution", values::distribution as fn(&mut Draft, &str) -> _),
+        ("type", values::node_type),
+        ("token", values::token),
+    ] {
+        let text = entries.get(name).and_then(Node::text).filter(|text| !text.is_empty());
+        text.and_then(|text| faults.keep(read(&mut draft, text)));
+    }
+    let settings = &draft.settings;
+    check(entries, settings, settings.distribution.or(has_k10_token(settings).then_some(K3s)), faults);
+}
+
+pub fn has_k10_token(settings: &Settings) -> bool {
+    matches!(&settings.token, Token::Given(token) if token.expose().starts_with("K10"))
+}
+
+/// `distribution` is `None` while another source may yet name it.
+pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distribution>, faults: &mut Faults) {
+    let is_control_plane = settings.node_type == NodeType::ControlPlane;
+    let mut refuse = |names: &[&str], cause: &str| {
+        for (name, node) in entries.iter().filter(|(name, _)| names.contains(&name.as_str())) {
+            faults.invalid.extend(says_something(node).then(|| node.origin.fault(name, cause)));
+        }
+    };
+    if let Token::Given(token) = &settings.token
+        && let Some(cause) = token_misfit(token.expose(), distribution, is_control_plane)
+    {
+        refuse(&["token", "token-file"], cause);
+    }
+    if is_control_plane {
+        refuse(&["local-balancer"], "it is for workers; set it in their role alone");
+    }
+    let Some(distribution) = distribution else { return };
+    if distribution == Talos && is_control_plane {
+        refuse(&["type"], "a control-plane node of Talos must run Talos OS; write worker");
+    }
+    if distribution == Kubeadm {
+        let cause = "it is for distribution: talos; with kubeadm the cluster tells the kubelet";
+        refuse(&["cluster-dns", "cluster-domain"], cause);
+    }
+    if matches!(distribution, K3s | Rke2) {
+        refuse(&["local-balancer"], "it is for kubeadm and Talos, as k3s and RKE2 have their own; remove it");
+        refuse(&["cluster-dns", "cluster-domain"], "it is for Talos; give a server's in k3s-config");
+        refuse(
+            &["certificate-key", "certificate-key-file", "replace-etcd-member"],
+            "it is for kubeadm's control-plane nodes; remove it",
+        );
+    } else {
+        refuse(
+            &["k3s-config", "node-password-seed", "node-password-seed-file"],
+            &format!("it is for k3s and RKE2, not {distribution}; remove it, or set distribution"),
+        );
+    }
+}
+
+fn says_something(node: &Node) -> bool {
+    match (node.text(), node.map()) {
+        (Some(text), _) => !text.is_empty() && tree::boolean(text) != Some(false),
+        (_, Some(map)) => !map.is_empty(),
+        _ => !node.items().is_empty(),
+    }
+}
+
+fn token_misfit(token: &str, distribution: Option<Distribution>, is_server: bool) -> Option<&'static str> {
+    match distribution {
+        Some(K3s | Rke2) => (is_server && K3sToken::parse(token).ok()?.is_bootstrap).then_some(
+            "a bootstrap token joins agents only; a server needs the one in /var/lib/rancher/*/server/token",
+        ),
+        _ if is_bootstrap_token(token) => None,
+        _ if token.starts_with("K10") => Some("this is a token of k3s or RKE2; set distribution to that"),
+        _ => Some(
+            "a token is 6 lower-case letters or digits, a dot and 16 more, as `kubeadm token create` prints \
+             it; for a password of k3s or RKE2, set distribution",
+        ),
+    }
+}

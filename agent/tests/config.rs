@@ -89,14 +89,7 @@ fn validate_names_every_problem_of_every_file() {
 
 #[test]
 fn show_reads_a_pipe_and_hides_the_secret() {
-    let flags = [
-        "show",
-        "--offline",
-        "--output=json",
-        "--server=a",
-        "--config=/dev/stdin",
-        "--config-url=https://a/",
-    ];
+    let flags = ["show", "--offline", "--output=json", "--server=a", "--config=-", "--config-url=https://a/"];
     let run = config(&flags, &format!("token: {TOKEN}"));
     let shown: Value = serde_json::from_str(&run.stdout).unwrap();
     assert_eq!(

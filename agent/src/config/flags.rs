@@ -63,6 +63,10 @@ fn id(name: &str) -> String {
     format!("setting-{name}")
 }
 
+fn path(text: &str) -> String {
+    if text == "-" { "/dev/stdin" } else { text }.to_owned()
+}
+
 fn flag(name: &'static str) -> Arg {
     Arg::new(id(name)).long(name).help_heading(HEADING)
 }
@@ -95,7 +99,7 @@ fn k3s_argument(&(name, takes): &(&'static str, Takes)) -> Arg {
 
 impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
-        let config = flag("config").value_name("FILE").value_parser(clap::value_parser!(PathBuf));
+        let config = flag("config").value_name("FILE");
         command
             .arg(config.help("A file of settings, over all sources but flags"))
             .args(keys().map(argument))
@@ -118,7 +122,8 @@ impl clap::FromArgMatches for Flags {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         for key in keys() {
             let texts = matches.get_many::<String>(&id(key.name)).into_iter().flatten();
-            self.given.extend(texts.map(|text| (key, text.clone())));
+            self.given
+                .extend(texts.map(|text| (key, if key.names_a_file() { path(text) } else { text.clone() })));
         }
         for &(name, takes) in k3s::FLAGS {
             let mut texts: Vec<_> = matches.get_many::<String>(&id(name)).into_iter().flatten().collect();
@@ -132,7 +137,8 @@ impl clap::FromArgMatches for Flags {
         if matches.get_flag(&id("control-plane")) {
             self.given.extend(Key::named("type").map(|key| (key, "control-plane".to_owned())));
         }
-        self.config = matches.get_one(&id("config")).cloned().or(self.config.take());
+        self.config =
+            matches.get_one::<String>(&id("config")).map(|text| path(text).into()).or(self.config.take());
         Ok(())
     }
 }

@@ -376,6 +376,7 @@ fn unknown_key(name: &str, in_role: bool) -> String {
             "it belongs under k3s-config; `muster-agent config import` converts a whole file".to_owned()
         }
         _ if in_role && CONDITIONS.contains(&name) => "it belongs under match".to_owned(),
+        _ if name.starts_with("//") || name.starts_with("/*") => "a comment starts with #".to_owned(),
         _ if name.contains([':', '=']) => "write `key: value`, with a blank after the colon".to_owned(),
         (_, Some(near)) => format!("did you mean {near}?"),
         _ => "`muster-agent config schema` lists the keys".to_owned(),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use super::discovery::{self, Discovered};
 use super::faults::Faults;
@@ -21,6 +22,8 @@ use crate::net::race::race;
 pub struct Loader {
     sources: Sources,
     pub(super) machine: Machine,
+    /// Kept only to tell which saved flags it will outrank.
+    last_fetched: Arc<Mutex<Option<Layer>>>,
 }
 
 /// The settings, and the entries that they were made from.
@@ -40,7 +43,7 @@ impl Loader {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Self {
         let machine = Machine { host: host.clone(), addresses: addresses::all };
-        Self { sources: Sources::new(host, flags, environment), machine }
+        Self { sources: Sources::new(host, flags, environment), machine, last_fetched: Arc::default() }
     }
 
     /// The settings without any use of the network. With a `config-url` they are incomplete, for
@@ -89,6 +92,9 @@ impl Loader {
         let mut failure = None;
         match race(urls.into_iter().map(|url| self.fetch(&layers, url)).collect()).await {
             Ok((fetched, its_faults)) => {
+                if let Ok(mut last) = self.last_fetched.lock() {
+                    *last = fetched.last().cloned();
+                }
                 layers.extend(fetched);
                 faults.invalid.extend(its_faults.invalid);
             }
@@ -125,7 +131,8 @@ impl Loader {
 
     /// Keeps the flags for later boots, and returns the lines to tell the user.
     pub fn save_flags(&self) -> io::Result<Vec<String>> {
-        saved::save(&self.sources)
+        let fetched = self.last_fetched.lock().ok().and_then(|layer| layer.clone());
+        saved::save(&self.sources, fetched.as_ref())
     }
 
     fn read_host(&self) -> (Vec<Layer>, Resolved) {

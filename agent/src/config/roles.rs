@@ -1,5 +1,6 @@
 //! Which role a machine has.
 
+use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -9,9 +10,11 @@ use super::machine::{self, Machine};
 use super::tree::{Map, Node};
 use super::{keys, kubelet};
 use crate::host::addresses::{self, Route};
-use crate::model::NodeIp;
+use crate::model::{NodeAddress, NodeIp};
 
 pub const CONDITIONS: &[&str] = &["hostname", "mac", "serial", "uuid", "subnet"];
+
+const MAX_LISTED: usize = 30;
 
 pub enum Condition {
     Hostname(String),
@@ -40,36 +43,51 @@ impl Condition {
     }
 
     /// An error says why that cannot be told yet.
-    fn holds(&self, machine: &Machine, node_ip: Option<&NodeIp>) -> Result<bool, &'static str> {
-        let host = &machine.host;
+    fn holds(&self, facts: &Facts) -> Result<bool, &'static str> {
         Ok(match self {
             Self::Hostname(pattern) => {
-                let name = host.hostname().ok_or("the host is still called localhost")?;
-                glob(pattern, &name) || name.split_once('.').is_some_and(|(short, _)| glob(pattern, short))
+                let name = facts.hostname.as_ref().ok_or("the host is still called localhost")?;
+                glob(pattern, name) || name.split_once('.').is_some_and(|(short, _)| glob(pattern, short))
             }
-            Self::Mac(mac) => machine.macs().contains(mac),
-            Self::Serial(pattern) => {
-                host.serial().is_some_and(|serial| glob(pattern, &serial.to_lowercase()))
-            }
-            Self::Uuid(wanted) => host.system_uuid().and_then(|own| uuid(&own)).as_ref() == Some(wanted),
+            Self::Mac(mac) => facts.macs.contains(mac),
+            Self::Serial(pattern) => facts.serial.as_ref().is_some_and(|serial| glob(pattern, serial)),
+            Self::Uuid(wanted) => facts.uuid.as_ref() == Some(wanted),
             Self::Subnet(subnet) => {
-                let all = (machine.addresses)().unwrap_or_default();
-                if all.iter().any(|address| subnet.contains(&address.ip)) {
-                    return Ok(true);
-                }
+                let fits = facts.addresses.iter().any(|address| subnet.contains(&address.ip));
                 // Router advertisements often give an IPv6 address before DHCP gives an IPv4 one.
-                let has_family = all.iter().any(|address| address.ip.is_ipv4() == subnet.addr().is_ipv4());
-                let settled = match node_ip {
-                    Some(_) => addresses::choose(&all, node_ip, &Route::default()).is_some(),
-                    None => has_family,
-                };
-                return if settled {
-                    Ok(false)
-                } else {
-                    Err("the host has no such address yet; node-ip says which to wait for")
-                };
+                let same_family = |address: &NodeAddress| address.ip.is_ipv4() == subnet.addr().is_ipv4();
+                let is_settled = facts.has_node_ip.unwrap_or_else(|| facts.addresses.iter().any(same_family));
+                if !fits && !is_settled {
+                    return Err("the host's address has not come yet; node-ip says which to wait for");
+                }
+                fits
             }
         })
+    }
+}
+
+/// Read once, since a site may have a role for each of thousands of machines.
+struct Facts {
+    hostname: Option<String>,
+    macs: Vec<String>,
+    serial: Option<String>,
+    uuid: Option<String>,
+    addresses: Vec<NodeAddress>,
+    /// `None` if `node-ip` is not set.
+    has_node_ip: Option<bool>,
+}
+
+impl Facts {
+    fn read(machine: &Machine, node_ip: Option<&NodeIp>) -> Self {
+        let all = (machine.addresses)().unwrap_or_default();
+        Self {
+            hostname: machine.host.hostname(),
+            macs: machine.macs(),
+            serial: machine.host.serial().map(|serial| serial.to_lowercase()),
+            uuid: machine.host.system_uuid().and_then(|own| uuid(&own)),
+            has_node_ip: node_ip.map(|_| addresses::choose(&all, node_ip, &Route::default()).is_some()),
+            addresses: all,
+        }
     }
 }
 
@@ -100,11 +118,13 @@ pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
     if roles.contains_key(name) {
         return Ok(name.to_owned());
     }
-    let known: Vec<_> = roles.keys().map(String::as_str).collect();
-    let cure = match keys::nearest(name, known.iter().copied()) {
-        _ if known.is_empty() => "no source defines roles".to_owned(),
-        Some(near) => format!("did you mean {near}? The roles are {}", known.join(", ")),
-        None => format!("the roles are {}", known.join(", ")),
+    let known = || roles.keys().map(String::as_str);
+    let listed = known().take(MAX_LISTED).chain((roles.len() > MAX_LISTED).then_some("..."));
+    let listed = listed.collect::<Vec<_>>().join(", ");
+    let cure = match keys::nearest(name, known()) {
+        _ if roles.is_empty() => "no source defines roles".to_owned(),
+        Some(near) => format!("did you mean {near}? The roles are {listed}"),
+        None => format!("the roles are {listed}"),
     };
     Err(node.origin.fault("role", format!("there is no role {name}; {cure}")))
 }
@@ -116,11 +136,12 @@ pub fn matching(
     node_ip: Option<&NodeIp>,
     faults: &mut Faults,
 ) -> Option<String> {
+    let facts = LazyCell::new(|| Facts::read(machine, node_ip));
     for (name, role) in roles {
         let Some(conditions) = role.get("match").and_then(Node::map) else { continue };
         let verdict = |(kind, choices): (&String, &Node)| {
             let parsed = choices.items().iter().filter_map(|item| Condition::parse(kind, item.text()?).ok());
-            let verdicts: Vec<_> = parsed.map(|condition| condition.holds(machine, node_ip)).collect();
+            let verdicts: Vec<_> = parsed.map(|condition| condition.holds(&facts)).collect();
             if verdicts.contains(&Ok(true)) {
                 return Ok(true);
             }

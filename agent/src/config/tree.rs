@@ -169,7 +169,7 @@ impl Builder<'_> {
             let (event, span) = next.map_err(|error| {
                 let line = error.marker().line();
                 self.at.line = Some(line);
-                yaml::syntax_cause(&error) + syntax_hint(self.text.lines().nth(line.saturating_sub(1)))
+                yaml::syntax_cause(&error) + syntax_hint(self.text, line)
             })?;
             self.at.line = Some(span.start.line());
             match event {
@@ -252,12 +252,23 @@ fn height(node: &Node) -> usize {
     }
 }
 
-fn syntax_hint(line: Option<&str>) -> &'static str {
-    match line.unwrap_or_default() {
-        line if line.trim_start_matches(' ').starts_with('\t') => "; indent with spaces",
-        line if line.contains('\u{a0}') => "; the line holds a no-break space, so type it again",
-        line if line.contains(['{', '[', '*']) => "; put quotes around a value that holds {, [ or *",
-        _ => "; check the indentation, colons and quotes up to here",
+fn syntax_hint(text: &str, line: usize) -> &'static str {
+    // A parser often stumbles one line after the cause.
+    let near: Vec<_> = text.lines().take(line).skip(line.saturating_sub(2)).collect();
+    let starts = |start: &str| near.iter().any(|line| line.trim_start_matches(' ').starts_with(start));
+    let holds = |any: &[char]| near.iter().any(|line| line.contains(any));
+    if starts("```") {
+        "; remove the lines of backticks"
+    } else if starts("//") || starts("/*") {
+        "; a comment starts with #"
+    } else if starts("\t") {
+        "; indent with spaces"
+    } else if holds(&['\u{a0}']) {
+        "; this line or the one before holds a no-break space, so type it again"
+    } else if near.last().is_some_and(|line| line.contains(['{', '[', '*'])) {
+        "; put quotes around a value that holds {, [ or *"
+    } else {
+        "; check the indentation, colons and quotes up to here"
     }
 }
 

@@ -59,7 +59,7 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
         join_configuration::read(root, parsed.len() - 1)
     } else if parsed.iter().any(|node| node.get("clusters").is_some()) {
         return Ok(Source::Kubeconfig);
-    } else if let Some(found) = join_line::read(&text, &origin) {
+    } else if let Some(found) = join_line::read(&text, &origin).filter(|_| !text.contains("kind: JoinConf")) {
         found
     } else {
         return Err(refuse(

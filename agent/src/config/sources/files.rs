@@ -21,7 +21,9 @@ impl Files {
     pub fn new(host: Host, may_be_pipes: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut files = Self { host, piped: HashMap::new() };
         for path in may_be_pipes {
-            if files.is_special(&path) && !files.piped.contains_key(&path) {
+            if (path.starts_with("/dev/stdin") || path.starts_with("/dev/fd") || files.is_special(&path))
+                && !files.piped.contains_key(&path)
+            {
                 let content = files.read_any(&path);
                 files.piped.insert(path, content);
             }

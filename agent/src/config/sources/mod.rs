@@ -76,7 +76,7 @@ impl Sources {
 
     /// The files and directories that `read` looks at, and that can change during a boot.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let fixed = [BAKED, saved::PATH, ETC, DROP_INS].map(PathBuf::from);
+        let fixed = [BAKED, saved::PATH, ETC, ETC_SLIP, DROP_INS].map(PathBuf::from);
         fixed.into_iter().chain(self.flags.config.clone().or_else(|| saved::config_path(self))).collect()
     }
 

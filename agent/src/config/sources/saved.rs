@@ -61,8 +61,9 @@ pub fn read(sources: &Sources, faults: &mut Faults) -> Vec<Layer> {
     layers
 }
 
-/// Adds this run's flags to the saved ones, and returns what to tell the user.
-pub fn save(sources: &Sources) -> io::Result<Vec<String>> {
+/// Adds this run's flags to the saved ones, and returns what to tell the user. `fetched` is the
+/// document that `config-url` last gave.
+pub fn save(sources: &Sources, fetched: Option<&Layer>) -> io::Result<Vec<String>> {
     let mut faults = Faults::default();
     let layers = sources.read(&mut faults);
     let mut saved = load(sources, &mut faults).unwrap_or_default();
@@ -94,7 +95,8 @@ pub fn save(sources: &Sources) -> io::Result<Vec<String>> {
             }
         }
     }
-    for stronger in layers.iter().filter(|layer| (Rank::Etc..Rank::Environment).contains(&layer.rank)) {
+    let at_boot = layers.iter().filter(|layer| (Rank::Etc..Rank::Environment).contains(&layer.rank));
+    for stronger in fetched.into_iter().chain(at_boot) {
         notes.extend(given.iter().filter_map(|(name, node)| outranked(name, node, &stronger.entries)));
     }
     let after = saved.to_json()?;
@@ -127,7 +129,7 @@ fn lasting(
     notes: &mut Vec<String>,
 ) -> Option<(&'static str, Node)> {
     let path = Path::new(node.text().unwrap_or_default());
-    let is_stream = key.names_a_file() && (sources.files.is_piped(path) || path.starts_with("/dev"));
+    let is_stream = key.names_a_file() && sources.files.is_piped(path);
     if key.name == "ca-file" && is_fleeting(sources, path) {
         return Some(("ca", Node::from_text(&node.origin, sources.files.text(path).ok()??)));
     }

@@ -95,6 +95,9 @@ fn what_is_ambiguous_is_refused() {
         ("server: a\n---\nserver: b", ":3: a second document"),
         ("token-file: a\ntoken: b", ":2: token: token-file is another form"),
         ("labels:\n\ta: b", "indent with spaces"),
+        ("```yaml\nserver: a\n```", "backticks"),
+        ("{\n  // the VIP\n  \"server\": \"a\"\n}", "a comment starts with #"),
+        ("version:\u{a0}1\nserver: a", "no-break space"),
     ] {
         let message = refusal(text);
         assert!(message.contains(expected), "{text}: {message}");

@@ -205,3 +205,12 @@ async fn a_discovered_url_needs_a_pin() {
     assert_eq!((token(&settings), texts(&settings.servers)), (Some(TOKEN), vec!["https://a:6443".into()]));
     assert_eq!(token(&load(&test, &["--server=mine"]).await), Some(TOKEN));
 }
+
+#[tokio::test]
+async fn saving_tells_that_the_document_will_outrank_a_flag() {
+    let test = Server::new(&["200 OK\n\nserver: fetched"]).host();
+    let loader = loader(&test, &["--server=mine"]);
+    complete(loader.load().await);
+    let told = loader.save_flags().unwrap().join("\n");
+    assert!(told.contains(".yaml?[hidden]:1 outranks the saved --server"), "{told}");
+}

@@ -81,6 +81,7 @@ fn what_cannot_be_carried_over_is_refused() {
             "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {a: b c}}".into(),
             "kubeadm-flags.env",
         ),
+        ("# kubeadm join --config x\nkind: JoinConfiguration\n\ta: b".into(), "not valid YAML"),
         ("hunter2".into(), "nothing here"),
     ] {
         let Err(error) = import(text.as_bytes(), "in") else { panic!("{text} was imported") };

@@ -2,6 +2,8 @@
 
 mod clones;
 mod credentials;
+mod discovery;
+mod doctor;
 mod footprint;
 mod interrupted;
 mod join;
@@ -14,6 +16,8 @@ mod rebuilt;
 mod reset;
 mod retries;
 mod roles;
+mod site;
+mod sources;
 mod support;
 mod trust;
 mod units;
@@ -25,6 +29,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         outages::SCENARIOS,
         rebuilt::SCENARIOS,
         credentials::SCENARIOS,
+        discovery::SCENARIOS,
         names::SCENARIOS,
         reset::SCENARIOS,
         membership::SCENARIOS,
@@ -32,6 +37,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         clones::SCENARIOS,
         readiness::SCENARIOS,
         roles::SCENARIOS,
+        sources::SCENARIOS,
+        doctor::SCENARIOS,
         join::SCENARIOS,
         trust::SCENARIOS,
         units::SCENARIOS,

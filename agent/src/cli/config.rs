@@ -34,7 +34,7 @@ pub enum Command {
     },
     /// Print the JSON Schema of a config file
     Schema,
-    /// Make a config from a `kubeadm join` line, a JoinConfiguration or an admin kubeconfig
+    /// Make a config from a `kubeadm join` line, a JoinConfiguration, an admin kubeconfig or Talos's worker.yaml
     Import {
         /// A file, - for standard input, or the join line in quotes
         source: String,

@@ -2,6 +2,7 @@
 
 mod join_configuration;
 mod join_line;
+mod talos;
 
 use super::faults::Faults;
 use super::keys::{KEYS, Key};
@@ -48,7 +49,7 @@ impl Found {
 
 /// Tells by its content what the source is. `name` is for messages.
 pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
-    const KINDS: &str = "give a `kubeadm join` line, a JoinConfiguration or an administrator's kubeconfig";
+    const KINDS: &str = "give a `kubeadm join` line, a JoinConfiguration, an administrator's kubeconfig or Talos's worker.yaml";
     let refuse = |message: String| Problem::new(Reason::InvalidConfig, message, KINDS);
     let origin = Origin::new(name);
     let text = yaml::decode(bytes).map_err(|cause| refuse(format!("{name}: {cause}")))?;
@@ -57,6 +58,8 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
     let is_kind = |node: &&Node| node.get("kind").and_then(Node::text) == Some("JoinConfiguration");
     let found = if let Some(root) = parsed.iter().find(is_kind) {
         join_configuration::read(root, parsed.len() - 1)
+    } else if let Some(found) = talos::read(parsed, &origin) {
+        found?
     } else if parsed.iter().any(|node| node.get("clusters").is_some()) {
         return Ok(Source::Kubeconfig);
     } else if let Some(found) = join_line::read(&text, &origin).filter(|_| !text.contains("kind: JoinConf")) {

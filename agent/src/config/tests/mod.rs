@@ -4,6 +4,7 @@ mod bad_input;
 mod distributions;
 mod fetching;
 mod importing;
+mod importing_talos;
 mod layering;
 mod roles;
 mod saving;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -63,6 +64,25 @@ impl Scenario {
     }
 }
 
+/// The error of a scenario that needs what this machine cannot get. It counts as skipped, never as passed.
+#[derive(Debug)]
+pub struct Unavailable(pub String);
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unavailable {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Passed,
+    Failed,
+    Skipped,
+}
+
 #[derive(Default)]
 struct Options {
     filters: Vec<String>,
@@ -119,42 +139,52 @@ pub fn main(all: &[Scenario]) -> Result<ExitCode> {
     skipped.iter().for_each(|scenario| println!("skipped  {} (needs --full)", scenario.name()));
     println!("running {} scenarios, {} at a time", to_run.len(), options.jobs);
 
-    let total = to_run.len();
     let (alone, together): (VecDeque<_>, _) = to_run.into_iter().partition(|s| s.turn == Turn::Alone);
-    let mut failed = run_all(&sandbox, together, options.jobs, options.hold);
-    failed.extend(run_all(&sandbox, alone, 1, options.hold));
+    let mut verdicts = run_all(&sandbox, together, options.jobs, options.hold);
+    verdicts.extend(run_all(&sandbox, alone, 1, options.hold));
 
     println!("\nthe scenarios took {} s", started.elapsed().as_secs());
-    failed.iter().for_each(|name| println!("FAILED   {name}"));
-    println!("{} passed, {} failed, {} skipped", total - failed.len(), failed.len(), skipped.len());
-    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let with = |wanted| verdicts.iter().filter(move |(_, verdict)| *verdict == wanted);
+    with(Verdict::Failed).for_each(|(name, _)| println!("FAILED   {name}"));
+    let [passed, failed, unavailable] =
+        [Verdict::Passed, Verdict::Failed, Verdict::Skipped].map(|verdict| with(verdict).count());
+    println!("{passed} passed, {failed} failed, {} skipped", skipped.len() + unavailable);
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Gives the names of those that failed.
-fn run_all(sandbox: &Arc<Sandbox>, queue: VecDeque<Scenario>, jobs: usize, hold: bool) -> Vec<&'static str> {
-    let (queue, failed) = (Mutex::new(queue), Mutex::new(Vec::new()));
+fn run_all(
+    sandbox: &Arc<Sandbox>,
+    queue: VecDeque<Scenario>,
+    jobs: usize,
+    hold: bool,
+) -> Vec<(&'static str, Verdict)> {
+    let (queue, verdicts) = (Mutex::new(queue), Mutex::new(Vec::new()));
     let next = || locked(&queue).pop_front();
     std::thread::scope(|scope| {
         for _ in 0..jobs {
             scope.spawn(|| {
                 while let Some(scenario) = next() {
-                    if !run_one(sandbox, &scenario, hold) {
-                        locked(&failed).push(scenario.name());
-                    }
+                    let verdict = run_one(sandbox, &scenario, hold);
+                    locked(&verdicts).push((scenario.name(), verdict));
                 }
             });
         }
     });
-    locked(&failed).clone()
+    locked(&verdicts).clone()
 }
 
-fn run_one(sandbox: &Arc<Sandbox>, scenario: &Scenario, hold: bool) -> bool {
+fn run_one(sandbox: &Arc<Sandbox>, scenario: &Scenario, hold: bool) -> Verdict {
     let (lab, name, started) = (Lab::new(sandbox), scenario.name(), Instant::now());
     let outcome =
         catch_unwind(AssertUnwindSafe(|| (scenario.body)(&lab))).unwrap_or_else(|p| Err(panic_error(&*p)));
     let took = started.elapsed().as_secs();
     let figures: String = lab.figures().iter().map(|figure| format!("\n           {figure}")).collect();
-    if let Err(error) = &outcome {
+    let verdict = match &outcome {
+        Ok(()) => Verdict::Passed,
+        Err(error) if error.is::<Unavailable>() => Verdict::Skipped,
+        Err(_) => Verdict::Failed,
+    };
+    if let (Err(error), Verdict::Failed) = (&outcome, verdict) {
         println!("FAILED   {name} ({took} s){figures}\n{error:#}\n{}==== end of {name}", lab.report());
         if hold {
             lab.hosts().iter().for_each(|host| println!("held until Ctrl-C: {}", host.enter_command()));
@@ -163,15 +193,16 @@ fn run_one(sandbox: &Arc<Sandbox>, scenario: &Scenario, hold: bool) -> bool {
             }
         }
     }
-    match lab.destroy() {
-        Ok(()) if outcome.is_ok() => {
-            println!("ok       {name} ({took} s){figures}");
-            return true;
-        }
-        Ok(()) => {}
-        Err(error) => println!("FAILED   {name}: cannot remove its hosts: {error:#}"),
+    if let Err(error) = lab.destroy() {
+        println!("FAILED   {name}: cannot remove its hosts: {error:#}");
+        return Verdict::Failed;
     }
-    false
+    match outcome {
+        Ok(()) => println!("ok       {name} ({took} s){figures}"),
+        Err(error) if verdict == Verdict::Skipped => println!("skipped  {name} ({error:#})"),
+        Err(_) => {}
+    }
+    verdict
 }
 
 fn panic_error(panic: &(dyn Any + Send)) -> anyhow::Error {

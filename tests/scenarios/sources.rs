@@ -50,6 +50,9 @@ fn imported_user_data_alone(lab: &Lab) -> Result<()> {
         "-n kube-system get secret bootstrap-token-{id} -o jsonpath={{.data.expiration}} | base64 -d"
     ))?;
     ensure!(minted.stderr.contains(&expiry), "it does not say that the token expires at {expiry}: {minted}");
+    let left: i64 = admin.sh(&format!("echo $(($(date -d {expiry} +%s) - $(date +%s)))"))?.parse()?;
+    ensure!((3300..=3600).contains(&left), "a token for an hour has {left} s left");
+    admin.agent("config import /etc/kubernetes/kubelet.conf")?.fails_with(1, "CredentialsRejected")?;
     let printed = admin.sh(
         "kubeadm token create --print-join-command | muster-agent config import - --format cloud-config",
     )?;

@@ -36,7 +36,8 @@ pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distributi
     if let Token::Given(token) = &settings.token
         && let Some(cause) = token_misfit(token.expose(), distribution, is_control_plane)
     {
-        refuse(&["token", "token-file"], cause);
+        let file = entries.get("token-file").and_then(Node::text).map(|path| format!("{path}: "));
+        refuse(&["token", "token-file"], &(file.unwrap_or_default() + cause));
     }
     if is_control_plane {
         refuse(&["local-balancer"], "it is for workers; set it in their role alone");

@@ -108,12 +108,14 @@ fn what_is_ambiguous_is_refused() {
 #[test]
 fn a_token_file_with_something_else_is_not_quoted() {
     let test = machine();
-    test.put("/token", format!("{TOKEN}\nhunter2"));
-    let message = problem(loader(&test, &["--token-file=/token"]).local(), Reason::InvalidConfig);
-    assert!(
-        message.starts_with("--token-file: /token: a token is") && !message.contains("hunter2"),
-        "{message}"
-    );
+    for content in [&format!("{TOKEN}\nhunter2"), "hunter2"] {
+        test.put("/token", content);
+        let message = problem(loader(&test, &["--token-file=/token"]).local(), Reason::InvalidConfig);
+        assert!(
+            message.starts_with("--token-file: /token: a token is") && !message.contains("hunter2"),
+            "{message}"
+        );
+    }
 }
 
 #[test]

@@ -1,18 +1,10 @@
 //! Checks of the kernel's state. They only read: these settings are the site's to make.
 
 use super::{Check, Subject, Verdict};
+use crate::distro::k3s::PROTECTED_SYSCTLS;
 use crate::host::Host;
 use crate::model::Kubelet;
 
-/// What a kubelet with `protectKernelDefaults` insists on.
-const PROTECTED: &[(&str, &str)] = &[
-    ("kernel.keys.root_maxbytes", "25000000"),
-    ("kernel.keys.root_maxkeys", "1000000"),
-    ("kernel.panic", "10"),
-    ("kernel.panic_on_oops", "1"),
-    ("vm.overcommit_memory", "1"),
-    ("vm.panic_on_oom", "0"),
-];
 const FOR_POD_NETWORKS: &[(&str, &str)] =
     &[("net.bridge.bridge-nf-call-iptables", "1"), ("net.ipv4.ip_forward", "1")];
 
@@ -24,6 +16,9 @@ pub fn swap(subject: &Subject<'_>) -> Check {
     let verdict = match subject.kubelet_setting("fail-swap-on", "failSwapOn") {
         Some(value) if value == "false" => {
             return Check::pass("swap", "swap is on, and the kubelet allows it");
+        }
+        None if subject.distro.k3s().is_some() => {
+            return Check::pass("swap", "swap is on, and k3s allows it");
         }
         // The cluster's config may yet allow it.
         None if subject.kubelet_config.is_none() => Verdict::Warn,
@@ -51,18 +46,16 @@ pub fn modules(host: &Host) -> Check {
 
 pub fn sysctls(subject: &Subject<'_>) -> Check {
     let wrong = |wanted: &[(&str, &str)]| -> Vec<String> {
-        let differs = |(name, value): &&(&str, &str)| {
-            subject
-                .host
-                .read_value(format!("/proc/sys/{}", name.replace('.', "/")))
-                .is_some_and(|now| now != *value)
-        };
+        let differs =
+            |(name, value): &&(&str, &str)| subject.host.sysctl(name).is_some_and(|now| now != *value);
         wanted.iter().filter(differs).map(|(name, value)| format!("{name}={value}")).collect()
     };
     let protects = subject
         .kubelet_setting("protect-kernel-defaults", "protectKernelDefaults")
         .is_some_and(|on| on == "true");
-    let fatal = if protects { wrong(PROTECTED) } else { Vec::new() };
+    // For k3s and RKE2 the join sets them.
+    let fatal =
+        if protects && subject.distro.k3s().is_none() { wrong(PROTECTED_SYSCTLS) } else { Vec::new() };
     let all = [fatal.clone(), wrong(FOR_POD_NETWORKS)].concat().join(" ");
     let (verdict, who) = match (fatal.is_empty(), all.is_empty()) {
         (_, true) => return Check::pass("sysctls", "the kernel's settings suit a node"),

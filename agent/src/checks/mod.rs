@@ -3,17 +3,18 @@
 mod kernel;
 mod kubelet;
 mod network;
+mod survey;
 
 use std::io;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub use kubelet::{kubelet_version, runtime};
 pub use network::{address, endpoint, name};
+pub use survey::Survey;
 
+use crate::distro::Distro;
 use crate::host::Host;
-use crate::host::runtime::Runtime;
 use crate::host::systemd::Unit;
 use crate::model::{Problem, Reason, Settings, plain_text};
 
@@ -67,8 +68,8 @@ pub struct Subject<'a> {
     pub host: &'a Host,
     pub settings: &'a Settings,
     pub unit: Result<&'a Unit, &'a io::Error>,
-    pub kubelet_version: &'a io::Result<String>,
-    pub runtime: &'a io::Result<Runtime>,
+    pub distro: Distro,
+    pub survey: &'a Survey,
     /// These two are known once the cluster has answered.
     pub kubelet_config: Option<&'a Map<String, Value>>,
     pub server_version: Option<&'a str>,
@@ -94,7 +95,7 @@ pub fn host_checks(subject: &Subject<'_>) -> Vec<Check> {
     let mut checks = vec![
         kubelet::unit(subject),
         kubelet::version_skew(subject),
-        runtime(subject.runtime),
+        kubelet::runtime(subject),
         kubelet::runtime_directory(subject),
         kubelet::cgroup_driver(subject),
         kernel::swap(subject),
@@ -102,6 +103,7 @@ pub fn host_checks(subject: &Subject<'_>) -> Vec<Check> {
         kernel::sysctls(subject),
         kernel::ports(subject),
     ];
+    checks.extend(kubelet::kubeadm(subject).into_iter().chain(kubelet::balancer(subject)));
     // A join needs the runtime's socket, so that check cannot be waived.
     for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
         if subject.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{Check, Verdict};
 use crate::config::check_node_name;
-use crate::distro::kubeadm;
+use crate::distro::Distro;
 use crate::kube::{Client, clock_skew};
 use crate::model::{Endpoint, NodeAddress, Problem, Reason, Secret, Settings, Trust};
 use crate::net::http::CONNECT_DEADLINE;
@@ -37,9 +37,14 @@ pub fn address(settings: &Settings, address: Option<&NodeAddress>) -> Check {
 }
 
 /// Every step towards one endpoint. Those after a failure are skipped.
-pub async fn endpoint(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Vec<Check> {
+pub async fn endpoint(
+    distro: Distro,
+    endpoint: &Endpoint,
+    trust: &Trust,
+    token: Option<&Secret>,
+) -> Vec<Check> {
     let mut checks = Vec::new();
-    let advertised = match walk(endpoint, trust, token, &mut checks).await {
+    let advertised = match walk(distro, endpoint, trust, token, &mut checks).await {
         Ok(advertised) => advertised,
         Err(failed) => {
             checks.push(failed);
@@ -69,6 +74,7 @@ fn reach(endpoint: &Endpoint, advertised: Option<&Endpoint>) -> Check {
 
 /// Adds the steps that pass; gives the endpoint that the cluster advertises, or the step that failed.
 async fn walk(
+    distro: Distro,
     endpoint: &Endpoint,
     trust: &Trust,
     token: Option<&Secret>,
@@ -94,7 +100,7 @@ async fn walk(
         (None, None) => Check::skip("clock", "the server does not tell its time"),
     });
 
-    let contact = kubeadm::contact(endpoint, trust, token).await.map_err(|problem| match problem.reason {
+    let contact = distro.contact(endpoint, trust, token).await.map_err(|problem| match problem.reason {
         Reason::CertificateNameMismatch => {
             passed.push(Check::pass("pin", "its certificate is from the trusted CA"));
             Check::failed("certificate-names", &problem)
@@ -102,17 +108,16 @@ async fn walk(
         _ => Check::failed("pin", &problem),
     })?;
     passed.push(Check::pass("pin", format!("it proved the CA {}", contact.ca.describe())));
-    passed.push(Check::pass("certificate-names", format!("its certificate names {}", endpoint.host())));
+    passed
+        .push(Check::pass("certificate-names", format!("its certificate is valid for {}", endpoint.host())));
 
     passed.push(match (token, &contact.token_problem) {
         (None, _) => Check::skip("token", "the settings hold none; only a joined node needs none"),
         (_, Some(problem)) => Check::failed("token", problem),
-        (Some(token), None) => {
-            match async { Client::with_token(endpoint, &contact.ca, token)?.version().await }.await {
-                Ok(_) => Check::pass("token", "the cluster accepts it"),
-                Err(error) => Check::failed("token", &kubeadm::token_refusal(endpoint, &error)),
-            }
-        }
+        (Some(token), None) => match distro.try_token(&contact, token).await {
+            Ok(()) => Check::pass("token", "the cluster accepts it"),
+            Err(problem) => Check::failed("token", &problem),
+        },
     });
     Ok(contact.advertised)
 }

@@ -1,5 +1,6 @@
 //! The command line: a file per command.
 
+mod balance;
 mod config;
 mod doctor;
 mod gate;
@@ -51,6 +52,8 @@ enum Command {
     Config(config::Command),
     /// For the kubelet's unit: exit 3 if the kubelet must not start
     Gate,
+    /// For muster-balance.service: the local API balancer
+    Balance,
 }
 
 /// How a command ends when it has not done its job.
@@ -117,6 +120,7 @@ impl Command {
             Self::Reset(args) => reset::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
             Self::Gate => gate::run(&host),
+            Self::Balance => balance::run(&host).await,
         }
     }
 }

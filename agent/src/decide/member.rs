@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::ownership::{claim, own_record, record_of_state};
-use super::{act, ask, may_restart, readiness, rejoin, report, role, save, start_kubelet};
+use super::{
+    act, ask, balancer, may_restart, readiness, rejoin, report, role, save, start_kubelet, start_up_time,
+};
 use crate::model::{
     Datastore, Facts, Kubelet, Node, Outcome, Plan, Problem, Question, Reason, Record, Registration,
     ResetPolicy, Settings, Sighting, Step,
 };
 
-/// A kubelet registers once per start. One that never has may just be slow.
-const TIME_TO_REGISTER: Duration = Duration::from_secs(60);
+/// A kubelet registers once per start.
 const TIME_TO_REGISTER_AGAIN: Duration = Duration::from_secs(15);
 const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
 
@@ -53,6 +54,9 @@ pub fn decide(settings: &Settings, facts: &Facts, registration: &Registration) -
     {
         return act(vec![Step::ChangeAddress(new.ip)]);
     }
+    if let Some(step) = balancer::switch(settings, facts) {
+        return act(vec![step]);
+    }
     match &registration.node {
         Some(node) => Plan { steps: upkeep(settings, facts, registration, node), ..report(outcome) },
         None => without_node(facts, record, outcome),
@@ -64,15 +68,14 @@ pub fn left() -> Problem {
 }
 
 fn names_another_cluster(settings: &Settings, facts: &Facts) -> bool {
-    let pins = settings.trust.pins();
-    if settings.incomplete.is_some() {
-        false
-    } else if pins.is_empty() {
-        // Worth the requests only when a person waits for the answer.
-        let listed = facts.state.server.as_ref().is_some_and(|server| settings.servers.contains(server));
-        facts.request.by_hand && !settings.servers.is_empty() && !listed
-    } else {
-        facts.state.ca.as_ref().is_some_and(|ca| ca.pinned(&pins).is_none())
+    match facts.state.ca.as_ref().and_then(|ca| settings.trust.names(ca)) {
+        _ if settings.incomplete.is_some() => false,
+        Some(named) => !named,
+        // Without a pin, worth the requests only when a person waits for the answer.
+        None => {
+            let listed = facts.state.server.as_ref().is_some_and(|server| settings.servers.contains(server));
+            facts.request.by_hand && !settings.servers.is_empty() && !listed
+        }
     }
 }
 
@@ -95,10 +98,18 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
             Problem::new(Reason::NodeDeleted, "the Node was deleted; it will register again", next),
         )
     } else {
-        (TIME_TO_REGISTER, readiness::kubelet_failed("the kubelet runs but has not registered"))
+        (start_up_time(facts), readiness::kubelet_failed("the kubelet runs but has not registered"))
     };
     match facts.kubelet {
         Kubelet::Running(age) if age >= patience => {
+            // Without its Node, k3s gets back in only with a token, and would try a dead one for ever.
+            let obstacle = match &facts.cluster {
+                None if facts.distribution.is_rancher() => return ask(Question::Cluster),
+                cluster => cluster.iter().flatten().find_map(|cluster| cluster.obstacle.clone()),
+            };
+            if let Some(why) = obstacle.filter(|problem| problem.reason == Reason::TokenRejected) {
+                return report(Outcome { why, ..outcome });
+            }
             let steps = may_restart(facts).then_some(Step::RestartKubelet).into_iter().collect();
             Plan { steps, ..report(Outcome { why, ..outcome }) }
         }
@@ -122,6 +133,8 @@ fn upkeep(settings: &Settings, facts: &Facts, registration: &Registration, node:
     let stays_out = node.cordoned || node.is_control_plane();
     let record = Record {
         identity: identity.clone(),
+        distribution: facts.distribution,
+        node_type: facts.node_type,
         claim_id: Some(id.clone()),
         name: facts.state.name.clone(),
         node_uid: Some(node.uid.clone()),

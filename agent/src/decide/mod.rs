@@ -3,6 +3,7 @@
 //! `decide` is pure. Where it needs a fact that costs a request, it asks for it, so a healthy node
 //! pays for none that it does not use. The rows are those of `docs/repairs.md`.
 
+mod balancer;
 mod member;
 mod name;
 mod ownership;
@@ -12,6 +13,7 @@ mod role;
 #[cfg(test)]
 mod tests;
 
+pub use balancer::{balancer_endpoints, wants_balancer};
 pub use member::left;
 pub use ownership::{gate, node_name, own_record};
 pub use rejoin::repair_for;
@@ -24,10 +26,13 @@ use crate::model::{
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
     let record = own_record(facts);
     if let Some(begun) = record.and_then(|record| record.begun) {
-        return match &facts.datastore {
-            Datastore::Possible(evidence) if begun.reset => report(holds_datastore(evidence)),
-            _ => act(vec![Step::Finish]),
-        };
+        match &facts.datastore {
+            Datastore::Possible(evidence) if begun.reset => return report(holds_datastore(evidence)),
+            _ if begun.replaces_credentials() => return act(vec![Step::Finish]),
+            _ if facts.state.credentials == Credentials::Usable => return act(vec![Step::JoinControlPlane]),
+            // A person has undone the half-made control plane, so the join starts again.
+            _ => {}
+        }
     }
     if record.is_some_and(|record| record.left) {
         return Plan { steps: stop_kubelet(facts), ..report(member::left()) };
@@ -40,7 +45,10 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
             rejoin::decide(settings, facts)
         }
         // Only the server can say whether "expired" is this host's clock.
-        (_, None) => ask(Question::Standing),
+        (_, None) => {
+            let steps = facts.balancer_stopped.then_some(Step::StartBalancer).into_iter().collect();
+            Plan { steps, ..ask(Question::Standing) }
+        }
         (_, Some(Standing::Accepted(registration))) => member::decide(settings, facts, registration),
         (_, Some(_)) => start_kubelet(facts).unwrap_or_else(|| rejoin::decide(settings, facts)),
     }
@@ -66,6 +74,11 @@ fn disown(settings: &Settings, facts: &Facts, why: &str) -> Plan {
 fn start_kubelet(facts: &Facts) -> Option<Plan> {
     let startable = facts.state.credentials == Credentials::Usable && facts.kubelet == Kubelet::Stopped;
     (startable && may_restart(facts)).then(|| act(vec![Step::StartKubelet]))
+}
+
+/// How long a kubelet may take to register. k3s first imports its images and starts its runtime.
+fn start_up_time(facts: &Facts) -> std::time::Duration {
+    std::time::Duration::from_secs(if facts.distribution.is_rancher() { 600 } else { 60 })
 }
 
 fn may_restart(facts: &Facts) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ownership::has_our_uuid;
-use crate::model::{Claim, Facts, Likeness, NameFacts, Problem, Reason, Settings};
+use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Problem, Reason, Settings};
 
 /// Three missed renewals of a kubelet's Lease.
 const QUIET: Duration = Duration::from_secs(30);
@@ -31,7 +31,7 @@ pub fn obstacle(
             format!("{name} {holder}; it is taken once its Lease has been quiet for {} s", wait.as_secs());
         (seen.unchanged_for < wait).then(|| Problem::new(Reason::WaitingForPredecessor, message, next))
     };
-    if node.is_some_and(|node| node.is_control_plane()) {
+    if facts.node_type == NodeType::Worker && node.is_some_and(|node| node.is_control_plane()) {
         let next =
             format!("give this host another name, or retire that node with `kubectl delete node {name}`");
         return Some(Problem::new(Reason::NameConflict, format!("{name} is a control-plane node"), next));

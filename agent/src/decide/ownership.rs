@@ -18,8 +18,7 @@ pub fn gate(record: &Record, identity: &Identity, datastore: &Datastore) -> Opti
     } else if record.left {
         Some("this node has left its cluster; `muster-agent join` brings it back")
     } else {
-        // Until the work is done, the old credentials may still be in place.
-        record.begun.map(|_| "a reset or a join is under way")
+        record.begun.filter(|begun| begun.replaces_credentials()).map(|_| "a reset or a join is under way")
     }
 }
 

@@ -1,13 +1,12 @@
 //! Registered, ready and schedulable, and the reason to give for a node that its cluster accepts.
 
-use std::time::Duration;
-
-use super::role;
-use crate::model::{Facts, Kubelet, Node, Outcome, Problem, Reason, Settings, Taint, TaintEffect};
+use super::{role, start_up_time};
+use crate::model::{
+    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Problem, Reason, Settings, Taint, TaintEffect,
+};
 
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-/// For this long, what a kubelet says of itself is start-up noise.
-const START_UP: Duration = Duration::from_secs(60);
+const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 
 pub fn is_registered(facts: &Facts, node: &Node) -> bool {
     facts.machine.boot_id.as_ref() == Some(&node.boot_id)
@@ -19,8 +18,30 @@ pub fn judge(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Outcome
     let schedulable =
         ready && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, node).is_empty());
     let broken_config = settings.incomplete.clone().filter(|problem| problem.reason == Reason::InvalidConfig);
-    let why = broken_config.unwrap_or_else(|| explain(settings, facts, node));
-    Outcome { registered: node.is_some(), ready, schedulable, why, dissent: None }
+    let dissent = node.and_then(|_| other_kind(settings, facts));
+    let why = broken_config.or(dissent.clone()).unwrap_or_else(|| explain(settings, facts, node));
+    Outcome { registered: node.is_some(), ready, schedulable, why, dissent }
+}
+
+/// A working node is never turned into another kind.
+pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
+    let is_worker = facts.datastore == Datastore::Absent
+        && (facts.node_type == NodeType::Worker || !facts.distribution.is_rancher());
+    let wanted = match settings.distribution.filter(|wanted| *wanted != facts.distribution) {
+        Some(distribution) => format!("a {distribution} node"),
+        None if settings.node_type == NodeType::ControlPlane && is_worker => {
+            "a control-plane node".to_owned()
+        }
+        None => return None,
+    };
+    Some(Problem::new(
+        Reason::ResetRequired,
+        format!(
+            "this host has the state of a {} node, and the settings make it {wanted}",
+            facts.distribution
+        ),
+        "drain and delete the Node, run `muster-agent reset`, then `muster-agent join`",
+    ))
 }
 
 pub fn kubelet_failed(message: &str) -> Problem {
@@ -34,7 +55,7 @@ pub fn kubelet_failed(message: &str) -> Problem {
 fn explain(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Problem {
     let starting = match &facts.kubelet {
         Kubelet::Stopped => return kubelet_failed("the kubelet does not stay running"),
-        Kubelet::Running(age) => *age < START_UP,
+        Kubelet::Running(age) => *age < start_up_time(facts),
         Kubelet::Unknown(_) => false,
     };
     let joining = |message| Problem::new(Reason::Joining, message, "");
@@ -86,7 +107,9 @@ fn ready(settings: &Settings, name: &str, node: &Node) -> Problem {
 fn blocking_taints<'a>(settings: &Settings, node: &'a Node) -> Vec<&'a Taint> {
     // Without its settings, the Node's own list says which taints are the role's.
     let own = |taint: &Taint| {
-        settings.taints.contains(taint) || (!role::is_known(settings) && role::was_given(node, taint))
+        settings.taints.contains(taint)
+            || (taint.key == CONTROL_PLANE_TAINT && node.is_control_plane())
+            || (!role::is_known(settings) && role::was_given(node, taint))
     };
     node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule && !own(taint)).collect()
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::ownership::{claim, disowned, node_name, own_record, shows_this_machine};
-use super::{act, ask, holds_datastore, may_restart, name, report};
+use super::{act, ask, balancer_endpoints, holds_datastore, may_restart, name, readiness, report};
 use crate::model::{
-    CaBundle, Cluster, Credentials, Datastore, Facts, Node, Plan, Problem, Question, Reason, Repair,
-    ResetPolicy, Settings, Standing, Step,
+    CaBundle, Cluster, Credentials, Datastore, Distribution, Facts, NameFacts, Node, NodeType, Plan, Problem,
+    Question, Reason, Repair, ResetPolicy, Settings, Standing, Step,
 };
 
 /// How long a 401 or a silence must last before it is believed.
@@ -27,7 +27,7 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
         (Some(Ok(cluster)), _) => cluster,
         (Some(Err(problem)), _) => return report(cause_of_wait(settings, facts, standing, problem)),
     };
-    if let Some(plan) = standing.and_then(|standing| give_it_time(facts, standing, cluster)) {
+    if let Some(plan) = standing.and_then(|standing| give_it_time(settings, facts, standing, cluster)) {
         return plan;
     }
     if let Some(problem) = settings.incomplete.as_ref().or(cluster.obstacle.as_ref()) {
@@ -35,6 +35,15 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
     }
     if let Datastore::Possible(evidence) = &facts.datastore {
         return report(holds_datastore(evidence));
+    }
+    // Only a blank host becomes a control-plane node by itself.
+    let may_promote =
+        !facts.state.present || (facts.request.by_hand && facts.node_type == NodeType::ControlPlane);
+    let same_family = settings.distribution.is_none_or(|wanted| wanted == facts.distribution);
+    if let Some(problem) = readiness::other_kind(settings, facts)
+        .filter(|_| !(may_promote && same_family && settings.node_type == facts.node_type))
+    {
+        return report(problem);
     }
     let Some(wanted) = node_name(settings, facts) else {
         let next = "give it a hostname, or set node-name";
@@ -60,6 +69,9 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
     if let Some(problem) = name::obstacle(settings, facts, wanted, seen, &claim) {
         return report(problem);
     }
+    if let Some(plan) = clear_predecessor(settings, facts, wanted, seen) {
+        return plan;
+    }
     match own_record(facts).and_then(|record| record.repairs.wait(facts.now)) {
         Some(_) => report(Problem::new(
             Reason::CredentialsRejected,
@@ -68,6 +80,25 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
         )),
         None => act(vec![Step::Join { claim, repair }]),
     }
+}
+
+/// What a control-plane host's earlier life must have given up, besides the name.
+fn clear_predecessor(settings: &Settings, facts: &Facts, name: &str, seen: &NameFacts) -> Option<Plan> {
+    if let Some(stale) = &seen.stale_member {
+        let id = stale.removable_id.clone().filter(|_| settings.replace_etcd_member);
+        return Some(
+            id.map_or_else(|| report(stale.problem.clone()), |id| act(vec![Step::RemoveEtcdMember(id)])),
+        );
+    }
+    // Until then its mirror pods read as running, and kubeadm would take them for ours.
+    let lingers = seen.registration.node.as_ref().is_some_and(|node| node.ready && node.is_control_plane());
+    (lingers && facts.distribution == Distribution::Kubeadm).then(|| {
+        report(Problem::new(
+            Reason::WaitingForPredecessor,
+            format!("the old Node {name} still reads Ready"),
+            "",
+        ))
+    })
 }
 
 /// Rows 11 to 13. `node` is the Node of the wanted name in our cluster. What cannot be told counts
@@ -99,18 +130,24 @@ fn has_same_ca(facts: &Facts, ca: &CaBundle) -> bool {
 }
 
 /// Holds a repair back while the credentials on disk may yet work.
-fn give_it_time(facts: &Facts, standing: &Standing, cluster: &Cluster) -> Option<Plan> {
+fn give_it_time(settings: &Settings, facts: &Facts, standing: &Standing, cluster: &Cluster) -> Option<Plan> {
     let same_ca = has_same_ca(facts, &cluster.ca);
     let usable = facts.state.credentials == Credentials::Usable;
     match standing {
         Standing::Refused(lasted) if same_ca && usable && *lasted < PATIENCE => Some(report(refused())),
         Standing::Silent(lasted, problem) if usable || !same_ca => {
             let believed = (*lasted).min(cluster.answering_for) >= PATIENCE;
-            let moved = facts.state.server.as_ref() != Some(&cluster.server);
+            let behind_balancer =
+                own_record(facts).map(|record| record.balancer.as_slice()).unwrap_or_default();
+            let moved = facts.state.configured
+                && !facts.state.server.iter().chain(behind_balancer).any(|server| *server == cluster.server);
             if believed && !same_ca {
                 None
             } else if believed && moved && facts.datastore == Datastore::Absent && may_restart(facts) {
-                Some(act(vec![Step::ChangeServer(cluster.server.clone())]))
+                Some(act(vec![match behind_balancer {
+                    [] => Step::ChangeServer(cluster.server.clone()),
+                    _ => Step::UseBalancer(balancer_endpoints(settings, &cluster.server)),
+                }]))
             } else {
                 Some(report(problem.clone()))
             }

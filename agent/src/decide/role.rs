@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Node, NodePatch, Problem, Reason, Record, Settings, Taint, minor_version};
+use crate::model::{Node, NodePatch, Problem, Reason, Record, Settings, Taint, Trust, minor_version};
 
 /// The keys of the labels that Muster set, so that it removes no others.
 const LABELS: &str = "muster.dev/labels";
@@ -13,7 +13,7 @@ const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 /// Empty settings say nothing about the role: a joined node's config may have been removed.
 pub fn is_known(settings: &Settings) -> bool {
-    let empty = settings.trust.pins().is_empty()
+    let empty = matches!(settings.trust, Trust::Unset | Trust::FirstUse)
         && settings.role.is_none()
         && settings.labels.is_empty()
         && settings.taints.is_empty();
@@ -32,6 +32,7 @@ pub fn patch(settings: &Settings, record: &Record, node: &Node) -> Option<NodePa
         }
     };
     if let Some(socket) = &record.runtime_socket
+        && record.distribution == crate::model::Distribution::Kubeadm
         && minor_version(&node.kubelet_version).is_some_and(|minor| minor < 34)
         && !node.annotations.contains_key(CRI_SOCKET)
     {

@@ -48,7 +48,7 @@ impl Host {
         Ok(vec![
             StateDirectory::new("/var/lib/cni", &["cache", "flannel", "multus", "networks", "results"]),
             StateDirectory::new("/run/flannel", &["subnet.env"]),
-            StateDirectory { entries, ..StateDirectory::new(CONFIGS, &[]) },
+            StateDirectory::of(CONFIGS, entries),
         ])
     }
 }

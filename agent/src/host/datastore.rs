@@ -11,6 +11,9 @@ const DATA: &[&str] = &[
     "/var/lib/rancher/k3s/server/db/state.db",
     "/var/lib/rancher/k3s/server/db/etcd/member",
     "/var/lib/rancher/rke2/server/db/etcd/member",
+    // A server with an external datastore still holds the cluster's keys.
+    "/var/lib/rancher/k3s/server/tls/server-ca.key",
+    "/var/lib/rancher/rke2/server/tls/server-ca.key",
 ];
 
 impl Host {

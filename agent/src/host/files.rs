@@ -84,6 +84,17 @@ impl Host {
         optional(fs::remove_file(self.path(&path))).map(drop).map_err(failed("remove", path.as_ref()))
     }
 
+    pub fn sysctl(&self, name: &str) -> Option<String> {
+        self.read_value(sysctl_path(name))
+    }
+
+    pub(super) fn set_sysctl(&self, name: &str, value: &str) -> io::Result<()> {
+        if self.sysctl(name).as_deref() == Some(value) {
+            return Ok(());
+        }
+        fs::write(self.path(sysctl_path(name)), value).map_err(failed("set", name.as_ref()))
+    }
+
     fn replace(&self, path: &Path, stage: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         let real = self.path(path);
         let replace = || {
@@ -102,6 +113,10 @@ impl Host {
         };
         replace().map_err(failed("write", path))
     }
+}
+
+fn sysctl_path(name: &str) -> String {
+    format!("/proc/sys/{}", name.replace('.', "/"))
 }
 
 /// Turns "not found" into `None`.

@@ -1,6 +1,7 @@
 //! What the machine says about itself.
 
 use super::Host;
+use crate::model::Identity;
 
 /// What firmware holds where nobody filled in a value, in lower case and without separators.
 const PLACEHOLDERS: &[&str] = &[
@@ -35,6 +36,10 @@ impl Host {
         let name = name.to_lowercase();
         let first = name.split('.').next().unwrap_or_default();
         (!["", "(none)", "localhost", "localhost4", "localhost6"].contains(&first)).then_some(name)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity::new(self.system_uuid().as_deref(), self.serial().as_deref(), &self.permanent_macs())
     }
 
     pub fn boot_id(&self) -> Option<String> {

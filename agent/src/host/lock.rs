@@ -14,7 +14,7 @@ const SERVICE: &str = "/run/muster/service.lock";
 /// Held until it is dropped or the process ends, however that happens.
 #[derive(Debug)]
 pub struct Lock {
-    _file: File,
+    pub(super) file: File,
 }
 
 impl Host {
@@ -26,6 +26,11 @@ impl Host {
     /// Waits for any other service to end.
     pub async fn lock_service(&self) -> io::Result<Lock> {
         self.lock(SERVICE).await
+    }
+
+    /// Waits for any kubeadm that an agent started to end.
+    pub async fn lock_kubeadm(&self) -> io::Result<Lock> {
+        self.lock("/run/muster/kubeadm.lock").await
     }
 
     /// Whether a service keeps the status file current. Only root can tell.
@@ -41,7 +46,7 @@ impl Host {
         let file = file.map_err(failed("open", path.as_ref()))?;
         loop {
             match file.try_lock() {
-                Ok(()) => return Ok(Lock { _file: file }),
+                Ok(()) => return Ok(Lock { file }),
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
                 Err(TryLockError::Error(error)) => return Err(failed("lock", path.as_ref())(error)),
             }

@@ -13,6 +13,7 @@ pub mod mounts;
 mod process;
 mod rancher;
 pub mod runtime;
+mod shims;
 pub mod store;
 pub mod systemd;
 
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub use files::MAX_FILE_BYTES;
 pub use lock::Lock;
-pub use process::{output_of, within};
+pub use process::{output_of, run_holding, within};
 
 /// A file system root. Paths given to its methods are absolute as the machine sees them.
 #[derive(Clone, Debug)]

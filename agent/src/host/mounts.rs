@@ -56,12 +56,20 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     }
 }
 
-/// The mounts strictly below a directory whose path holds no symlink, deepest first.
-pub fn below(table: Vec<Mount>, directory: &Path) -> Vec<Mount> {
-    let mut mounts: Vec<_> = table
-        .into_iter()
-        .filter(|mount| mount.point != directory && mount.point.starts_with(directory))
-        .collect();
+/// Where mounts are to go from. No path holds a symlink.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// What is mounted on one of these itself stays.
+    pub below: Vec<PathBuf>,
+    pub at: Vec<PathBuf>,
+}
+
+/// The mounts in the scope, deepest first.
+pub fn within(table: Vec<Mount>, scope: &Scope) -> Vec<Mount> {
+    let is_below =
+        |point: &Path| scope.below.iter().any(|directory| point != directory && point.starts_with(directory));
+    let mut mounts: Vec<_> =
+        table.into_iter().filter(|mount| is_below(&mount.point) || scope.at.contains(&mount.point)).collect();
     mounts.sort_by_key(|mount| std::cmp::Reverse(mount.point.components().count()));
     mounts
 }
@@ -74,12 +82,12 @@ pub fn holding<'a>(table: &'a [Mount], path: &Path) -> Option<&'a Mount> {
         .max_by_key(|mount| mount.point.as_os_str().len())
 }
 
-/// Unmounts until the table shows nothing below the directory. A busy mount is never detached
+/// Unmounts until the table shows nothing in the scope. A busy mount is never detached
 /// lazily: whatever uses it would go on writing to a volume that the cluster thinks is free.
-pub fn unmount_below(directory: &Path, deadline: Instant) -> io::Result<()> {
+pub fn unmount(scope: &Scope, deadline: Instant) -> io::Result<()> {
     let mut refusal = None;
     loop {
-        let mounts = below(table()?, directory);
+        let mounts = within(table()?, scope);
         let Some(first) = mounts.first() else { return Ok(()) };
         if Instant::now() >= deadline {
             let (point, cause) = refusal.unwrap_or_else(|| (first.point.clone(), "out of time"));
@@ -126,7 +134,13 @@ mod tests {
     #[test]
     fn below_leaves_out_the_directory_and_its_namesakes() {
         let table = mounts(&[(2, 1, "/k"), (3, 1, "/k2/a"), (4, 2, "/k/a"), (5, 4, "/k/a/b")]);
-        assert_eq!(below(table, Path::new("/k")).iter().map(|mount| mount.id).collect::<Vec<_>>(), [5, 4]);
+        assert_eq!(
+            within(table, &Scope { below: vec!["/k".into()], at: Vec::new() })
+                .iter()
+                .map(|mount| mount.id)
+                .collect::<Vec<_>>(),
+            [5, 4]
+        );
     }
 
     #[test]

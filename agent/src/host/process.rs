@@ -10,20 +10,39 @@ use tokio::time::timeout;
 
 /// Runs a program and gives its standard output. It is killed at the deadline.
 pub async fn output_of(program: &str, arguments: &[&str], deadline: Duration) -> io::Result<String> {
+    run(program, arguments, Stdio::null(), deadline).await
+}
+
+/// Runs a program that holds the lock for as long as it lives, even if the agent is killed.
+pub async fn run_holding(
+    lock: super::Lock,
+    program: &str,
+    arguments: &[&str],
+    deadline: Duration,
+) -> io::Result<()> {
+    run(program, arguments, lock.file.into(), deadline).await.map(drop)
+}
+
+async fn run(program: &str, arguments: &[&str], stdin: Stdio, deadline: Duration) -> io::Result<String> {
     let mut command = Command::new(program);
     // The agent's environment may hold a token.
     command.env_clear().env("LC_ALL", "C").envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+    command.args(arguments).stdin(stdin).kill_on_drop(true);
     let failed =
         |kind, cause: &str| io::Error::new(kind, format!("`{program} {}` {cause}", arguments.join(" ")));
     match timeout(deadline, command.output()).await {
         Err(_) => Err(failed(ErrorKind::TimedOut, &format!("did not end within {} s", deadline.as_secs()))),
         Ok(Err(error)) => Err(failed(error.kind(), &format!("cannot run: {error}"))),
         Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        Ok(Ok(output)) => Err(failed(
-            ErrorKind::Other,
-            &format!("failed: {}", String::from_utf8_lossy(&output.stderr).trim()),
-        )),
+        Ok(Ok(output)) => {
+            // The cause comes last, after any number of log lines.
+            let said = String::from_utf8_lossy(&output.stderr);
+            let last: Vec<_> = said.trim().lines().rev().take(3).collect();
+            Err(failed(
+                ErrorKind::Other,
+                &format!("failed: {}", last.into_iter().rev().collect::<Vec<_>>().join("; ")),
+            ))
+        }
     }
 }
 

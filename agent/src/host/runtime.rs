@@ -16,8 +16,6 @@ use super::cri::{
 const SOCKETS: &[&str] = &["/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/cri-dockerd.sock"];
 const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
-/// How long a container may take to save its work.
-const GRACE_SECONDS: i64 = 5;
 const AT_ONCE: usize = 64;
 
 /// A runtime that has answered and calls itself ready.
@@ -104,7 +102,8 @@ impl Host {
     pub async fn remove_pods(&self, runtime: &Runtime) -> io::Result<Vec<String>> {
         let socket = &self.path(&runtime.socket);
         let stops = running_containers(socket).await?.into_iter().map(|id| async move {
-            let request = StopContainerRequest { id, grace_seconds: GRACE_SECONDS };
+            let request =
+                StopContainerRequest { id, grace_seconds: super::shims::GRACE.as_secs().cast_signed() };
             call::<()>(socket, "StopContainer", &request, STOP_DEADLINE).await
         });
         let mut failures = failures_of(stops).await;

@@ -6,12 +6,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::model::{FileChange, Record, Status};
+use crate::model::{CaBundle, Endpoint, FileChange, Record, Status};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
 pub const RECORD: &str = "/var/lib/muster/record.json";
 /// Holds the new key, so that a node killed during its reset still has credentials.
 const STAGED: &str = "/var/lib/muster/staged.json";
+const LEARNT: &str = "/var/lib/muster/balancer.json";
 pub const STATUS: &str = "/run/muster/status.json";
 const VERSION: u32 = 1;
 
@@ -27,7 +28,22 @@ struct Staged {
     changes: Vec<FileChange>,
 }
 
+/// The API servers that the local balancer has learnt of, and whose they are.
+#[derive(Serialize, Deserialize)]
+pub struct Learnt {
+    pub ca: CaBundle,
+    pub servers: Vec<Endpoint>,
+}
+
 impl Host {
+    pub fn learnt(&self) -> io::Result<Option<Learnt>> {
+        self.load(LEARNT)
+    }
+
+    pub fn save_learnt(&self, learnt: &Learnt) -> io::Result<()> {
+        self.store(LEARNT, learnt)
+    }
+
     /// A damaged record counts as none: the node is then judged as one that Muster did not join.
     pub fn record(&self) -> io::Result<Option<Record>> {
         self.load(RECORD)
@@ -55,6 +71,7 @@ impl Host {
             FileChange::Write { path, content, mode } => self.write(path, content, *mode),
             FileChange::Link { path, target } => self.link(path, target),
             FileChange::Remove { path } => self.remove(path),
+            FileChange::Sysctl { name, value } => self.set_sysctl(name, value),
         })
     }
 

@@ -13,7 +13,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFileState,NeedDaemonReload,\
-                          ActiveEnterTimestampMonotonic,ExecStart";
+                          ExecMainStartTimestampMonotonic,ExecStart";
 
 /// A unit as it was when it was read.
 #[derive(Clone, Debug)]
@@ -51,24 +51,43 @@ impl Unit {
     }
 
     pub fn activity(&self) -> Kubelet {
-        match self.get("ActiveState") {
-            // A queued start or restart: systemd has work in hand, so there is nothing to repair.
-            _ if !matches!(self.get("Job"), "" | "0") => Kubelet::Running(Duration::ZERO),
-            "active" | "reloading" => {
-                let since =
-                    Duration::from_micros(self.get("ActiveEnterTimestampMonotonic").parse().unwrap_or(0));
-                let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
-                Kubelet::Running(now.saturating_sub(since))
-            }
-            "activating" if !self.get("SubState").starts_with("auto-restart") => {
-                Kubelet::Running(Duration::ZERO)
-            }
-            _ => Kubelet::Stopped,
+        // k3s stays "starting" until it has joined, which may be never.
+        if matches!(self.get("ActiveState"), "active" | "reloading") || self.get("SubState") == "start" {
+            let since =
+                Duration::from_micros(self.get("ExecMainStartTimestampMonotonic").parse().unwrap_or(0));
+            let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+            let restarting = self.get("SubState") != "start" && self.has_job();
+            return Kubelet::Running(if restarting { Duration::ZERO } else { now.saturating_sub(since) });
         }
+        let starting =
+            self.get("ActiveState") == "activating" && !self.get("SubState").starts_with("auto-restart");
+        if starting || self.has_job() { Kubelet::Running(Duration::ZERO) } else { Kubelet::Stopped }
+    }
+
+    /// systemd has work in hand for it, so there is nothing to repair.
+    fn has_job(&self) -> bool {
+        !matches!(self.get("Job"), "" | "0")
     }
 
     /// Enables the unit and starts or restarts it, without waiting for it.
     pub async fn restart(&self) -> io::Result<()> {
+        self.prepare().await?;
+        systemctl(&["restart", "--no-block", self.name]).await.map(drop)
+    }
+
+    /// Enables the unit, and waits until it runs.
+    pub async fn start(&self) -> io::Result<()> {
+        self.prepare().await?;
+        systemctl(&["start", self.name]).await.map(drop)
+    }
+
+    /// Stops the unit for good.
+    pub async fn retire(&self) -> io::Result<()> {
+        self.stop().await?;
+        self.disable().await
+    }
+
+    async fn prepare(&self) -> io::Result<()> {
         if self.get("NeedDaemonReload") == "yes" {
             systemctl(&["daemon-reload"]).await?;
         }
@@ -79,7 +98,7 @@ impl Unit {
         if self.get("UnitFileState") == "disabled" {
             systemctl(&["enable", "--quiet", "--no-reload", self.name]).await?;
         }
-        systemctl(&["restart", "--no-block", self.name]).await.map(drop)
+        Ok(())
     }
 
     /// Stops the unit, and any restart that systemd has planned.

@@ -35,7 +35,17 @@ pub enum ApiError {
 impl Client {
     /// Trusts `ca` alone. `identity` is a PEM text with a client certificate and its key.
     pub fn new(endpoint: &Endpoint, ca: &CaBundle, identity: Option<&Secret>) -> Result<Self, ApiError> {
-        Self::over(endpoint, tls::verified(ca, identity))
+        Self::named(endpoint, ca, identity, None)
+    }
+
+    /// The server's certificate may hold `other_name` in place of the endpoint's.
+    pub fn named(
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        identity: Option<&Secret>,
+        other_name: Option<&str>,
+    ) -> Result<Self, ApiError> {
+        Self::over(endpoint, tls::verified_peer(&tls::Peer { ca, chain: None, other_name }, identity))
     }
 
     /// A token can only be given to a client that checks the server.
@@ -49,10 +59,7 @@ impl Client {
     }
 
     fn over(endpoint: &Endpoint, tls: Result<ClientConfig, String>) -> Result<Self, ApiError> {
-        // Proxy variables are for the internet; the control plane is reached as the kubelet reaches it.
-        let http =
-            http::builder(Some(tls.map_err(Failure::Garbled)?)).no_proxy().build().map_err(Failure::from)?;
-        Ok(Self { http, endpoint: endpoint.clone(), token: None })
+        Ok(Self { http: http::direct_client(tls)?, endpoint: endpoint.clone(), token: None })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -77,11 +84,7 @@ impl Client {
         ApiError::decode(&self.fetch(path).await?)
     }
 
-    pub(super) async fn create<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        object: &Value,
-    ) -> Result<T, ApiError> {
+    pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, ApiError> {
         ApiError::decode(&http::send(self.request(Method::POST, path).json(object), LARGEST_OBJECT).await?)
     }
 
@@ -94,13 +97,28 @@ impl Client {
 impl ApiError {
     /// The object in a successful answer.
     pub fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Self> {
-        if (200..300).contains(&reply.status) {
-            return serde_json::from_slice(&reply.body).map_err(|_| Self::garbled());
-        }
-        let status: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
-        let message =
-            status["message"].as_str().unwrap_or("no Kubernetes status").chars().take(300).collect();
-        Err(Self::Status { code: reply.status, message, retry_after: reply.retry_after() })
+        Self::refusal(reply)
+            .map_or_else(|| serde_json::from_slice(&reply.body).map_err(|_| Self::garbled()), Err)
+    }
+
+    /// The answer, if it is a success.
+    pub fn check(reply: Reply) -> Result<Reply, Self> {
+        Self::refusal(&reply).map_or(Ok(reply), Err)
+    }
+
+    fn refusal(reply: &Reply) -> Option<Self> {
+        (!(200..300).contains(&reply.status)).then(|| {
+            let status: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+            let text = String::from_utf8_lossy(&reply.body);
+            let message = status["message"]
+                .as_str()
+                .or(text.lines().next())
+                .unwrap_or_default()
+                .chars()
+                .take(300)
+                .collect();
+            Self::Status { code: reply.status, message, retry_after: reply.retry_after() }
+        })
     }
 
     pub fn garbled() -> Self {

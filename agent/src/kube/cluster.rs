@@ -1,7 +1,9 @@
 //! What a cluster says about itself.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::{ApiError, Client};
@@ -19,6 +21,18 @@ impl Client {
             &self.get::<Value>(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?["data"]
                 [key],
         )
+    }
+
+    /// The decoded entries of a Secret in `kube-system`.
+    pub async fn system_secret(&self, name: &str) -> Result<BTreeMap<String, Vec<u8>>, ApiError> {
+        let secret: Value = self.get(&format!("/api/v1/namespaces/kube-system/secrets/{name}")).await?;
+        let decode = |(key, value): (&String, &Value)| {
+            Some((key.clone(), BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).ok()?))
+        };
+        secret["data"]
+            .as_object()
+            .and_then(|data| data.iter().map(decode).collect())
+            .ok_or_else(ApiError::garbled)
     }
 
     /// Each API server's own address. A node may read Endpoints, but not EndpointSlices.

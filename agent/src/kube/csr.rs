@@ -19,6 +19,7 @@ const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
 pub struct CertificateRequest {
     /// Follows from the key, so that asking again makes no second object.
     pub object_name: String,
+    pub der: Vec<u8>,
     key: Secret,
     request: String,
 }
@@ -38,10 +39,12 @@ impl CertificateRequest {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
         params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+        let request = params.serialize_request(&key)?;
         let hash = digest(&SHA256, key.der_bytes());
         Ok(Self {
             object_name: format!("muster-{}", hex::encode(&hash.as_ref()[..12])),
-            request: params.serialize_request(&key)?.pem()?,
+            der: request.der().to_vec(),
+            request: request.pem()?,
             key: Secret::new(key.serialize_pem()),
         })
     }
@@ -85,6 +88,11 @@ impl CertificateRequest {
         }
         let certificate =
             String::from_utf8(BASE64_STANDARD.decode(status["certificate"].as_str()?).ok()?).ok()?;
-        Some(Issued::Identity(Secret::new(format!("{}\n{}", certificate.trim_end(), self.key.expose()))))
+        Some(Issued::Identity(self.identity(&certificate)))
+    }
+
+    /// The certificate that was issued for this request, with its key.
+    pub fn identity(&self, certificate: &str) -> Secret {
+        Secret::new(format!("{}\n{}", certificate.trim_end(), self.key.expose()))
     }
 }

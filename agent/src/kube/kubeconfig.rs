@@ -11,6 +11,7 @@ use crate::model::{CaBundle, Endpoint, Secret, yaml};
 #[derive(Debug)]
 pub struct Kubeconfig {
     pub server: Endpoint,
+    pub server_name: Option<String>,
     pub ca: Option<Material>,
     pub certificate: Option<Material>,
     pub key: Option<Material>,
@@ -59,6 +60,7 @@ impl Kubeconfig {
             .ok_or_else(|| damaged("its current context names no server".into()))?;
         Ok(Self {
             server: server.parse().map_err(damaged)?,
+            server_name: cluster["tls-server-name"].as_str().map(str::to_owned),
             ca: material(cluster, "certificate-authority")?,
             certificate: material(user, "client-certificate")?,
             key: material(user, "client-key")?,

@@ -15,7 +15,11 @@ impl Client {
         let reply = self.fetch(&format!("{LEASES}/{}", escaped(name))).await?;
         let lease: Value = match ApiError::decode(&reply) {
             // A proxy's 404 must not pass for "the name is free".
-            Err(ApiError::Status { code: 404, message, .. }) if message.contains(name) => return Ok(None),
+            Err(ApiError::Status { code: 404, message, .. })
+                if message.contains(&format!("\"{name}\" not found")) =>
+            {
+                return Ok(None);
+            }
             other => other?,
         };
         let text = |value: &Value| value.as_str().map(str::to_owned);

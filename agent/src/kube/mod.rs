@@ -1,5 +1,6 @@
 //! The handful of Kubernetes API calls that the agent makes.
 
+mod certificate;
 mod client;
 mod cluster;
 mod csr;
@@ -9,6 +10,7 @@ mod node;
 mod token;
 mod watch;
 
+pub use certificate::NodeCertificate;
 pub use client::{ApiError, Client, clock_skew};
 pub use csr::{CertificateRequest, Issued};
 pub use kubeconfig::{Kubeconfig, KubeconfigError, Material};

@@ -24,6 +24,19 @@ impl Endpoint {
         self.0.port().unwrap_or(443)
     }
 
+    #[must_use]
+    pub fn with_port(&self, port: u16) -> Self {
+        let mut url = self.0.clone();
+        // Only a URL without a host can refuse a port.
+        let _ = url.set_port(Some(port));
+        Self(url)
+    }
+
+    /// `host:port`.
+    pub fn authority(&self) -> String {
+        format!("{}:{}", self.0.host_str().unwrap_or_default(), self.port())
+    }
+
     pub fn ip(&self) -> Option<IpAddr> {
         self.host().parse().ok()
     }

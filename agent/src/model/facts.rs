@@ -3,18 +3,24 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{CaBundle, Endpoint, Identity, Lease, Node, NodeAddress, Problem, Record};
+use super::{
+    CaBundle, Distribution, Endpoint, Identity, Lease, Node, NodeAddress, NodeType, Problem, Record, Secret,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub request: Request,
     /// Unix seconds.
     pub now: u64,
+    pub distribution: Distribution,
+    pub node_type: NodeType,
     pub machine: Machine,
     pub record: Option<Record>,
     pub state: LocalState,
     pub kubelet: Kubelet,
     pub datastore: Datastore,
+    /// The kubelet goes through the local balancer, and that is not running.
+    pub balancer_stopped: bool,
     /// The address that the node would be given now; known once a server has been asked.
     pub address: Option<NodeAddress>,
     /// What the cluster in the kubelet's own kubeconfig makes of its credentials.
@@ -123,6 +129,8 @@ pub struct Cluster {
     pub peers: Vec<IpAddr>,
     /// For how long it has answered every pass.
     pub answering_for: Duration,
+    /// The token in the form to keep on the node, where the distribution needs it at each start.
+    pub lasting_token: Option<Secret>,
     /// Why no certificate can be asked for, if so.
     pub obstacle: Option<Problem>,
 }
@@ -136,4 +144,13 @@ pub struct NameFacts {
     pub seen_to_renew: bool,
     /// The name was another machine's at some time in this wait.
     pub was_held: bool,
+    pub stale_member: Option<StaleMember>,
+}
+
+/// An etcd member with the name or address of this blank control-plane host.
+#[derive(Clone, Debug)]
+pub struct StaleMember {
+    pub problem: Problem,
+    /// Set if it is dead, both its name and its address are ours, and a quorum holds without it.
+    pub removable_id: Option<String>,
 }

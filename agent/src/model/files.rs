@@ -12,6 +12,7 @@ pub enum FileChange {
     Write { path: PathBuf, content: String, mode: u32 },
     Link { path: PathBuf, target: PathBuf },
     Remove { path: PathBuf },
+    Sysctl { name: String, value: String },
 }
 
 impl FileChange {
@@ -26,12 +27,35 @@ pub struct StateDirectory {
     pub path: PathBuf,
     /// Relative to `path`.
     pub entries: Vec<PathBuf>,
-    /// Volumes get mounted below it.
-    pub holds_mounts: bool,
+    pub mounts: Mounts,
+}
+
+/// What a reset unmounts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mounts {
+    None,
+    /// All that is below the directory.
+    Below,
+    /// The entries themselves, and no other.
+    Entries,
 }
 
 impl StateDirectory {
-    pub fn new(path: &str, entries: &[&str]) -> Self {
-        Self { path: path.into(), entries: entries.iter().map(PathBuf::from).collect(), holds_mounts: false }
+    pub fn new(path: impl Into<PathBuf>, entries: &[&str]) -> Self {
+        Self::of(path, entries.iter().map(PathBuf::from).collect())
+    }
+
+    pub fn of(path: impl Into<PathBuf>, entries: Vec<PathBuf>) -> Self {
+        Self { path: path.into(), entries, mounts: Mounts::None }
+    }
+
+    #[must_use]
+    pub fn holding_mounts(self) -> Self {
+        Self { mounts: Mounts::Below, ..self }
+    }
+
+    #[must_use]
+    pub fn of_mounts(self) -> Self {
+        Self { mounts: Mounts::Entries, ..self }
     }
 }

@@ -19,9 +19,9 @@ pub mod yaml;
 pub use endpoint::Endpoint;
 pub use facts::{
     Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Registration, Request,
-    Standing,
+    StaleMember, Standing,
 };
-pub use files::{FileChange, StateDirectory};
+pub use files::{FileChange, Mounts, StateDirectory};
 pub use identity::{Claim, Identity, Likeness};
 pub use k3s_token::{K3sToken, K10Hash};
 pub use node::{Lease, Node, NodePatch, minor_version};

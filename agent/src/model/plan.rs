@@ -48,6 +48,12 @@ pub enum Step {
     RememberControlPlanes,
     ChangeServer(Endpoint),
     ChangeAddress(IpAddr),
+    StartBalancer,
+    /// Points the kubelet at the local balancer, with these endpoints behind it.
+    UseBalancer(Vec<Endpoint>),
+    /// Runs kubeadm on the joined node.
+    JoinControlPlane,
+    RemoveEtcdMember(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +101,10 @@ impl fmt::Display for Step {
                 write!(f, "update the Node: {}", changes.collect::<Vec<_>>().join(" "))
             }
             Self::RememberControlPlanes => f.write_str("remember the control plane's addresses"),
+            Self::StartBalancer => f.write_str("start the local balancer"),
+            Self::UseBalancer(_) => f.write_str("point the kubelet at the local balancer"),
+            Self::JoinControlPlane => f.write_str("run kubeadm, to make this a control-plane node"),
+            Self::RemoveEtcdMember(_) => f.write_str("remove this host's old etcd member"),
             Self::ChangeServer(server) => write!(f, "point the kubelet at {server}"),
             Self::ChangeAddress(address) => write!(f, "give the kubelet the host's new address {address}"),
         }

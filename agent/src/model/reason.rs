@@ -56,13 +56,18 @@ reasons![
     HoldsDatastore,
     ResetRequired,
     ResetBlocked,
+    NodePasswordRejected,
+    CertificateKeyExpired,
+    CertificateKeyRejected,
+    EtcdMemberStale,
+    ControlPlaneFailed,
 ];
 
 impl Reason {
     /// The exit code of a command that ends for this reason, short of its goal.
     pub fn exit(self) -> Exit {
         match self {
-            Self::InvalidConfig => Exit::Usage,
+            Self::InvalidConfig | Self::CertificateKeyRejected => Exit::Usage,
             Self::CaMismatch
             | Self::CertificateNameMismatch
             | Self::MemberOfOtherCluster

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CaBundle, Endpoint, Identity};
+use super::{CaBundle, Distribution, Endpoint, Identity, NodeType};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Record {
     /// The machine that wrote the record.
     pub identity: Identity,
+    pub distribution: Distribution,
+    pub node_type: NodeType,
     pub claim_id: Option<String>,
     pub name: Option<String>,
     pub node_uid: Option<String>,
@@ -27,6 +29,8 @@ pub struct Record {
     pub control_planes_at: u64,
     /// The kubelet uses a stand-in for the cluster's own endpoint, until that answers again.
     pub detour: bool,
+    /// The endpoints behind the local balancer, if the kubelet goes through it.
+    pub balancer: Vec<Endpoint>,
     pub last_seen: Option<Sighting>,
     pub begun: Option<Begun>,
     pub left: bool,
@@ -44,11 +48,21 @@ pub struct Sighting {
 }
 
 /// Work that must be finished before anything else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Begun {
     pub reset: bool,
     /// New files wait beside the record, to be put in place after any reset.
     pub install: bool,
+    /// kubeadm has yet to make the joined node a control-plane node.
+    pub control_plane: bool,
+}
+
+impl Begun {
+    /// Whether the old credentials may still be in place.
+    pub fn replaces_credentials(self) -> bool {
+        self.reset || self.install || !self.control_plane
+    }
 }
 
 /// The backoff of one kind of repair. It lives in the record, so a restart does not clear it.

@@ -98,6 +98,13 @@ pub enum Distribution {
     Rke2,
 }
 
+impl Distribution {
+    /// k3s or RKE2.
+    pub fn is_rancher(self) -> bool {
+        matches!(self, Self::K3s | Self::Rke2)
+    }
+}
+
 impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())

@@ -120,13 +120,24 @@ pub enum Trust {
     FirstUse,
     Pins(Vec<Pin>),
     Ca(CaBundle),
+    /// The pin in a k3s or RKE2 token.
+    K10(super::K10Hash),
 }
 
 impl Trust {
-    /// The pins that this names; none for `Unset` and `FirstUse`.
+    /// Whether this names the CA; `None` if it names none at all.
+    pub fn names(&self, ca: &CaBundle) -> Option<bool> {
+        match self {
+            Self::Unset | Self::FirstUse => None,
+            Self::K10(hash) => Some(hash.vouches_for(ca.to_pem().as_bytes(), ca).is_some()),
+            Self::Pins(_) | Self::Ca(_) => Some(ca.pinned(&self.pins()).is_some()),
+        }
+    }
+
+    /// The pins that this names; a `K10` hash is no pin of a key.
     pub fn pins(&self) -> Vec<Pin> {
         match self {
-            Self::Unset | Self::FirstUse => Vec::new(),
+            Self::Unset | Self::FirstUse | Self::K10(_) => Vec::new(),
             Self::Pins(pins) => pins.clone(),
             Self::Ca(ca) => ca.pins(),
         }

@@ -33,6 +33,11 @@ pub fn builder(tls: Option<ClientConfig>) -> ClientBuilder {
     }
 }
 
+/// A client for a control plane. Proxy variables are for the internet, and the kubelet has none.
+pub fn direct_client(tls: Result<ClientConfig, String>) -> Result<reqwest::Client, Failure> {
+    Ok(builder(Some(tls.map_err(Failure::Garbled)?)).no_proxy().build()?)
+}
+
 /// Why a request got no usable answer. No text holds the URL, which may carry a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {

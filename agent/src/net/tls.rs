@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::model::{CaBundle, Secret};
 
@@ -14,14 +15,32 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
+/// What a server must show.
+pub struct Peer<'a> {
+    pub ca: &'a CaBundle,
+    /// Untrusted certificates that may link the server's to `ca`.
+    pub chain: Option<&'a CaBundle>,
+    /// Accepted in the certificate in place of the name that was dialled.
+    pub other_name: Option<&'a str>,
+}
+
 /// Trusts `ca` alone. `identity` is a PEM text with a client certificate and its key.
 pub fn verified(ca: &CaBundle, identity: Option<&Secret>) -> Result<ClientConfig, String> {
+    verified_peer(&Peer { ca, chain: None, other_name: None }, identity)
+}
+
+pub fn verified_peer(peer: &Peer<'_>, identity: Option<&Secret>) -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(ca.certificates().cloned());
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots);
+    roots.add_parsable_certificates(peer.ca.certificates().cloned());
+    let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
+    let usual = usual.map_err(|error| format!("the CA is unusable: {error}"))?;
+    let chain: Vec<_> = peer.chain.iter().flat_map(|chain| chain.certificates().cloned()).collect();
+    let other_name = peer.other_name.and_then(|name| ServerName::try_from(name.to_owned()).ok());
+    let builder = checking(move |leaf, sent, name, now| {
+        let intermediates = [sent, &chain].concat();
+        let verify = |name| usual.verify_server_cert(leaf, &intermediates, name, &[], now).map(drop);
+        verify(name).or_else(|error| other_name.as_ref().and_then(|name| verify(name).ok()).ok_or(error))
+    })?;
     let Some(identity) = identity else { return Ok(builder.with_no_client_auth()) };
     let pem = identity.expose().as_bytes();
     // PEM errors can quote a line of the key, so they are not passed on.
@@ -43,14 +62,21 @@ where
     F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
     F: Send + Sync + 'static,
 {
+    Ok(checking(check)?.with_no_client_auth())
+}
+
+fn checking<F>(check: F) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, String>
+where
+    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
+    F: Send + Sync + 'static,
+{
     let provider = provider();
     let verifier = Verifier { check, algorithms: provider.signature_verification_algorithms };
     Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth())
+        .with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
 struct Verifier<F> {

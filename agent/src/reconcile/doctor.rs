@@ -4,9 +4,8 @@ use futures_util::future::join_all;
 
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::checks::{self, Check, Subject, Verdict};
+use crate::checks::{self, Check, Survey, Verdict};
 use crate::decide::{is_disowned, node_name};
-use crate::distro::kubeadm;
 use crate::kube::Client;
 use crate::model::{Endpoint, Question};
 
@@ -14,14 +13,17 @@ impl Pass {
     pub(super) async fn examine(mut self, memory: &mut Memory) -> Vec<Check> {
         let (endpoints, trust) = (self.named_endpoints(), self.trust());
         let mut by_endpoint =
-            join_all(endpoints.iter().map(|one| checks::endpoint(one, &trust, self.token()))).await.concat();
+            join_all(endpoints.iter().map(|one| checks::endpoint(self.distro, one, &trust, self.token())))
+                .await
+                .concat();
         if self.facts.state.server.is_some() && !is_disowned(&self.facts) {
             self.answer(&Question::Standing, memory).await;
         }
         if by_endpoint.iter().any(|check| check.name == "certificate-names" && check.result == Verdict::Pass)
         {
             self.answer(&Question::Cluster, memory).await;
-        } else if self.client.is_none() {
+        }
+        if self.facts.address.is_none() {
             self.set_address(
                 self.choose_address(&endpoints.iter().filter_map(Endpoint::ip).collect::<Vec<_>>()),
             );
@@ -45,7 +47,11 @@ impl Pass {
     fn config_check(&self, endpoints: &[Endpoint]) -> Check {
         let fail = |message, next| Check::new("config", Verdict::Fail, message, next);
         let awaited = self.settings.wait_for_files.iter().find(|path| !self.host.path(path).exists());
-        match (self.settings.incomplete.as_ref().or(self.blindness.as_ref()), awaited) {
+        let unjoined = self.distro.k3s().zip(self.unit.as_ref().ok()).filter(|_| self.member().is_none());
+        let overridden =
+            unjoined.and_then(|(k3s, unit)| k3s.refuse_overrides(&self.host, unit.command()).err());
+        match (self.settings.incomplete.as_ref().or(self.blindness.as_ref()).or(overridden.as_ref()), awaited)
+        {
             (Some(problem), _) => Check::failed("config", problem),
             _ if endpoints.is_empty() => {
                 fail("no server is configured, and none was discovered".to_owned(), "set server")
@@ -61,22 +67,25 @@ impl Pass {
 
     async fn host_checks(&self) -> Vec<Check> {
         let with_token = || {
-            let cluster = self.facts.cluster.iter().flatten().find(|cluster| cluster.obstacle.is_none())?;
+            let cluster = self
+                .facts
+                .cluster
+                .iter()
+                .flatten()
+                .find(|cluster| cluster.obstacle.is_none() && self.distro.k3s().is_none())?;
             Client::with_token(&cluster.server, &cluster.ca, self.token()?).ok()
         };
+        let survey =
+            Survey::take(&self.host, self.distro, &self.settings, self.unit.as_ref().ok(), None).await;
         let (mut kubelet_config, mut server_version) = (None, None);
         if let Some(client) = self.member().map(|(client, _)| client.clone()).or_else(with_token) {
-            kubelet_config = kubeadm::kubelet_config(&self.host, &client, &self.settings).await.ok();
+            kubelet_config = self
+                .distro
+                .kubelet_config(&self.host, &client, &self.settings, survey.cgroup_driver())
+                .await
+                .ok();
             server_version = client.version().await.ok();
         }
-        checks::host_checks(&Subject {
-            host: &self.host,
-            settings: &self.settings,
-            unit: self.unit.as_ref(),
-            kubelet_version: &checks::kubelet_version(self.unit.as_ref().ok()).await,
-            runtime: &self.host.runtime(self.settings.runtime_socket.as_deref()).await,
-            kubelet_config: kubelet_config.as_ref(),
-            server_version: server_version.as_deref(),
-        })
+        checks::host_checks(&self.subject(&survey, kubelet_config.as_ref(), server_version.as_deref()))
     }
 }

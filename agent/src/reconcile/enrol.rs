@@ -8,24 +8,25 @@ use super::host_fault;
 use super::memory::{Candidate, Memory, Polls};
 use super::observe::Pass;
 use super::report::step;
-use crate::checks::{self, Subject, Verdict};
-use crate::distro::kubeadm;
-use crate::host::runtime::Runtime;
-use crate::kube::{CertificateRequest, Client, Issued};
+use crate::checks::{self, Survey, Verdict};
+use crate::distro::Applicant;
+use crate::distro::kubeadm::control_plane::Admission;
+use crate::distro::kubeadm::etcd::Etcd;
+use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Cluster, NameFacts, Problem, Reason, Record, Registration, Secret, Trust, minor_version,
+    CaBundle, Cluster, NameFacts, NodeType, Problem, Reason, Record, Registration, Secret, StaleMember, Trust,
 };
 
-/// What `Step::Join` works with.
+/// What the steps that follow work with.
 pub struct Enrolment {
     pub name: String,
     pub cluster: Cluster,
     pub client: Client,
     pub identity: Secret,
     pub registration: Registration,
-    pub runtime: Runtime,
-    pub kubelet_minor: Option<u32>,
+    pub survey: Survey,
     pub kubelet_config: Map<String, Value>,
+    pub etcd: Option<Etcd>,
 }
 
 impl Pass {
@@ -33,70 +34,86 @@ impl Pass {
         let Some(Ok(cluster)) = self.facts.cluster.clone() else {
             return Err(Problem::new(Reason::Joining, "the cluster has not been found yet", ""));
         };
-        self.await_host(name)?;
-        let mut bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.ca == cluster.ca) {
+        let address = self.await_host(name)?;
+        let bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.ca == cluster.ca) {
             Some(bid) => bid,
             None => self.new_bid(name, &cluster)?,
         };
-        let known_version = bid.kubelet_version.take();
-        let version = async {
-            match known_version {
-                Some(version) => Ok(version),
-                None => checks::kubelet_version(self.unit.as_ref().ok()).await,
-            }
-        };
         let bid = memory.candidate.insert(bid);
-        let (kubelet_version, runtime, seen) = tokio::join!(
-            version,
-            self.host.runtime(self.settings.runtime_socket.as_deref()),
-            self.look(&cluster, bid)
+        let applicant =
+            Applicant { host: &self.host, settings: &self.settings, cluster: &cluster, name, address };
+        let is_first = bid.identity.is_none();
+        let survey = Survey::take(
+            &self.host,
+            self.distro,
+            &self.settings,
+            self.unit.as_ref().ok(),
+            bid.version.take(),
         );
-        let looked = seen.as_ref().ok();
-        let checks = checks::host_checks(&Subject {
-            host: &self.host,
-            settings: &self.settings,
-            unit: self.unit.as_ref(),
-            kubelet_version: &kubelet_version,
-            runtime: &runtime,
-            kubelet_config: looked.map(|seen| &seen.kubelet_config),
-            server_version: looked.map(|seen| seen.server_version.as_str()),
-        });
-        checks::obstacle(&checks).map_or(Ok(()), Err)?;
-        let (seen, runtime) = (seen?, runtime.map_err(|error| host_fault(&error))?);
-        if seen.fresh {
-            for check in checks.iter().filter(|check| check.result == Verdict::Warn) {
-                tracing::warn!("warning: {}: {}. Next: {}", check.name, check.message, check.next);
-            }
-        }
-        bid.kubelet_version = kubelet_version.ok();
-        let facts = bid.polls.observe(seen.registration.clone());
-        self.enrolment = Some(Enrolment {
-            name: name.to_owned(),
-            cluster,
-            client: seen.client,
-            identity: seen.identity,
-            registration: seen.registration,
-            runtime,
-            kubelet_minor: bid.kubelet_version.as_deref().and_then(minor_version),
-            kubelet_config: seen.kubelet_config,
-        });
+        let (survey, seen) = if self.distro.k3s().is_some() {
+            // Asking stores the node password, so a host that cannot work must not ask.
+            let survey = survey.await;
+            self.check_host(&survey, None, None, false)?;
+            (survey, self.look(applicant, bid).await)
+        } else {
+            tokio::join!(survey, self.look(applicant, bid))
+        };
+        let details = async {
+            let (client, ..) = seen.as_ref().map_err(Problem::clone)?;
+            let config =
+                self.distro.kubelet_config(&self.host, client, &self.settings, survey.cgroup_driver());
+            tokio::try_join!(config, client.version()).map_err(|error| error.problem(&cluster.server))
+        };
+        let details = details.await;
+        let (config, version) =
+            details.as_ref().ok().map(|(config, version)| (config, version.as_str())).unzip();
+        self.check_host(&survey, config, version, is_first && details.is_ok())?;
+        let ((client, identity, registration), (kubelet_config, _)) = (seen?, details?);
+        bid.version = survey.version.as_ref().ok().cloned();
+        let (etcd, stale_member) = self.look_at_etcd(applicant, &client).await?;
+        let facts = NameFacts { stale_member, ..bid.polls.observe(registration.clone()) };
+        let name = name.to_owned();
+        self.enrolment =
+            Some(Enrolment { name, cluster, client, identity, registration, survey, kubelet_config, etcd });
         Ok(facts)
     }
 
-    /// What a host may still be getting while it boots.
-    fn await_host(&self, name: &str) -> Result<(), Problem> {
-        let waiting = |message: &str, next: &str| Err(Problem::new(Reason::WaitingForHost, message, next));
+    fn check_host(
+        &self,
+        survey: &Survey,
+        config: Option<&Map<String, Value>>,
+        version: Option<&str>,
+        warn: bool,
+    ) -> Result<(), Problem> {
+        let checks = checks::host_checks(&self.subject(survey, config, version));
+        for check in checks.iter().filter(|check| warn && check.result == Verdict::Warn) {
+            tracing::warn!("warning: {}: {}. Next: {}", check.name, check.message, check.next);
+        }
+        checks::obstacle(&checks).map_or(Ok(()), Err)
+    }
+
+    /// Waits for what a host may still be getting while it boots, and gives the node's address.
+    fn await_host(&self, name: &str) -> Result<std::net::IpAddr, Problem> {
+        let waiting = |message: &str, next: &str| Problem::new(Reason::WaitingForHost, message, next);
         if let Some(path) = self.settings.wait_for_files.iter().find(|path| !self.host.path(path).exists()) {
-            return waiting(
+            return Err(waiting(
                 &format!("{} does not exist yet", path.display()),
                 "see the set-up that makes it",
-            );
+            ));
         }
-        let checks = [checks::name(Some(name)), checks::address(&self.settings, self.facts.address.as_ref())];
-        checks
-            .iter()
-            .find(|check| check.result == Verdict::Fail)
-            .map_or(Ok(()), |check| waiting(&check.message, &check.next))
+        if let (Some(k3s), Ok(unit)) = (self.distro.k3s(), &self.unit) {
+            k3s.refuse_overrides(&self.host, unit.command())?;
+        }
+        let (name, address) =
+            (checks::name(Some(name)), checks::address(&self.settings, self.facts.address.as_ref()));
+        if name.result == Verdict::Fail {
+            return Err(waiting(&name.message, &name.next));
+        }
+        self.facts
+            .address
+            .as_ref()
+            .map(|address| address.ip)
+            .ok_or_else(|| waiting(&address.message, &address.next))
     }
 
     fn new_bid(&mut self, name: &str, cluster: &Cluster) -> Result<Candidate, Problem> {
@@ -106,7 +123,7 @@ impl Pass {
         }
         let request = CertificateRequest::new(name).map_err(|error| host_fault(&io::Error::other(error)))?;
         let (name, ca) = (name.to_owned(), cluster.ca.clone());
-        Ok(Candidate { name, ca, request, identity: None, kubelet_version: None, polls: Polls::default() })
+        Ok(Candidate { name, ca, request, identity: None, version: None, polls: Polls::default() })
     }
 
     /// First use ends here, before the token is sent, whether or not the join succeeds.
@@ -115,79 +132,62 @@ impl Pass {
         self.save(Record { ca: Some(ca.clone()), ..record })
     }
 
-    async fn look(&self, cluster: &Cluster, bid: &mut Candidate) -> Result<Seen, Problem> {
-        let (identity, fresh) = match &bid.identity {
-            Some(identity) => (identity.clone(), false),
-            None => (self.certify(cluster, bid).await?, true),
+    pub(super) fn required_token(&self) -> Result<&Secret, Problem> {
+        let lacking =
+            || Problem::new(Reason::WaitingForConfig, "the settings hold no token, or no pin", "set both");
+        self.token().ok_or_else(lacking)
+    }
+
+    /// The new certificate, and what it shows of the name.
+    async fn look(
+        &self,
+        applicant: Applicant<'_>,
+        bid: &mut Candidate,
+    ) -> Result<(Client, Secret, Registration), Problem> {
+        let Applicant { cluster, name, .. } = applicant;
+        let identity = match &bid.identity {
+            Some(identity) => identity.clone(),
+            None => {
+                let identity = self.distro.certify(applicant, self.required_token()?, &bid.request).await?;
+                step(format_args!("got a certificate for {name}"));
+                bid.identity.insert(identity).clone()
+            }
         };
-        bid.identity = Some(identity.clone());
         let ask = async {
-            let client = Client::new(&cluster.server, &cluster.ca, Some(&identity))?;
+            let client = self.distro.client(&cluster.server, &cluster.ca, Some(&identity), None)?;
             // The Lease first: if it changes after this, the claim fails.
-            let lease = client.lease(&bid.name).await?;
-            let registration = Registration { lease, node: client.node(&bid.name).await?.node };
-            let kubelet_config = kubeadm::kubelet_config(&self.host, &client, &self.settings).await?;
-            Ok(Seen {
-                server_version: client.version().await?,
-                client,
-                identity,
-                fresh,
-                registration,
-                kubelet_config,
-            })
+            let lease = client.lease(name).await?;
+            let registration = Registration { lease, node: client.node(name).await?.node };
+            Ok((client, identity, registration))
         };
-        ask.await.map_err(|error: crate::kube::ApiError| {
-            if error.code() == Some(401) {
-                // It has expired during a long wait.
-                renew(bid);
+        ask.await.map_err(|error: ApiError| {
+            // The certificate may expire during a long wait.
+            if let (Some(401), Ok(request)) = (error.code(), CertificateRequest::new(name)) {
+                (bid.request, bid.identity) = (request, None);
             }
             error.problem(&cluster.server)
         })
     }
 
-    async fn certify(&self, cluster: &Cluster, bid: &mut Candidate) -> Result<Secret, Problem> {
-        let token = self
-            .token()
-            .ok_or_else(|| Problem::new(Reason::WaitingForConfig, "the settings hold no token", ""))?;
-        let submit =
-            async { bid.request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
-        let issued = submit.await.map_err(|error| kubeadm::token_refusal(&cluster.server, &error))?;
-        let object = bid.request.object_name.clone();
-        match issued {
-            Issued::Identity(identity) => {
-                step(format_args!("got a certificate for {}", bid.name));
-                Ok(identity)
-            }
-            Issued::Pending => Err(Problem::new(
-                Reason::CsrPending,
-                format!("the certificate request {object} is not signed yet"),
-                format!(
-                    "see that the controller manager runs, or run `kubectl certificate approve {object}`"
-                ),
-            )),
-            // The same request is asked about again, so that a refusal does not flood the cluster.
-            Issued::Denied(why) => Err(Problem::new(
-                Reason::CsrPending,
-                format!("the certificate request {object} was refused: {why}"),
-                format!("mend the cause, then run `kubectl delete csr {object}`"),
-            )),
+    async fn look_at_etcd(
+        &self,
+        applicant: Applicant<'_>,
+        client: &Client,
+    ) -> Result<(Option<Etcd>, Option<StaleMember>), Problem> {
+        if self.distro.node_type == NodeType::Worker {
+            return Ok((None, None));
         }
-    }
-}
-
-/// What the new certificate shows.
-struct Seen {
-    client: Client,
-    identity: Secret,
-    /// The certificate came in this pass.
-    fresh: bool,
-    registration: Registration,
-    kubelet_config: Map<String, Value>,
-    server_version: String,
-}
-
-fn renew(bid: &mut Candidate) {
-    if let Ok(request) = CertificateRequest::new(&bid.name) {
-        (bid.request, bid.identity) = (request, None);
+        let (Applicant { cluster, name, address, .. }, token) = (applicant, self.required_token()?);
+        if let Some(k3s) = self.distro.k3s() {
+            return Ok((None, k3s.stale_member(applicant, token).await?));
+        }
+        let certificate_key = self.settings.certificate_key.as_ref();
+        let certificates = Admission { server: &cluster.server, ca: &cluster.ca, token, certificate_key }
+            .shared_certificates()
+            .await?;
+        let control_planes = client.control_planes().await.map_err(|error| error.problem(&cluster.server))?;
+        let Some(etcd) = Etcd::new(&certificates, &control_planes)? else { return Ok((None, None)) };
+        let stale = etcd.stale_member(name, address).await?;
+        Ok((Some(etcd), stale))
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::distro::{Contact, kubeadm};
+use crate::distro::Contact;
 use crate::kube::Client;
 use crate::model::{CaBundle, Cluster, Credentials, Endpoint, Problem, Reason, Secret, Token, Trust};
 use crate::net::race::race;
@@ -49,7 +49,7 @@ impl Pass {
         endpoints
             .extend(self.remembered(&trust).iter().filter(|endpoint| !named.contains(endpoint)).cloned());
         let began = Instant::now();
-        let attempts = endpoints.iter().map(|endpoint| kubeadm::contact(endpoint, &trust, self.token()));
+        let attempts = endpoints.iter().map(|endpoint| self.distro.contact(endpoint, &trust, self.token()));
         // What is wrong with a remembered address is not for the user to mend.
         let contact = race(attempts.collect()).await.map_err(|problems| worst(&problems[..named.len()]))?;
         let server = settle_on_server(&contact, began.elapsed()).await;
@@ -62,16 +62,17 @@ impl Pass {
             peers: contact.peer.into_iter().chain(literals).collect(),
             answering_for: Duration::ZERO,
             obstacle: self.lack_of_secrets(&contact.ca).or(contact.token_problem),
+            lasting_token: contact.lasting_token,
             ca: contact.ca,
         })
     }
 
     /// A node whose settings name no address still knows the one that its kubelet uses.
     pub(super) fn named_endpoints(&self) -> Vec<Endpoint> {
-        if self.loaded.servers.is_empty() {
-            self.facts.state.server.iter().cloned().collect()
-        } else {
-            self.loaded.servers.clone()
+        match (self.loaded.servers.as_slice(), &self.facts.record) {
+            ([], Some(record)) if !record.balancer.is_empty() => record.balancer.clone(),
+            ([], _) => self.facts.state.server.iter().cloned().collect(),
+            (servers, _) => servers.to_vec(),
         }
     }
 
@@ -88,24 +89,21 @@ impl Pass {
     /// The token, if the settings say whom to trust with it.
     pub(super) fn token(&self) -> Option<&Secret> {
         match (&self.loaded.token, &self.loaded.trust) {
-            (Token::Given(token), Trust::FirstUse | Trust::Pins(_) | Trust::Ca(_)) => Some(token),
+            (Token::Given(token), trust) if *trust != Trust::Unset => Some(token),
             _ => None,
         }
     }
 
     fn remembered(&self, trust: &Trust) -> &[Endpoint] {
-        let same_cluster = |ca: &CaBundle| ca.pinned(&trust.pins()).is_some();
+        // k3s remembers its servers itself.
+        let same_cluster = |ca: &CaBundle| trust.names(ca) == Some(true) && self.distro.k3s().is_none();
         let record = self.facts.record.as_ref().filter(|record| record.ca.as_ref().is_some_and(same_cluster));
         record.map(|record| record.control_planes.as_slice()).unwrap_or_default()
     }
 
     fn lack_of_secrets(&self, ca: &CaBundle) -> Option<Problem> {
         let waiting = |message: String| {
-            Some(Problem::new(
-                Reason::WaitingForConfig,
-                message,
-                "give it a token from `kubeadm token create`",
-            ))
+            Some(Problem::new(Reason::WaitingForConfig, message, "set token or token-file"))
         };
         match (&self.loaded.token, &self.loaded.trust) {
             (Token::Unset, _) => {

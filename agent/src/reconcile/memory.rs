@@ -34,7 +34,8 @@ pub struct Candidate {
     pub ca: CaBundle,
     pub request: CertificateRequest,
     pub identity: Option<Secret>,
-    pub kubelet_version: Option<String>,
+    /// The kubelet's, kept while the host checks pass.
+    pub version: Option<String>,
     pub polls: Polls,
 }
 
@@ -69,7 +70,13 @@ impl Polls {
         }
         self.was_held |= registration.lease.is_some();
         let unchanged_for = self.unchanged.observe(true);
-        NameFacts { registration, unchanged_for, seen_to_renew: self.seen_to_renew, was_held: self.was_held }
+        NameFacts {
+            registration,
+            unchanged_for,
+            seen_to_renew: self.seen_to_renew,
+            was_held: self.was_held,
+            stale_member: None,
+        }
     }
 
     /// The holder could not have renewed while the API was out of reach, so the wait starts again.
@@ -79,6 +86,10 @@ impl Polls {
 }
 
 impl Memory {
+    pub fn last_reason(&self) -> Option<Reason> {
+        self.last.map(|(_, reason)| reason)
+    }
+
     /// Ends every streak that this pass did not confirm.
     pub fn end_pass(&mut self, facts: &Facts, outcome: &Outcome) {
         if facts.standing.is_none() {

@@ -3,6 +3,8 @@
 mod act;
 mod doctor;
 mod enrol;
+mod join;
+mod listen;
 mod locate;
 mod memory;
 mod observe;
@@ -12,8 +14,6 @@ pub mod reset;
 
 use std::io;
 use std::time::Instant;
-
-pub use observe::identity;
 
 use self::memory::Memory;
 use self::observe::Pass;
@@ -88,6 +88,10 @@ impl Agent {
 
     /// Makes the node as right as it can be made now, and reports how it stands.
     pub async fn pass(&mut self) -> Report {
+        if !self.request.by_hand {
+            // Before the lock and the config URL, either of which may take a while.
+            self.listen(&self.loader.local());
+        }
         let lock = self.host.lock_pass().await;
         self.pass_began = Instant::now();
         let (pass, outcome) = loop {
@@ -105,12 +109,20 @@ impl Agent {
         Report { status, outcome, settings_complete: pass.settings.incomplete.is_none() }
     }
 
+    /// Only the service listens. Settings that are not whole never close the port.
+    fn listen(&mut self, settings: &Settings) {
+        if !self.request.by_hand && (settings.status_listen.is_some() || settings.incomplete.is_none()) {
+            self.reporter.listen(settings.status_listen);
+        }
+    }
+
     /// `None` if the settings changed while the network was being waited for.
     async fn rounds(&mut self, sources: &Snapshot, unlocked: Option<&io::Error>) -> Option<(Pass, Outcome)> {
         let settings = tokio::select! {
             settings = self.loader.load() => settings,
             () = sources.changed() => return None,
         };
+        self.listen(&settings);
         let mut pass = Pass::begin(&self.host, settings.clone(), self.request).await;
         if let Some(error) = unlocked {
             return Some((pass, host_fault(error).into()));
@@ -122,6 +134,14 @@ impl Agent {
             loop {
                 let plan = decide(&pass.settings, &pass.facts);
                 for step in plan.steps {
+                    if step == Step::JoinControlPlane
+                        && self.memory.last_reason() != Some(Reason::ControlPlaneFailed)
+                    {
+                        // It takes long enough for somebody to look.
+                        let running =
+                            Problem::new(Reason::Joining, "kubeadm is making this a control-plane node", "");
+                        self.reporter.publish(&pass.status(&running.into()), None).await;
+                    }
                     if let Err(problem) = pass.act(step, &mut self.memory).await {
                         return Some((pass, problem.into()));
                     }

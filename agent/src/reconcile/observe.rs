@@ -9,22 +9,24 @@ use tokio::net::lookup_host;
 use super::enrol::Enrolment;
 use super::host_fault;
 use super::memory::Memory;
-use crate::config;
+use crate::checks::{Subject, Survey};
 use crate::decide::{node_name, own_record};
-use crate::distro::kubeadm;
+use crate::distro::{Distro, Inspection};
 use crate::host::Host;
 use crate::host::addresses::{self, Route};
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
-    Credentials, Endpoint, Facts, Identity, Kubelet, Machine, NodeAddress, Outcome, Problem, Question,
-    Reason, Registration, Request, Secret, Settings, Standing, Status, plain_text,
+    Credentials, Endpoint, Facts, Kubelet, Machine, NodeAddress, Outcome, Problem, Question, Reason,
+    Registration, Request, Settings, Standing, Status, plain_text,
 };
 use crate::net::http::{CONNECT_DEADLINE, Failure};
+use crate::{balancer, config};
 
 /// The facts, and the handles that gathering them gave.
 pub struct Pass {
     pub host: Host,
+    pub distro: Distro,
     /// As loaded; `settings` also has the node's address filled in, once that is known.
     pub loaded: Settings,
     pub settings: Settings,
@@ -35,11 +37,8 @@ pub struct Pass {
     /// With the kubelet's own credentials, once they were accepted.
     pub client: Option<Client>,
     pub enrolment: Option<Enrolment>,
-    credentials: Option<Secret>,
-}
-
-pub fn identity(host: &Host) -> Identity {
-    Identity::new(host.system_uuid().as_deref(), host.serial().as_deref(), &host.permanent_macs())
+    /// All but its state, which is in the facts.
+    inspection: Inspection,
 }
 
 pub fn unix_time() -> u64 {
@@ -48,13 +47,19 @@ pub fn unix_time() -> u64 {
 
 impl Pass {
     /// Reads all that needs no network.
-    pub async fn begin(host: &Host, settings: Settings, request: Request) -> Self {
-        let unit = Unit::read(kubeadm::UNIT).await;
-        let kubelet = unit.as_ref().map_or_else(|error| Kubelet::Unknown(error.to_string()), Unit::activity);
-        let mut inspection = kubeadm::inspect(host);
-        let (record, addresses) = (host.record(), addresses::all());
+    pub async fn begin(host: &Host, mut settings: Settings, request: Request) -> Self {
+        let (record, addresses, datastore) = (host.record(), addresses::all(), host.datastore());
         let blindness = record.as_ref().err().or(addresses.as_ref().err()).map(host_fault);
         let record = record.unwrap_or_default();
+        let distro = Distro::of(host, &settings, record.as_ref(), &datastore);
+        if let Some(k3s) = distro.k3s() {
+            k3s.adapt(&mut settings);
+        }
+        let unit = Unit::read(distro.unit()).await;
+        let kubelet = unit.as_ref().map_or_else(|error| Kubelet::Unknown(error.to_string()), Unit::activity);
+        let balancer_stopped = record.as_ref().is_some_and(|record| !record.balancer.is_empty())
+            && Unit::read(balancer::UNIT).await.is_ok_and(|unit| unit.activity() == Kubelet::Stopped);
+        let mut inspection = distro.inspect(host);
         let wrote_config = record.as_ref().is_some_and(|record| record.address.is_some());
         if wrote_config
             && !inspection.state.configured
@@ -65,24 +70,38 @@ impl Pass {
                 Credentials::Corrupt("the kubelet's config or flags are gone".to_owned());
         }
         let machine = Machine {
-            identity: identity(host),
+            identity: host.identity(),
             system_uuid: host.system_uuid(),
             boot_id: host.boot_id(),
             hostname: host.hostname(),
             addresses: addresses.unwrap_or_default(),
             spare_claim_id: spare_claim_id(),
         };
-        let (now, state, datastore) = (unix_time(), inspection.state, host.datastore());
+        let (now, state) = (unix_time(), std::mem::take(&mut inspection.state));
+        let Distro { distribution, node_type } = distro;
         Self {
             host: host.clone(),
+            distro,
             loaded: settings.clone(),
             settings,
-            facts: Facts { request, now, machine, record, state, kubelet, datastore, ..Facts::default() },
+            facts: Facts {
+                request,
+                now,
+                distribution,
+                node_type,
+                machine,
+                record,
+                state,
+                kubelet,
+                datastore,
+                balancer_stopped,
+                ..Facts::default()
+            },
             unit,
             blindness,
             client: None,
             enrolment: None,
-            credentials: inspection.identity,
+            inspection,
         }
     }
 
@@ -105,10 +124,19 @@ impl Pass {
         };
         let key = (server.clone(), name.clone(), ca.clone());
         let watch = memory.watch.take().filter(|(opened_for, watch)| *opened_for == key && watch.is_live());
+        let Inspection { identity, server_name, local_server, .. } = &self.inspection;
         let ask = async {
-            // A new client each pass, so that a name is resolved anew.
-            let client = Client::new(&server, &ca, self.credentials.as_ref())?;
-            let lease = client.lease(&name).await?;
+            let lease_at = async |server: &Endpoint| {
+                // A new client each pass, so that a name is resolved anew.
+                let client = self.distro.client(server, &ca, identity.as_ref(), server_name.as_deref())?;
+                Ok::<_, ApiError>((client.lease(&name).await?, client))
+            };
+            let (lease, client) = match (lease_at(&server).await, local_server) {
+                (Err(silence @ ApiError::Transport(Failure::Silent(_))), Some(local)) => {
+                    lease_at(local).await.or(Err(silence))?
+                }
+                (answer, _) => answer?,
+            };
             let watch = match watch {
                 Some((_, watch)) => watch,
                 None => client.node(&name).await?,
@@ -144,6 +172,8 @@ impl Pass {
         let address = match recorded.map_or_else(|| reported.filter_map(held).next(), held) {
             Some(address) => Some(address),
             None => {
+                let behind_balancer = own_record(&self.facts).and_then(|record| record.balancer.first());
+                let server = behind_balancer.unwrap_or(server);
                 let found =
                     tokio::time::timeout(CONNECT_DEADLINE, lookup_host((server.host(), server.port()))).await;
                 let peers: Vec<_> = found.into_iter().flatten().flatten().map(|peer| peer.ip()).collect();
@@ -168,6 +198,16 @@ impl Pass {
         self.facts.address = address;
     }
 
+    pub fn subject<'a>(
+        &'a self,
+        survey: &'a Survey,
+        kubelet_config: Option<&'a serde_json::Map<String, serde_json::Value>>,
+        server_version: Option<&'a str>,
+    ) -> Subject<'a> {
+        let (host, settings, unit, distro) = (&self.host, &self.settings, self.unit.as_ref(), self.distro);
+        Subject { host, settings, unit, distro, survey, kubelet_config, server_version }
+    }
+
     /// The client and name to speak as this node with, if the node is this machine.
     pub fn member(&self) -> Option<(&Client, &str)> {
         let client = self.client.as_ref().filter(|_| !crate::decide::is_disowned(&self.facts))?;
@@ -176,8 +216,8 @@ impl Pass {
 
     /// Adds the kubelet's own account of why it stops.
     pub async fn with_last_words(&self, mut outcome: Outcome) -> Outcome {
-        if let (Reason::KubeletFailed, Kubelet::Stopped, Ok(unit)) =
-            (outcome.why.reason, &self.facts.kubelet, &self.unit)
+        if let (Reason::KubeletFailed, Ok(unit)) = (outcome.why.reason, &self.unit)
+            && (self.facts.kubelet == Kubelet::Stopped || self.distro.k3s().is_some())
             && let Some(words) = unit.last_words().await
         {
             outcome.why.message = format!("{}: {}", outcome.why.message, plain_text(&words));
@@ -188,7 +228,7 @@ impl Pass {
     pub fn status(&self, outcome: &Outcome) -> Status {
         let name = self.member().map(|(_, name)| name).or(node_name(&self.settings, &self.facts));
         let ours = self.facts.cluster.iter().flatten().map(|cluster| &cluster.server).next();
-        let in_use = self.member().map(|(client, _)| client.endpoint());
+        let in_use = self.member().and(self.facts.state.server.as_ref());
         let server = in_use.or(ours).or(self.settings.servers.first()).or(self.facts.state.server.as_ref());
         Status {
             node: name.map(plain_text),

@@ -3,15 +3,18 @@
 use std::fmt;
 use std::fs::OpenOptions;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use sd_notify::NotifyState;
+use tokio::sync::watch;
 
+use super::listen::Listener;
 use crate::host::Host;
 use crate::kube::Client;
-use crate::model::{Reason, Status};
+use crate::model::{Outcome, Problem, Reason, Status};
 
 /// An Event is a courtesy, and must not hold up the loop.
 const EVENT_DEADLINE: Duration = Duration::from_secs(2);
@@ -20,6 +23,8 @@ pub struct Reporter {
     host: Host,
     /// What this process last said, so that a retry which changes nothing is not logged.
     said: Option<Status>,
+    current: watch::Sender<Status>,
+    listener: Option<Listener>,
 }
 
 /// Tells of a step that has just been done.
@@ -29,7 +34,14 @@ pub fn step(text: fmt::Arguments<'_>) {
 
 impl Reporter {
     pub fn new(host: &Host) -> Self {
-        Self { host: host.clone(), said: None }
+        let starting = Outcome::from(Problem::new(Reason::Joining, "the agent is starting", "")).into();
+        Self { host: host.clone(), said: None, current: watch::Sender::new(starting), listener: None }
+    }
+
+    pub fn listen(&mut self, address: Option<SocketAddr>) {
+        if self.listener.as_ref().map(|listener| listener.address) != address {
+            self.listener = address.map(|address| Listener::start(address, self.current.subscribe()));
+        }
     }
 
     /// `member` may post the Node's Events.
@@ -37,6 +49,7 @@ impl Reporter {
         // The file, and not `said`, so that the service and a command do not both post one change.
         let is_news = self.host.status().is_none_or(|old| old.reason != status.reason);
         self.store(status);
+        self.current.send_replace(status.clone());
         let said = self.said.replace(status.clone());
         if said.as_ref().is_none_or(|old| Status { attempts: status.attempts, ..old.clone() } != *status) {
             log(status);

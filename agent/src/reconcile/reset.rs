@@ -1,18 +1,19 @@
 //! Clears a node's state. Volumes are unmounted, never entered; if one stays mounted, nothing is deleted.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::host_fault;
 use super::observe::Pass;
 use super::report::{Reporter, step};
 use crate::decide::{holds_datastore, left};
-use crate::distro::kubeadm;
+use crate::distro::{Distro, PODS, k3s};
+use crate::host::mounts::Scope;
 use crate::host::runtime::Runtime;
 use crate::host::{Host, cni, mounts, within};
 use crate::model::{
-    Begun, Datastore, Problem, Reason, Record, Request, Settings, StateDirectory, plain_text,
+    Begun, Datastore, Mounts, Problem, Reason, Record, Request, Settings, StateDirectory, plain_text,
 };
 
 const PREVIOUS: &str = "/var/lib/muster/previous";
@@ -31,11 +32,11 @@ pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Pr
     let old = pass.facts.record.clone().unwrap_or_default();
     let name = pass.facts.state.name.clone().filter(|_| !crate::decide::is_disowned(&pass.facts));
     if old.begun.is_none() {
-        set_aside(host).map_err(fault)?;
+        set_aside(host, pass.distro).map_err(fault)?;
     }
     let record = Record {
         left: true,
-        begun: Some(Begun { reset: true, install: false }),
+        begun: Some(Begun { reset: true, ..Begun::default() }),
         runtime_socket: old.runtime_socket,
         cni_configs_before: old.cni_configs_before,
         ..pass.blank_record()
@@ -51,21 +52,21 @@ pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Pr
 pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Problem> {
     refuse_datastore(host)?;
     let describe = async {
-        let record = host.record()?.unwrap_or_default();
-        let socket = settings.runtime_socket.as_deref().or(record.runtime_socket.as_deref());
-        let mut lines = vec!["stop the kubelet".to_owned()];
-        lines.extend(match runtime(host, socket).await {
-            Ok(Some(runtime)) => Some(format!("stop and remove {} pods", host.pod_count(&runtime).await?)),
-            Ok(None) => None,
+        let record = host.record()?;
+        let distro = Distro::of(host, settings, record.as_ref(), &Datastore::Absent);
+        let record = record.unwrap_or_default();
+        let mut lines = vec![format!("stop the kubelet ({})", distro.unit())];
+        lines.extend(match pods(host, distro, &record, settings).await {
+            Ok(Pods::Runtime(runtime)) => {
+                Some(format!("stop and remove {} pods", host.pod_count(&runtime).await?))
+            }
+            Ok(Pods::Shims) => Some(format!("end {} pods", host.shim_count(k3s::RUNTIME_SOCKET)?)),
+            Ok(Pods::None) => None,
             Err(error) => Some(format!("wait, since {error}")),
         });
-        let directories = directories(host, &record)?;
-        for directory in mount_roots(host, &directories)? {
-            let mounts = mounts::below(mounts::table()?, &directory);
-            lines.extend(
-                mounts.iter().map(|mount| format!("unmount {:?} ({})", mount.point, mount.file_system)),
-            );
-        }
+        let directories = directories(host, distro, &record)?;
+        let mounts = mounts::within(mounts::table()?, &scope(host, &directories)?);
+        lines.extend(mounts.iter().map(|mount| format!("unmount {:?} ({})", mount.point, mount.file_system)));
         for directory in &directories {
             let paths = directory.entries.iter().map(|entry| directory.path.join(entry));
             lines.extend(
@@ -87,9 +88,15 @@ fn refuse_datastore(host: &Host) -> Result<(), Problem> {
     }
 }
 
-pub(super) fn set_aside(host: &Host) -> io::Result<()> {
+/// Copies the credentials, for a person who finds that a repair was a mistake.
+pub(super) fn set_aside(host: &Host, distro: Distro) -> io::Result<()> {
     host.create_directory(crate::host::store::DIRECTORY, 0o700)?;
-    host.apply(&kubeadm::set_aside(host, Path::new(PREVIOUS))?)
+    for path in distro.credential_paths() {
+        if let (Some(bytes), Some(name)) = (host.read(&path)?, path.file_name()) {
+            host.write(Path::new(PREVIOUS).join(name), bytes, 0o600)?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn blocked(error: &io::Error) -> Problem {
@@ -101,22 +108,28 @@ pub(super) fn blocked(error: &io::Error) -> Problem {
 }
 
 /// The kubelet must be stopped.
-pub(super) async fn clear(host: &Host, record: &Record, socket: Option<&Path>) -> io::Result<()> {
-    if let Some(runtime) = runtime(host, socket).await? {
-        for failure in host.remove_pods(&runtime).await? {
-            tracing::warn!(
-                "warning: a stopped pod was left for the kubelet to remove: {}",
-                plain_text(&failure)
-            );
+pub(super) async fn clear(
+    host: &Host,
+    distro: Distro,
+    record: &Record,
+    settings: &Settings,
+) -> io::Result<()> {
+    match pods(host, distro, record, settings).await? {
+        Pods::Runtime(runtime) => {
+            for failure in host.remove_pods(&runtime).await? {
+                tracing::warn!(
+                    "warning: a stopped pod was left for the kubelet to remove: {}",
+                    plain_text(&failure)
+                );
+            }
         }
-        step(format_args!("stopped the pods"));
+        Pods::Shims => host.end_shims(k3s::RUNTIME_SOCKET).await?,
+        Pods::None => {}
     }
-    let directories = directories(host, record)?;
+    step(format_args!("stopped the pods"));
+    let directories = directories(host, distro, record)?;
     let (on, listed) = (host.clone(), directories.clone());
-    within(UNMOUNT_DEADLINE, move |deadline| {
-        mount_roots(&on, &listed)?.iter().try_for_each(|root| mounts::unmount_below(root, deadline))
-    })
-    .await?;
+    within(UNMOUNT_DEADLINE, move |deadline| mounts::unmount(&scope(&on, &listed)?, deadline)).await?;
     let on = host.clone();
     within(DELETE_DEADLINE, move |deadline| {
         directories.iter().try_for_each(|state| on.clear(state, deadline))
@@ -130,23 +143,43 @@ pub(super) async fn clear(host: &Host, record: &Record, socket: Option<&Path>) -
     Ok(())
 }
 
-/// `None` only if there is no runtime and never was a pod. Containers outlive a runtime that is down.
-async fn runtime(host: &Host, socket: Option<&Path>) -> io::Result<Option<Runtime>> {
+/// How the node's pods are stopped.
+enum Pods {
+    Runtime(Runtime),
+    /// k3s's own containerd stops with its unit.
+    Shims,
+    /// There is no runtime, and never was a pod.
+    None,
+}
+
+async fn pods(host: &Host, distro: Distro, record: &Record, settings: &Settings) -> io::Result<Pods> {
+    let socket = record.runtime_socket.as_deref().or(settings.runtime_socket.as_deref());
+    if distro.k3s().is_some() && socket.is_none() {
+        return Ok(Pods::Shims);
+    }
     match host.runtime(socket).await {
-        Ok(runtime) => Ok(Some(runtime)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound && host.list(kubeadm::PODS)?.is_empty() => {
-            Ok(None)
+        Ok(runtime) => Ok(Pods::Runtime(runtime)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && host.list(PODS)?.is_empty() => {
+            Ok(Pods::None)
         }
+        // Containers outlive a runtime that is down.
         Err(error) => Err(io::Error::other(format!("the runtime cannot stop the pods: {error}"))),
     }
 }
 
-fn directories(host: &Host, record: &Record) -> io::Result<Vec<StateDirectory>> {
+fn directories(host: &Host, distro: Distro, record: &Record) -> io::Result<Vec<StateDirectory>> {
     // The credentials go last: until then, a kill leaves state that is still known for what it is.
-    Ok([host.cni_state(record.cni_configs_before.as_deref())?, kubeadm::state_directories()].concat())
+    Ok([host.cni_state(record.cni_configs_before.as_deref())?, distro.state_directories(host)?].concat())
 }
 
-fn mount_roots(host: &Host, directories: &[StateDirectory]) -> io::Result<Vec<PathBuf>> {
-    let holding = directories.iter().filter(|directory| directory.holds_mounts);
-    holding.filter_map(|directory| host.resolve(&directory.path).transpose()).collect()
+fn scope(host: &Host, directories: &[StateDirectory]) -> io::Result<Scope> {
+    let mut scope = Scope::default();
+    for directory in directories.iter().filter(|directory| directory.mounts != Mounts::None) {
+        let Some(real) = host.resolve(&directory.path)? else { continue };
+        match directory.mounts {
+            Mounts::Below => scope.below.push(real),
+            _ => scope.at.extend(directory.entries.iter().map(|entry| real.join(entry))),
+        }
+    }
+    Ok(scope)
 }

@@ -1,5 +1,6 @@
 //! The decision table, row by row, and its invariants over random worlds.
 
+mod distributions;
 mod invariants;
 mod names;
 mod roles;

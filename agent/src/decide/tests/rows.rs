@@ -12,7 +12,8 @@ fn silent(lasted: u64) -> Standing {
 
 #[test]
 fn row_1_finishes_what_was_begun_but_not_over_a_datastore() {
-    let begun = World::healthy().with(|w| w.record().begun = Some(Begun { reset: true, install: true }));
+    let begun = World::healthy()
+        .with(|w| w.record().begun = Some(Begun { reset: true, install: true, control_plane: false }));
     assert_eq!(begun.decide().steps, [Step::Finish]);
     assert_eq!(
         begun.clone().with(|w| w.facts.datastore = datastore()).only_reports(),
@@ -281,7 +282,7 @@ fn the_gate_refuses_only_state_that_is_not_ours_to_use() {
         Record { identity: hardware("them"), ..ours.clone() },
         Record { outclaimed: true, ..ours.clone() },
         Record { left: true, ..ours.clone() },
-        Record { begun: Some(Begun { reset: true, install: true }), ..ours },
+        Record { begun: Some(Begun { reset: true, install: true, control_plane: false }), ..ours },
     ] {
         assert!(refuses(&record, &hardware("us"), &Datastore::Absent));
         assert!(!refuses(&record, &hardware("us"), &datastore()));

@@ -106,6 +106,7 @@ impl World {
                 detour: false,
                 peers: Vec::new(),
                 answering_for: seconds(600),
+                lasting_token: None,
                 obstacle: None,
             }),
             name: Ok(NameFacts::default()),

@@ -7,13 +7,13 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 
+use super::token::NEW_TOKEN;
 use crate::distro::Contact;
 use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
 use crate::net::http::Reply;
 
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
-const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
 
 struct ClusterInfo {
     data: BTreeMap<String, String>,
@@ -43,6 +43,7 @@ pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>)
         peer: reply.peer,
         ca: anchors,
         advertised: None,
+        lasting_token: None,
         token_problem: None,
     };
     // Only the copy that came over verified TLS counts.
@@ -109,16 +110,6 @@ fn unpublished(endpoint: &Endpoint, error: &ApiError) -> Problem {
             format!("{endpoint} does not publish cluster-info: {error}"),
             "a cluster that is starting soon will; for one that never does, set ca-file in place of the pin",
         ),
-        _ => error.problem(endpoint),
-    }
-}
-
-/// What the failure of a request that carried the token means.
-pub fn token_refusal(endpoint: &Endpoint, error: &ApiError) -> Problem {
-    match error.code() {
-        Some(401) => {
-            Problem::new(Reason::TokenRejected, format!("{endpoint} does not accept the token"), NEW_TOKEN)
-        }
         _ => error.problem(endpoint),
     }
 }

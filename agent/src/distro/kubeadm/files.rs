@@ -9,7 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, PKI};
-use crate::distro::Joining;
+use crate::balancer;
+use crate::distro::{Applicant, Joining, SERVICE_NAME, partial_kubelet_config, to_yaml};
 use crate::host::Host;
 use crate::kube::{ApiError, Client};
 use crate::model::{CaBundle, Endpoint, FileChange, Secret, Settings, yaml};
@@ -19,14 +20,17 @@ const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 const DROP_INS: &str = "/var/lib/kubelet/muster.conf.d";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
-/// The cluster's kubelet config, fitted to this host, with the node's own settings over it.
-pub async fn kubelet_config(
+pub async fn cluster_kubelet_config(client: &Client) -> Result<Map<String, Value>, ApiError> {
+    yaml::parse(client.system_config("kubelet-config", "kubelet").await?.as_bytes())
+        .map_err(|_| ApiError::garbled())
+}
+
+/// The config fitted to this host, with the node's own settings over it.
+pub fn fit_kubelet_config(
     host: &Host,
-    client: &Client,
+    mut config: Map<String, Value>,
     settings: &Settings,
-) -> Result<Map<String, Value>, ApiError> {
-    let text = client.system_config("kubelet-config", "kubelet").await?;
-    let mut config: Map<String, Value> = yaml::parse(text.as_bytes()).map_err(|_| ApiError::garbled())?;
+) -> Map<String, Value> {
     // Pods cannot use systemd-resolved's stub; and a control plane's path may not exist here.
     match (config.get("resolvConf").and_then(Value::as_str), host.path(RESOLVED).exists()) {
         (None, true) => drop(config.insert("resolvConf".to_owned(), RESOLVED.into())),
@@ -34,7 +38,7 @@ pub async fn kubelet_config(
         _ => {}
     }
     overlay(&mut config, &settings.kubelet_config);
-    Ok(config)
+    config
 }
 
 fn overlay(base: &mut Map<String, Value>, over: &Map<String, Value>) {
@@ -47,10 +51,18 @@ fn overlay(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     }
 }
 
+pub fn files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
+    let Applicant { host, cluster, .. } = joining.applicant;
+    let server = if joining.balanced { balancer::endpoint()? } else { cluster.server.clone() };
+    let config = if joining.credentials_only { Vec::new() } else { kubelet_files(joining)? };
+    Ok([config, credential_files(host, &server, &cluster.ca, joining.identity)?].concat())
+}
+
 /// The config and flags.
-pub fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
-    let Joining { settings, name, address, kubelet_minor, .. } = *joining;
-    let runtime = format!("unix://{}", joining.runtime_socket.display());
+fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
+    let Joining { applicant: Applicant { settings, name, address, .. }, kubelet_minor, .. } = *joining;
+    let socket = joining.runtime_socket.ok_or_else(|| io::Error::other("no container runtime answers"))?;
+    let runtime = format!("unix://{}", socket.display());
     let mut config = joining.kubelet_config.clone();
     config.insert("containerRuntimeEndpoint".to_owned(), runtime.clone().into());
     let mut changes = vec![
@@ -59,7 +71,7 @@ pub fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
         FileChange::write(CONFIG, to_yaml(&config)?, 0o644),
         FileChange::write(
             INSTANCE_CONFIG,
-            partial_config(
+            partial_kubelet_config(
                 &[("containerRuntimeEndpoint".to_owned(), runtime.clone().into())].into_iter().collect(),
             )?,
             0o644,
@@ -79,7 +91,7 @@ pub fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
     if !settings.kubelet_config.is_empty() && kubelet_minor.is_none_or(|minor| minor >= 30) {
         changes.push(FileChange::write(
             format!("{DROP_INS}/50-role.conf"),
-            partial_config(&settings.kubelet_config)?,
+            partial_kubelet_config(&settings.kubelet_config)?,
             0o644,
         ));
         flags.push(format!("config-dir={DROP_INS}"));
@@ -87,13 +99,6 @@ pub fn kubelet_files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
     flags.extend(settings.kubelet_args.iter().cloned());
     changes.push(FileChange::write(FLAGS, format!("{FLAGS_VARIABLE}=\"--{}\"\n", flags.join(" --")), 0o644));
     Ok(changes)
-}
-
-fn partial_config(keys: &Map<String, Value>) -> io::Result<String> {
-    let mut config = keys.clone();
-    config.insert("apiVersion".to_owned(), "kubelet.config.k8s.io/v1beta1".into());
-    config.insert("kind".to_owned(), "KubeletConfiguration".into());
-    to_yaml(&config)
 }
 
 /// The CA, the certificate with its key, and last the kubeconfig.
@@ -106,17 +111,18 @@ pub fn credential_files(
     let now = humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
     let dated = Path::new(PKI)
         .join(format!("kubelet-client-{}.pem", now.trim_end_matches('Z').replace(['T', ':'], "-")));
-    let kubeconfig = json!({
+    let mut kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{
             "name": "default-cluster",
-            "cluster": { "server": server, "certificate-authority-data": BASE64_STANDARD.encode(ca.to_pem()) },
+            "cluster": { "certificate-authority-data": BASE64_STANDARD.encode(ca.to_pem()) },
         }],
         "users": [{ "name": "default-auth", "user": { "client-certificate": IDENTITY, "client-key": IDENTITY } }],
         "contexts": [{ "name": "default-context", "context": { "cluster": "default-cluster", "user": "default-auth" } }],
         "current-context": "default-context",
     });
+    point_at(&mut kubeconfig, server);
     let is_client_certificate = |path: &std::path::PathBuf| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("kubelet-client-"))
             && path != Path::new(IDENTITY)
@@ -133,25 +139,22 @@ pub fn credential_files(
     Ok(changes)
 }
 
-/// Copies of the credentials in `directory`, for a person who finds that a repair was a mistake.
-pub fn set_aside(host: &Host, directory: &Path) -> io::Result<Vec<FileChange>> {
-    let mut copies = Vec::new();
-    for path in [KUBECONFIG, IDENTITY, CA].map(Path::new) {
-        if let (Some(bytes), Some(name)) = (host.read(path)?, path.file_name()) {
-            copies.push(FileChange::write(directory.join(name), String::from_utf8_lossy(&bytes), 0o600));
-        }
-    }
-    Ok(copies)
-}
-
 pub fn server_change(host: &Host, server: &Endpoint) -> io::Result<FileChange> {
     let mut kubeconfig: Value =
         yaml::parse(&host.read(KUBECONFIG)?.unwrap_or_default()).map_err(io::Error::other)?;
-    let clusters = kubeconfig.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
-    for field in clusters.filter_map(|cluster| cluster.pointer_mut("/cluster/server")) {
-        *field = server.to_string().into();
-    }
+    point_at(&mut kubeconfig, server);
     Ok(FileChange::write(KUBECONFIG, to_yaml(&kubeconfig)?, 0o600))
+}
+
+fn point_at(kubeconfig: &mut Value, server: &Endpoint) {
+    let clusters = kubeconfig.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
+    for cluster in clusters.filter_map(|entry| entry.get_mut("cluster")?.as_object_mut()) {
+        cluster.insert("server".to_owned(), server.to_string().into());
+        // A kubeadm API server's certificate does not name the balancer's address.
+        if balancer::endpoint().is_ok_and(|balancer| balancer == *server) {
+            cluster.insert("tls-server-name".to_owned(), SERVICE_NAME.into());
+        }
+    }
 }
 
 pub fn address_change(host: &Host, address: IpAddr) -> io::Result<FileChange> {
@@ -163,15 +166,11 @@ pub fn address_change(host: &Host, address: IpAddr) -> io::Result<FileChange> {
     Ok(FileChange::write(FLAGS, changed.unwrap_or(flags), 0o644))
 }
 
-fn to_yaml(value: &impl serde::Serialize) -> io::Result<String> {
-    serde_saphyr::to_string(value).map_err(io::Error::other)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Taint, TaintEffect};
-    use crate::testing::TestHost;
+    use crate::model::{Cluster, Taint, TaintEffect};
+    use crate::testing::{TestCa, TestHost};
 
     fn written(kubelet_minor: u32) -> TestHost {
         let settings = Settings {
@@ -181,15 +180,31 @@ mod tests {
             kubelet_config: json!({ "maxPods": 7 }).as_object().unwrap().clone(),
             ..Settings::default()
         };
+        let test = TestHost::new();
+        let cluster = Cluster {
+            ca: TestCa::new().bundle(),
+            server: "10.0.0.100".parse().unwrap(),
+            detour: false,
+            peers: Vec::new(),
+            answering_for: Default::default(),
+            lasting_token: None,
+            obstacle: None,
+        };
         let joining = Joining {
-            settings: &settings,
-            name: "w1",
-            address: "10.0.0.5".parse().unwrap(),
-            runtime_socket: Path::new("/run/crio/crio.sock"),
+            applicant: Applicant {
+                host: &test.host,
+                settings: &settings,
+                cluster: &cluster,
+                name: "w1",
+                address: [10, 0, 0, 5].into(),
+            },
+            identity: &Secret::new(""),
+            runtime_socket: Some(Path::new("/run/crio/crio.sock")),
             kubelet_minor: Some(kubelet_minor),
             kubelet_config: &settings.kubelet_config,
+            credentials_only: false,
+            balanced: false,
         };
-        let test = TestHost::new();
         test.host.apply(&kubelet_files(&joining).unwrap()).unwrap();
         test
     }

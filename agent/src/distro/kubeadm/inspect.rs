@@ -3,32 +3,18 @@
 use std::io;
 use std::path::Path;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use x509_parser::time::ASN1Time;
-
-use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, IDENTITY, KUBECONFIG, PODS};
-use crate::distro::Inspection;
+use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, IDENTITY, KUBECONFIG};
+use crate::distro::{Inspection, PODS};
 use crate::host::Host;
-use crate::kube::{Kubeconfig, KubeconfigError};
+use crate::kube::{Kubeconfig, KubeconfigError, NodeCertificate};
 use crate::model::{CaBundle, Credentials, LocalState, Secret};
 use crate::net::tls;
 
-pub fn inspect(host: &Host) -> Inspection {
-    read(host).unwrap_or_else(|error| Inspection {
-        state: LocalState {
-            present: true,
-            credentials: Credentials::Unknown(error.to_string()),
-            ..LocalState::default()
-        },
-        identity: None,
-    })
-}
-
-fn read(host: &Host) -> io::Result<Inspection> {
+pub fn inspect(host: &Host) -> io::Result<Inspection> {
     let mut state = leavings(host)?;
     let damaged_ca = state.ca.is_none() && host.exists(CA)?;
-    let identity = match credentials(host, &mut state) {
+    let mut server_name = None;
+    let identity = match credentials(host, &mut state, &mut server_name) {
         Ok(_) if damaged_ca => Err(Credentials::Corrupt(format!("{CA} is damaged"))),
         Ok(identity) => Ok(identity),
         Err(KubeconfigError::Missing(_)) => Err(Credentials::Missing),
@@ -36,7 +22,7 @@ fn read(host: &Host) -> io::Result<Inspection> {
         Err(KubeconfigError::Unreadable(error)) => return Err(error),
     };
     let identity = identity.map_err(|fault| state.credentials = fault).ok();
-    Ok(Inspection { state, identity })
+    Ok(Inspection { state, identity, server_name, local_server: None })
 }
 
 /// What can be told without the kubeconfig.
@@ -47,7 +33,8 @@ fn leavings(host: &Host) -> io::Result<LocalState> {
     }
     let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
     let flagged_name = flags.split([' ', '"']).find_map(|word| word.strip_prefix("--hostname-override="));
-    let certified_name = host.read(IDENTITY)?.and_then(|pem| subject(&pem)).map(|(name, _)| name);
+    let certified_name =
+        host.read(IDENTITY)?.and_then(|pem| NodeCertificate::parse(&pem)).map(|certificate| certificate.name);
     Ok(LocalState {
         present,
         configured: flags.trim_end().ends_with('"')
@@ -59,7 +46,11 @@ fn leavings(host: &Host) -> io::Result<LocalState> {
 }
 
 /// Fills in what the kubeconfig says, as far as it can be read.
-fn credentials(host: &Host, state: &mut LocalState) -> Result<Secret, KubeconfigError> {
+fn credentials(
+    host: &Host,
+    state: &mut LocalState,
+    server_name: &mut Option<String>,
+) -> Result<Secret, KubeconfigError> {
     let bytes = host.read(KUBECONFIG)?.ok_or_else(|| KubeconfigError::Missing(KUBECONFIG.to_owned()))?;
     let kubeconfig = Kubeconfig::parse(&bytes, Path::new("/etc/kubernetes"))?;
     if kubeconfig.certificate.is_none() && (kubeconfig.uses_plugin || kubeconfig.token.is_some()) {
@@ -68,33 +59,28 @@ fn credentials(host: &Host, state: &mut LocalState) -> Result<Secret, Kubeconfig
         ))
         .into());
     }
-    state.server = Some(kubeconfig.server.clone());
+    (state.server, *server_name) = (Some(kubeconfig.server.clone()), kubeconfig.server_name.clone());
     let ca = state.ca.insert(kubeconfig.load_ca(|path| host.read(path))?);
     let identity = kubeconfig.load_identity(|path| host.read(path))?;
     tls::verified(ca, Some(&identity)).map_err(KubeconfigError::Damaged)?;
     let no_node = || KubeconfigError::Damaged("its client certificate is not a node's".to_owned());
-    let (name, expiry) = subject(identity.expose().as_bytes()).ok_or_else(no_node)?;
-    state.name = Some(name);
-    state.credentials = if expiry < ASN1Time::now() { Credentials::Expired } else { Credentials::Usable };
+    let certificate = NodeCertificate::parse(identity.expose().as_bytes()).ok_or_else(no_node)?;
+    (state.credentials, state.name) = (certificate.credentials(), Some(certificate.name));
     Ok(identity)
-}
-
-/// The node's name and the expiry in the first certificate.
-fn subject(pem: &[u8]) -> Option<(String, ASN1Time)> {
-    let der = CertificateDer::from_pem_slice(pem).ok()?;
-    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
-    let name =
-        certificate.subject().iter_common_name().next()?.as_str().ok()?.strip_prefix("system:node:")?;
-    Some((name.to_owned(), certificate.validity().not_after))
 }
 
 #[cfg(test)]
 mod tests {
     use rcgen::{CertificateParams, DnType, date_time_ymd};
 
-    use super::super::credential_files;
+    use super::super::files::credential_files;
     use super::*;
     use crate::testing::{TestCa, TestHost};
+
+    fn inspect(host: &Host) -> Inspection {
+        crate::distro::Distro { distribution: Default::default(), node_type: Default::default() }
+            .inspect(host)
+    }
 
     fn joined(expiry_year: i32) -> TestHost {
         let (test, ca) = (TestHost::new(), TestCa::new());

@@ -1,0 +1,84 @@
+//! Which servers to forward to: those that the agent recorded, and those learnt from the cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::Pool;
+use super::upstream::Upstream;
+use crate::decide::gate;
+use crate::distro::{Distro, SERVICE_NAME};
+use crate::host::Host;
+use crate::host::changes::Snapshot;
+use crate::host::store::{Learnt, RECORD};
+use crate::kube::Client;
+use crate::model::{Datastore, Endpoint, Record};
+use crate::net::race::race;
+
+const LEARN_EVERY: Duration = Duration::from_secs(30);
+/// A server that is down drops out of the cluster's list, so earlier ones are kept, up to this many.
+const MOST_LEARNT: usize = 9;
+
+pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
+    loop {
+        let record_file = Snapshot::take(host, vec![RECORD.into()]);
+        let record = host.record().ok().flatten().unwrap_or_default();
+        let same_cluster =
+            |learnt: &Learnt| record.ca.as_ref().is_some_and(|ca| ca.shares_a_key_with(&learnt.ca));
+        let known = host
+            .learnt()
+            .ok()
+            .flatten()
+            .filter(same_cluster)
+            .map(|learnt| learnt.servers)
+            .unwrap_or_default();
+        update(host, pool, &record, &known);
+        let learn_and_rest = async {
+            if let (Some(mut servers), Some(ca)) = (ask_cluster(pool).await, record.ca.clone()) {
+                servers
+                    .extend(known.iter().filter(|old| !servers.contains(old)).cloned().collect::<Vec<_>>());
+                servers.truncate(MOST_LEARNT);
+                update(host, pool, &record, &servers);
+                if let Err(error) = host.save_learnt(&Learnt { ca, servers }) {
+                    tracing::warn!("warning: {error}");
+                }
+            }
+            tokio::time::sleep(LEARN_EVERY).await;
+        };
+        tokio::select! {
+            () = learn_and_rest => {}
+            () = record_file.changed() => {}
+        }
+    }
+}
+
+fn update(host: &Host, pool: &watch::Sender<Pool>, record: &Record, learnt: &[Endpoint]) {
+    let distro = Distro { distribution: record.distribution, node_type: record.node_type };
+    // A clone must not speak as its original, not even in a health check.
+    let identity = distro
+        .inspect(host)
+        .identity
+        .filter(|_| gate(record, &host.identity(), &Datastore::Absent).is_none());
+    let wanted: Vec<_> = record.balancer.iter().chain(&record.control_planes).chain(learnt).collect();
+    pool.send_modify(|pool| {
+        pool.retain(|upstream| wanted.contains(&&upstream.endpoint));
+        for endpoint in wanted {
+            if pool.iter().all(|upstream| upstream.endpoint != *endpoint) {
+                // Each node has an order of its own, which spreads a cluster over its servers.
+                pool.insert(fastrand::usize(..=pool.len()), Upstream::start(endpoint.clone()));
+            }
+        }
+        for upstream in pool.iter() {
+            let client =
+                |ca| Client::named(&upstream.endpoint, ca, identity.as_ref(), Some(SERVICE_NAME)).ok();
+            upstream.client.send_replace(record.ca.as_ref().and_then(client));
+        }
+    });
+}
+
+async fn ask_cluster(pool: &watch::Sender<Pool>) -> Option<Vec<Endpoint>> {
+    let client = |upstream: &Arc<Upstream>| upstream.client.borrow().clone().filter(|_| upstream.is_ready());
+    let clients: Vec<_> = pool.borrow().iter().filter_map(client).collect();
+    race(clients.iter().map(Client::control_planes).collect()).await.ok()
+}

@@ -1,0 +1,50 @@
+//! The local API balancer: forwards TCP from loopback to whichever API server answers. It is a
+//! process of its own, so that a restart of the agent drops no connection.
+
+mod forward;
+mod members;
+mod upstream;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use self::upstream::Upstream;
+use crate::host::Host;
+use crate::model::Endpoint;
+
+pub const UNIT: &str = "muster-balance.service";
+/// Where the pods of a Talos cluster expect the API on every node.
+const ADDRESS: &str = "127.0.0.1:7445";
+
+type Pool = Vec<Arc<Upstream>>;
+
+pub fn endpoint() -> io::Result<Endpoint> {
+    ADDRESS.parse().map_err(io::Error::other)
+}
+
+/// Ends only if it cannot listen.
+pub async fn run(host: &Host) -> io::Result<()> {
+    let listener = TcpListener::bind(ADDRESS).await;
+    let listener = listener
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {ADDRESS}: {error}")))?;
+    let (pool, mut current) = watch::channel(Pool::new());
+    let accept = async {
+        // The first list comes from disk, before any request.
+        let _ = current.changed().await;
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        loop {
+            match listener.accept().await {
+                Ok((client, _)) => drop(tokio::spawn(forward::serve(client, current.clone()))),
+                // Out of descriptors: some will be freed.
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    };
+    tokio::join!(members::follow(host, &pool), accept);
+    Ok(())
+}

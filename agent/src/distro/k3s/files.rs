@@ -1,0 +1,164 @@
+//! Muster's own files for k3s or RKE2. The user's are left alone.
+
+use std::io;
+
+use serde_json::{Map, Value, json};
+
+use super::{K3s, OWN_IDENTITY};
+use crate::distro::{Applicant, Joining, partial_kubelet_config};
+use crate::host::Host;
+use crate::model::{FileChange, K3sToken, Secret, Settings, yaml};
+
+/// What a kubelet that protects the kernel's defaults insists on.
+pub const PROTECTED_SYSCTLS: &[(&str, &str)] = &[
+    ("kernel.keys.root_maxbytes", "25000000"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+];
+
+/// The node's own kubelet config, and the one default of k3s's that the host checks care about.
+pub fn kubelet_config(settings: &Settings) -> Map<String, Value> {
+    let mut config = settings.kubelet_config.clone();
+    config.entry("failSwapOn").or_insert(false.into());
+    config
+}
+
+impl K3s {
+    /// Always all of them: the drop-in names the server, so it is part of the credentials.
+    pub(in crate::distro) fn files(self, joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
+        let Applicant { host, settings, cluster, .. } = joining.applicant;
+        let token =
+            cluster.lasting_token.as_ref().ok_or_else(|| io::Error::other("the settings hold no token"))?;
+        // The unit fetches these again, and would first try the old ones.
+        let old = self.agent_state(host)?.into_iter().map(|name| self.agent_file("").join(name));
+        let mut changes: Vec<_> = old.map(|path| FileChange::Remove { path }).collect();
+        if protects_kernel_defaults(settings) {
+            let lines: String =
+                PROTECTED_SYSCTLS.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
+            changes.push(FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644));
+            let set = |(name, value): &(&str, &str)| FileChange::Sysctl {
+                name: (*name).to_owned(),
+                value: (*value).to_owned(),
+            };
+            changes.extend(PROTECTED_SYSCTLS.iter().map(set));
+        }
+        let path = self.agent_file("etc/kubelet.conf.d/50-muster.conf");
+        changes.push(match settings.kubelet_config.is_empty() {
+            true => FileChange::Remove { path },
+            false => FileChange::write(path, partial_kubelet_config(&settings.kubelet_config)?, 0o600),
+        });
+        changes.extend([
+            self.token_change(token),
+            FileChange::write(self.drop_in(), render(&self.drop_in_keys(joining)), 0o600),
+            FileChange::write(OWN_IDENTITY, joining.identity.expose(), 0o600),
+        ]);
+        Ok(changes)
+    }
+
+    fn drop_in_keys(self, joining: &Joining<'_>) -> Map<String, Value> {
+        let Applicant { settings, cluster, name, address, .. } = joining.applicant;
+        let mut keys = settings.k3s_config.clone();
+        let mut set = |key: &str, value: Value| {
+            if value != json!([]) && !value.is_null() {
+                keys.insert(key.to_owned(), value);
+            }
+        };
+        set("server", json!(cluster.server));
+        set("token-file", json!(self.token_file()));
+        set("node-name", name.into());
+        set("node-ip", json!(address));
+        // With a plus, these add to the user's own lists.
+        set("node-label+", settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect());
+        set("node-taint+", settings.taints.iter().map(ToString::to_string).collect());
+        set("kubelet-arg+", json!(settings.kubelet_args));
+        set(
+            "container-runtime-endpoint",
+            json!(settings.runtime_socket.as_ref().map(|path| format!("unix://{}", path.display()))),
+        );
+        if self.is_server && !self.is_rke2() {
+            // The config of a re-imaged first server may still say otherwise.
+            set("cluster-init", false.into());
+        }
+        keys
+    }
+
+    fn token_change(self, token: &Secret) -> FileChange {
+        FileChange::write(self.token_file(), format!("{}\n", token.expose()), 0o600)
+    }
+
+    /// The settings' token for the token file, under the pin that the file already has.
+    pub fn token_refresh(self, host: &Host, token: &Secret) -> Option<FileChange> {
+        let pin = K3sToken::parse(&host.read_value(self.token_file())?).ok()?.hash?;
+        let token = K3sToken::parse(token.expose())
+            .ok()
+            .filter(|token| token.hash.as_ref().is_none_or(|hash| *hash == pin))?;
+        Some(self.token_change(&token.pinned_to(&pin, self.user())))
+    }
+
+    pub(in crate::distro) fn change(
+        self,
+        host: &Host,
+        key: &str,
+        value: &impl ToString,
+    ) -> io::Result<FileChange> {
+        let mut keys: Map<String, Value> =
+            yaml::parse(&host.read(self.drop_in())?.unwrap_or_default()).map_err(io::Error::other)?;
+        keys.insert(key.to_owned(), value.to_string().into());
+        Ok(FileChange::write(self.drop_in(), render(&keys), 0o600))
+    }
+}
+
+fn protects_kernel_defaults(settings: &Settings) -> bool {
+    let is_on = |value: &Value| *value == true || *value == "true";
+    settings.k3s_config.get("protect-kernel-defaults").is_some_and(is_on)
+        || settings
+            .k3s_config
+            .get("profile")
+            .and_then(Value::as_str)
+            .is_some_and(|profile| profile.starts_with("cis"))
+        || settings.kubelet_config.get("protectKernelDefaults").is_some_and(is_on)
+        || settings
+            .kubelet_args
+            .iter()
+            .any(|argument| argument.trim_end_matches("=true") == "protect-kernel-defaults")
+}
+
+/// Values as JSON, which quotes every text: to k3s's YAML 1.1 reader, `on` and `0644` are not text.
+fn render(keys: &Map<String, Value>) -> String {
+    let is_plain = |key: &str| {
+        key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-+".contains(&byte))
+    };
+    let line = |(key, value): (&String, &Value)| {
+        format!("{}: {value}\n", if is_plain(key) { key.clone() } else { json!(key).to_string() })
+    };
+    let lines: String = keys.iter().filter(|(_, value)| !value.is_null()).map(line).collect();
+    format!("# Written by muster-agent, which replaces it at each repair.\n{lines}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn users_text_stays_one_value() {
+        let keys =
+            json!({ "mode": "0644", "a\nserver": "on\ncluster-init: true", "list+": ["x: y"], "flag": true });
+        let text = render(keys.as_object().unwrap());
+        assert_eq!(yaml::parse::<Value>(text.as_bytes()).unwrap(), keys);
+        assert!(text.contains("mode: \"0644\"\n"));
+    }
+
+    #[test]
+    fn a_fresh_token_keeps_the_pin_and_another_clusters_is_not_written() {
+        let (k3s, test) = (K3s { product: "k3s", is_server: false }, TestHost::new());
+        let (ours, other) = ("ab".repeat(32), "cd".repeat(32));
+        test.put(k3s.token_file(), format!("K10{ours}::aaaaaa.0123456789abcdef\n"));
+        assert!(k3s.token_refresh(&test.host, &Secret::new(format!("K10{other}::node:x"))).is_none());
+        test.host.apply(&[k3s.token_refresh(&test.host, &Secret::new("short")).unwrap()]).unwrap();
+        assert_eq!(test.host.read_value(k3s.token_file()).unwrap(), format!("K10{ours}::node:short"));
+    }
+}

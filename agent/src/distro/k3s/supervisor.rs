@@ -1,0 +1,314 @@
+//! The supervisor's API: its CA, the token, and the node's certificate.
+
+use aws_lc_rs::hmac;
+use reqwest::{Method, RequestBuilder};
+use rustls::ClientConfig;
+use serde_json::Value;
+
+use super::{K3s, PASSWORD};
+use crate::distro::{Applicant, Contact, SERVICE_NAME};
+use crate::kube::{ApiError, CertificateRequest, clock_skew};
+use crate::model::{CaBundle, Endpoint, K3sToken, K10Hash, Problem, Reason, Secret, StaleMember, Trust};
+use crate::net::http::{self, Failure, Reply};
+use crate::net::tls::{self, Peer};
+
+const LARGEST_ANSWER: usize = 1 << 20;
+
+struct Supervisor<'a> {
+    http: reqwest::Client,
+    endpoint: &'a Endpoint,
+}
+
+impl<'a> Supervisor<'a> {
+    fn new(endpoint: &'a Endpoint, tls: Result<ClientConfig, String>) -> Result<Self, Problem> {
+        let http = http::direct_client(tls).map_err(|failure| ApiError::from(failure).problem(endpoint))?;
+        Ok(Self { http, endpoint })
+    }
+
+    fn request(&self, method: Method, path: &str, login: Option<(&str, &K3sToken)>) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.endpoint));
+        match login {
+            None => request,
+            Some((_, token)) if token.is_bootstrap => request.bearer_auth(token.secret.expose()),
+            Some((user, token)) => request.basic_auth(user, Some(token.secret.expose())),
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Reply, ApiError> {
+        ApiError::check(http::send(request, LARGEST_ANSWER).await?)
+    }
+
+    async fn ca(&self) -> Result<(Reply, CaBundle), Problem> {
+        let fetch = async {
+            let reply = self.send(self.request(Method::GET, "/cacerts", None)).await?;
+            let no_ca = |_| Failure::Garbled("it serves no CA at /cacerts".to_owned());
+            let ca = CaBundle::from_pem(&reply.body).map_err(no_ca)?;
+            Ok((reply, ca))
+        };
+        fetch.await.map_err(|error: ApiError| match error.code() {
+            Some(401 | 403 | 404) => Problem::new(
+                Reason::ServerUnreachable,
+                format!("{} is no k3s or RKE2 supervisor: {error}", self.endpoint),
+                "check distribution, and the port: 6443 for k3s, 9345 for RKE2",
+            ),
+            _ => self.problem(&error),
+        })
+    }
+
+    fn problem(&self, error: &ApiError) -> Problem {
+        let problem = error.problem(self.endpoint);
+        let (reason, next) = match (error.code(), problem.reason) {
+            (Some(401), _) => (
+                Reason::TokenRejected,
+                "give an agent the server's agent-token file or a new `k3s token create`, and a server its token file",
+            ),
+            (Some(403), reason) => {
+                (reason, "a server that is starting refuses bootstrap tokens; if it lasts, check the token")
+            }
+            (Some(503), reason) => (reason, "the server is still starting"),
+            (_, Reason::CertificateNameMismatch) => {
+                (problem.reason, "add this address to every server's tls-san")
+            }
+            _ => return problem,
+        };
+        Problem { reason, next: next.to_owned(), ..problem }
+    }
+}
+
+impl K3s {
+    /// A stock agent checks no address against the certificate, so a VIP need not be in `tls-san`
+    /// for one. A joining server does.
+    fn verified<'a>(
+        self,
+        endpoint: &'a Endpoint,
+        ca: &CaBundle,
+        chain: Option<&CaBundle>,
+    ) -> Result<Supervisor<'a>, Problem> {
+        let other_name = (!self.is_server).then_some(SERVICE_NAME);
+        Supervisor::new(endpoint, tls::verified_peer(&Peer { ca, chain, other_name }, None))
+    }
+
+    pub(in crate::distro) async fn contact(
+        self,
+        endpoint: &Endpoint,
+        trust: &Trust,
+        token: Option<&Secret>,
+    ) -> Result<Contact, Problem> {
+        let parsed = token.map(parse).transpose()?;
+        let token_hash = parsed.as_ref().and_then(|token| token.hash.as_ref());
+        let (reply, claimed) = Supervisor::new(endpoint, tls::unverified())?.ca().await?;
+        let anchors = match trust {
+            Trust::FirstUse => Some(claimed.clone()),
+            Trust::K10(hash) => hash.vouches_for(&reply.body, &claimed),
+            Trust::Ca(ca) => Some(ca.clone()),
+            Trust::Pins(_) | Trust::Unset => claimed.pinned(&trust.pins()),
+        };
+        // k3s will check the token's own hash, whatever else the settings trust.
+        let anchors = anchors
+            .filter(|_| token_hash.is_none_or(|hash| hash.vouches_for(&reply.body, &claimed).is_some()));
+        let anchors = anchors.ok_or_else(|| mismatch(endpoint, trust, &reply.body, &claimed))?;
+        clock_skew(reply.date()).map_or(Ok(()), Err)?;
+        let (reply, ca) = self.verified(endpoint, &anchors, Some(&claimed))?.ca().await?;
+        let hash = token_hash.cloned().unwrap_or_else(|| K10Hash::of(&reply.body, &ca));
+        // On first use the token waits until the CA has been remembered.
+        let token_problem = match token.filter(|_| *trust != Trust::FirstUse) {
+            Some(token) => self.try_token(endpoint, &ca, token).await.err(),
+            None => None,
+        };
+        // A server that is still starting must not win the race against one that is ready.
+        if let Some(problem) =
+            token_problem.as_ref().filter(|problem| problem.reason != Reason::TokenRejected)
+        {
+            return Err(problem.clone());
+        }
+        let lasting_token = parsed.map(|token| token.pinned_to(&hash, self.user()));
+        Ok(Contact {
+            endpoint: endpoint.clone(),
+            peer: reply.peer,
+            ca,
+            advertised: None,
+            lasting_token,
+            token_problem,
+        })
+    }
+
+    pub(super) fn user(self) -> &'static str {
+        if self.is_server { "server" } else { "node" }
+    }
+
+    pub(in crate::distro) async fn try_token(
+        self,
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        token: &Secret,
+    ) -> Result<(), Problem> {
+        if self.is_server {
+            return self.etcd_members(endpoint, ca, token).await.map(drop);
+        }
+        let supervisor = self.verified(endpoint, ca, None)?;
+        let request = supervisor.request(
+            Method::GET,
+            &format!("/v1-{}/readyz", self.product),
+            Some(("node", &parse(token)?)),
+        );
+        supervisor.send(request).await.map(drop).map_err(|error| supervisor.problem(&error))
+    }
+
+    async fn etcd_members(
+        self,
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        token: &Secret,
+    ) -> Result<Vec<String>, Problem> {
+        let supervisor = self.verified(endpoint, ca, None)?;
+        let request = supervisor.request(Method::GET, "/db/info", Some(("server", &parse(token)?)));
+        let info = async { ApiError::decode::<Value>(&supervisor.send(request).await?) };
+        let info = info.await.map_err(|error| match error.code() {
+            Some(400 | 404) => Problem::new(
+                Reason::ControlPlaneFailed,
+                format!("{endpoint} has no embedded etcd for a server to join: {error}"),
+                "restart the first server with cluster-init",
+            ),
+            _ => supervisor.problem(&error),
+        })?;
+        let members = info["members"].as_array().into_iter().flatten();
+        Ok(members.filter_map(|member| member["name"].as_str().map(str::to_owned)).collect())
+    }
+
+    /// A server whose old member is still listed would exit, and be restarted, for ever.
+    pub async fn stale_member(
+        self,
+        applicant: Applicant<'_>,
+        token: &Secret,
+    ) -> Result<Option<StaleMember>, Problem> {
+        let Applicant { cluster, name, .. } = applicant;
+        let members = self.etcd_members(&cluster.server, &cluster.ca, token).await?;
+        let ours = |member: &&String| {
+            member.rsplit_once('-').is_some_and(|(start, end)| start == name && end.len() == 8)
+        };
+        Ok(members.iter().find(ours).map(|member| StaleMember {
+            removable_id: None,
+            problem: Problem::new(
+                Reason::EtcdMemberStale,
+                format!("etcd still lists the member {member}"),
+                format!("if that server is gone, run `kubectl delete node {name}`, which removes its member"),
+            ),
+        }))
+    }
+
+    /// The first such request for a name makes the server remember the password.
+    pub(in crate::distro) async fn certify(
+        self,
+        applicant: Applicant<'_>,
+        token: &Secret,
+        request: &CertificateRequest,
+    ) -> Result<Secret, Problem> {
+        let Applicant { host, settings, cluster, name, address } = applicant;
+        self.try_token(&cluster.server, &cluster.ca, token).await?;
+        let agent_token =
+            settings.k3s_config.get("agent-token").and_then(Value::as_str).filter(|_| self.is_server);
+        let token = parse(&agent_token.map_or_else(|| token.clone(), Secret::new))?;
+        let supervisor = self.verified(&cluster.server, &cluster.ca, None)?;
+        let unwritable = |error: std::io::Error| {
+            Problem::new(Reason::HostNotReady, error.to_string(), "see that /etc is writable")
+        };
+        let keep = |password: &Secret| {
+            host.write(PASSWORD, format!("{}\n", password.expose()), 0o600).map_err(unwritable)
+        };
+        let stored = host
+            .read(PASSWORD)
+            .map_err(unwritable)?
+            .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+        let stored = stored.filter(|text| !text.is_empty()).map(Secret::new);
+        let derived = settings.node_password_seed.as_ref().map(|seed| derived_password(seed, name));
+        let mut passwords: Vec<_> = derived.into_iter().chain(stored).collect();
+        if passwords.is_empty() {
+            // On disk before it is sent: a password that only the server knows would lock the name.
+            passwords.push(random_password().map_err(unwritable)?);
+            passwords.iter().try_for_each(keep)?;
+        }
+        for password in &passwords {
+            let post = supervisor
+                .request(
+                    Method::POST,
+                    &format!("/v1-{}/client-kubelet.crt", self.product),
+                    Some(("node", &token)),
+                )
+                .header(format!("{}-Node-Name", self.product), name)
+                .header(format!("{}-Node-Password", self.product), password.expose())
+                .header(format!("{}-Node-IP", self.product), address.to_string())
+                .body(request.der.clone());
+            match supervisor.send(post).await {
+                Ok(reply) => {
+                    keep(password)?;
+                    let pem = String::from_utf8_lossy(&reply.body);
+                    // An older server ignores the request, and sends a key of its own.
+                    return Ok(if pem.contains("PRIVATE KEY") {
+                        Secret::new(pem)
+                    } else {
+                        request.identity(&pem)
+                    });
+                }
+                Err(ApiError::Status { code: 403, message, .. }) if message.contains("password") => {}
+                Err(error) => return Err(supervisor.problem(&error)),
+            }
+        }
+        Err(Problem::new(
+            Reason::NodePasswordRejected,
+            format!(
+                "the cluster knows {name} by another node password: this host was re-imaged, or another has its name"
+            ),
+            format!(
+                "if the other is gone, run `kubectl delete node {name}`, or with no such Node `kubectl -n kube-system \
+                 delete secret {name}.node-password.{}`; node-password-seed spares you this next time",
+                self.product
+            ),
+        ))
+    }
+}
+
+fn parse(token: &Secret) -> Result<K3sToken, Problem> {
+    K3sToken::parse(token.expose())
+        .map_err(|cause| Problem::new(Reason::InvalidConfig, format!("token: {cause}"), ""))
+}
+
+fn mismatch(endpoint: &Endpoint, trust: &Trust, served: &[u8], claimed: &CaBundle) -> Problem {
+    let expected =
+        if *trust == Trust::Unset { "and the settings name no CA" } else { "which is not the trusted one" };
+    Problem::new(
+        Reason::CaMismatch,
+        format!(
+            "{endpoint} shows the CA K10{} ({}), {expected}",
+            K10Hash::of(served, claimed),
+            claimed.describe()
+        ),
+        "if the server's token file starts with that hash, use the whole K10 token; if not, correct the address. \
+         A short token needs ca-cert-hash or `trust-on-first-use: true`",
+    )
+}
+
+/// Nodes that joined with a seed are locked out if this ever changes.
+fn derived_password(seed: &Secret, name: &str) -> Secret {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, seed.expose().as_bytes());
+    Secret::new(hex::encode(
+        &hmac::sign(&key, format!("muster node password {name}").as_bytes()).as_ref()[..16],
+    ))
+}
+
+fn random_password() -> std::io::Result<Secret> {
+    let mut bytes = [0; 16];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| std::io::Error::other("the kernel gives no random bytes"))?;
+    Ok(Secret::new(hex::encode(bytes)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_gives_the_password_that_it_always_gave() {
+        // printf 'muster node password w1' | openssl dgst -sha256 -hmac seed
+        assert_eq!(derived_password(&Secret::new("seed"), "w1").expose(), "8531d9aca3a0b361f5a1db39aad42d80");
+    }
+}

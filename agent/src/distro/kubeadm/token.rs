@@ -1,0 +1,44 @@
+//! The requests that carry a bootstrap token.
+
+use crate::kube::{ApiError, CertificateRequest, Client, Issued};
+use crate::model::{CaBundle, Cluster, Endpoint, Problem, Reason, Secret};
+
+pub(super) const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
+
+pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<(), Problem> {
+    let ask = async { Client::with_token(endpoint, ca, token)?.version().await };
+    ask.await.map(drop).map_err(|error| refusal(endpoint, &error))
+}
+
+pub async fn certify(
+    cluster: &Cluster,
+    token: &Secret,
+    request: &CertificateRequest,
+) -> Result<Secret, Problem> {
+    let submit = async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
+    let object = &request.object_name;
+    match submit.await.map_err(|error| refusal(&cluster.server, &error))? {
+        Issued::Identity(identity) => Ok(identity),
+        Issued::Pending => Err(Problem::new(
+            Reason::CsrPending,
+            format!("the certificate request {object} is not signed yet"),
+            format!("see that the controller manager runs, or run `kubectl certificate approve {object}`"),
+        )),
+        // The same request is asked about again, so that a refusal does not flood the cluster.
+        Issued::Denied(why) => Err(Problem::new(
+            Reason::CsrPending,
+            format!("the certificate request {object} was refused: {why}"),
+            format!("mend the cause, then run `kubectl delete csr {object}`"),
+        )),
+    }
+}
+
+/// What the failure of a request that carried the token means.
+pub(super) fn refusal(endpoint: &Endpoint, error: &ApiError) -> Problem {
+    match error.code() {
+        Some(401) => {
+            Problem::new(Reason::TokenRejected, format!("{endpoint} does not accept the token"), NEW_TOKEN)
+        }
+        _ => error.problem(endpoint),
+    }
+}

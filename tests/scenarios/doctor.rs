@@ -84,15 +84,15 @@ fn names_each_fault_of_the_settings_and_the_network(lab: &Lab) -> Result<()> {
     eventually("the odd servers", || host.sh("curl -sk https://127.0.0.1:7443/ -o /dev/null"))?;
     let disk = listing(&host, "/etc/kubernetes /var/lib/kubelet /var/lib/muster")?;
 
-    let (own, vip) = (host.address(), cluster.vip);
+    let vip = cluster.vip;
     for (flags, name, part) in [
         ("--wait-for-files /run/absent".to_owned(), "config", "/run/absent"),
         ("--taints a=b".into(), "config", "NoSchedule"),
         ("--node-ip 10.99.0.0/16".into(), "address", "10.99.0.0/16"),
         ("--server absent.lab.invalid".into(), "dns", "absent.lab.invalid"),
         (format!("--server {vip}:1"), "connect", "refused"),
-        (format!("--server {own}:7080"), "tls", "TLS"),
-        (format!("--server {own}:7443"), "clock", "ahead of"),
+        ("--server 127.0.0.1:7080".into(), "tls", "TLS"),
+        ("--server 127.0.0.1:7443".into(), "clock", "ahead of"),
         (format!("--ca-cert-hash {WRONG_PIN}"), "pin", &cluster.pin),
         ("--server vip.lab.invalid".into(), "certificate-names", "vip.lab.invalid"),
         (format!("--token {}", Token::random()?), "token", "token"),

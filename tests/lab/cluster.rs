@@ -59,6 +59,7 @@ impl Cluster {
 
     /// Runs `kubeadm init` on a cluster from [`Lab::prepare_cluster`], and waits until it can be joined.
     pub fn init(&self) -> Result<()> {
+        let _turn = crate::pace::turn_to_found();
         self.host().sh(&format!("kubeadm init --config {INIT_CONFIG}; systemctl enable -q --now lab-api"))?;
         self.wait_until_signed(&self.token)?;
         let account = "/api/v1/namespaces/default/serviceaccounts/default";

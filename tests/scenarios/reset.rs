@@ -169,7 +169,11 @@ fn a_hung_unmount_ends_in_a_reason(lab: &Lab) -> Result<()> {
     let hang = "strace -D -f -b execve -o /dev/null -e trace=umount2 -e inject=umount2:delay_enter=280s";
     let log = "/run/reset.log";
     host.sh(&format!("systemd-run -q -u reset -p StandardError=file:{log} {hang} muster-agent reset --yes"))?;
-    eventually("the reset to give up", || host.sh(&format!("tail -n 1 {log} | grep ResetBlocked")))?;
+    eventually("the reset to give up", || {
+        let printed = host.read(log)?;
+        ensure!(printed.lines().any(|line| line.starts_with("error: ResetBlocked")), "it printed {printed}");
+        Ok(())
+    })?;
     ensure!(host.exists("/var/lib/kubelet/config.yaml")?, "a blocked reset deleted files");
     ensure_same("the volume", &before, &volume_checksums(&host)?)?;
 
@@ -228,7 +232,7 @@ fn plan_and_dry_run_change_nothing(lab: &Lab) -> Result<()> {
     };
 
     let blank = read_only("plan")?;
-    ensure!(blank.to_lowercase().contains("join") && blank.contains(host.name()), "the plan is {blank}");
+    ensure!(blank.contains(&format!("certificate for {}", host.name())), "the plan is {blank}");
     ensure!(serde_json::from_str::<Value>(&read_only("plan --output json")?)?.is_object(), "no JSON object");
     ensure_not_joined(&host)?;
 

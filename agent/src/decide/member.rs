@@ -7,8 +7,8 @@ use super::{
     act, ask, balancer, may_restart, readiness, rejoin, report, role, save, start_kubelet, start_up_time,
 };
 use crate::model::{
-    Datastore, Facts, Kubelet, Node, Outcome, Plan, Problem, Question, Reason, Record, Registration,
-    ResetPolicy, Settings, Sighting, Step,
+    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Plan, Problem, Question, Reason, Record,
+    Registration, ResetPolicy, Settings, Sighting, Step,
 };
 
 /// A kubelet registers once per start.
@@ -134,7 +134,7 @@ fn upkeep(settings: &Settings, facts: &Facts, registration: &Registration, node:
     let record = Record {
         identity: identity.clone(),
         distribution: facts.distribution,
-        node_type: facts.node_type,
+        node_type: if node.is_control_plane() { NodeType::ControlPlane } else { old.node_type },
         claim_id: Some(id.clone()),
         name: facts.state.name.clone(),
         node_uid: Some(node.uid.clone()),

@@ -110,7 +110,8 @@ impl Unit {
     }
 
     pub async fn disable(&self) -> io::Result<()> {
-        if self.get("UnitFileState") != "enabled" {
+        // "disabled" may be stale: systemd does not look again after an `enable --no-reload`.
+        if !matches!(self.get("UnitFileState"), "enabled" | "disabled") {
             return Ok(());
         }
         systemctl(&["disable", "--quiet", self.name]).await.map(drop)

@@ -53,14 +53,13 @@ impl Client {
     pub async fn post_event(&self, name: &str, status: &Status) -> Result<(), ApiError> {
         let now =
             humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
-        let next = if status.next.is_empty() { String::new() } else { format!(". Next: {}", status.next) };
         let event = json!({
             "metadata": { "generateName": "muster-" },
             // The name stands for the UID, as in the kubelet's own events.
             "involvedObject": { "kind": "Node", "name": name, "uid": name },
             "type": if status.reason.is_normal() { "Normal" } else { "Warning" },
             "reason": status.reason,
-            "message": format!("{}{next}", status.message),
+            "message": status.problem().explanation(),
             "source": { "component": "muster-agent", "host": name },
             "firstTimestamp": now,
             "lastTimestamp": now,

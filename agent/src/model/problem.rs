@@ -22,12 +22,22 @@ impl Problem {
         let (message, next) = (plain_text(message.as_ref()), plain_text(next.as_ref()));
         Self { reason, message, next, retry_after: None }
     }
+
+    /// The message and the next step, as one text.
+    pub fn explanation(&self) -> String {
+        let joint = match &self.message {
+            _ if self.next.is_empty() => return self.message.clone(),
+            message if message.contains('\n') => "\n",
+            message if message.ends_with(['.', '?']) => " ",
+            _ => ". ",
+        };
+        format!("{}{joint}Next: {}", self.message, self.next)
+    }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message)?;
-        if self.next.is_empty() { Ok(()) } else { write!(f, ". Next: {}", self.next) }
+        write!(f, "{}: {}", self.reason, self.explanation())
     }
 }
 

@@ -34,7 +34,8 @@ pub enum Command {
     },
     /// Print the JSON Schema of a config file
     Schema,
-    /// Make a config from a `kubeadm join` line, a JoinConfiguration, an admin kubeconfig or Talos's worker.yaml
+    /// Make a config from a `kubeadm join` line, a JoinConfiguration, an admin kubeconfig, Talos's
+    /// worker.yaml, or the config.yaml of k3s or RKE2
     Import {
         /// A file, - for standard input, or the join line in quotes
         source: String,

@@ -1,6 +1,7 @@
 //! Settings that are valid each by itself, but not with this distribution or type of node.
 
 use super::faults::Faults;
+use super::k3s;
 use super::tree::{self, Map, Node};
 use super::values::{self, Draft};
 use crate::model::Distribution::{self, K3s, Kubeadm, Rke2, Talos};
@@ -62,6 +63,17 @@ pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distributi
             &["k3s-config", "node-password-seed", "node-password-seed-file"],
             &format!("it is for k3s and RKE2, not {distribution}; remove it, or set distribution"),
         );
+    }
+}
+
+/// `k3s agent` exits on a server's key, again at every restart. RKE2 only warns.
+pub fn check_k3s_agent(entries: &Map, faults: &mut Faults) {
+    let config = entries.get(k3s::KEY).and_then(Node::map).into_iter().flatten();
+    for (name, node) in config
+        .filter(|(name, node)| k3s::is_for_servers(name.trim_end_matches('+')) && node.text() != Some(""))
+    {
+        let cause = format!("{name} would stop a k3s agent; move it to the servers' role, or set type");
+        faults.invalid.push(node.origin.fault(k3s::KEY, cause));
     }
 }
 

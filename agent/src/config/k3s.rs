@@ -45,6 +45,32 @@ pub const FLAGS: &[(&str, Takes)] = &[
     ("with-node-id", Takes::Switch),
 ];
 
+/// Keys that only a server has. One that ends in a dash stands for all that start so.
+const SERVER_KEYS: &[&str] = &[
+    "advertise-address",
+    "agent-token",
+    "agent-token-file",
+    "cluster-",
+    "cni",
+    "disable",
+    "disable-cloud-controller",
+    "disable-kube-proxy",
+    "disable-network-policy",
+    "etcd-",
+    "flannel-backend",
+    "kube-apiserver-arg",
+    "kube-controller-manager-arg",
+    "kube-scheduler-arg",
+    "secrets-encryption",
+    "service-cidr",
+    "tls-san",
+    "write-kubeconfig-mode",
+];
+
+pub fn is_for_servers(name: &str) -> bool {
+    SERVER_KEYS.iter().any(|key| name == *key || (key.ends_with('-') && name.starts_with(key)))
+}
+
 /// The key of Muster that does the job of this key of k3s, which has one-letter names for some.
 pub fn counterpart(name: &str) -> Option<&'static Key> {
     Key::named(match name {

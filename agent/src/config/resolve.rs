@@ -79,6 +79,9 @@ fn settle_distribution(entries: &Map, machine: &Machine, draft: &mut Draft, faul
     let is_final = entries.contains_key("server") && !entries.contains_key("config-url");
     let distribution = settings.distribution.or(installed).or(is_final.then_some(Distribution::Kubeadm));
     fit::check(entries, settings, distribution, faults);
+    if is_final && distribution == Some(Distribution::K3s) && settings.node_type == NodeType::Worker {
+        fit::check_k3s_agent(entries, faults);
+    }
     let is_needed =
         |name: &str| name != "certificate-key-file" || settings.node_type == NodeType::ControlPlane;
     for (name, node) in entries.iter().filter(|(name, _)| draft.awaited_files.contains(&name.as_str())) {

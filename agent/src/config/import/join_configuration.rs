@@ -97,7 +97,7 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
     }
 }
 
-fn argument(name: &str, value: &str, at: &Node, found: &mut Found) {
+pub fn argument(name: &str, value: &str, at: &Node, found: &mut Found) {
     match ARGUMENTS.iter().find(|(known, _)| *known == name) {
         Some((_, key)) => found.add(key, value, &at.origin),
         None => found.add("kubelet-args", format!("{name}={value}"), &at.origin),

@@ -2,6 +2,7 @@
 
 mod join_configuration;
 mod join_line;
+mod k3s;
 mod talos;
 
 use super::faults::Faults;
@@ -9,7 +10,7 @@ use super::keys::{KEYS, Key};
 use super::layer::{Rank, Reader, Word};
 use super::show::outline;
 use super::sources::ETC;
-use super::tree::{self, Map, Node, Origin};
+use super::tree::{self, Map, Node, Origin, Value};
 use crate::model::yaml;
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
 
@@ -29,6 +30,8 @@ pub struct Imported {
 #[derive(Default)]
 struct Found {
     words: Vec<Word>,
+    /// Not among the words, so that each value keeps its line and spelling.
+    k3s_config: Map,
     notes: Vec<String>,
     faults: Faults,
 }
@@ -40,8 +43,12 @@ impl Found {
 
     fn check(mut self) -> Result<Imported, Problem> {
         let base = std::env::current_dir().ok();
-        let layer =
-            Reader { rank: Rank::Flags, base: base.as_deref(), faults: &mut self.faults }.words(self.words);
+        let mut reader = Reader { rank: Rank::Flags, base: base.as_deref(), faults: &mut self.faults };
+        let mut layer = reader.words(self.words);
+        if let Some(origin) = self.k3s_config.first().map(|(_, first)| first.origin.clone()) {
+            let entry = (super::k3s::KEY.to_owned(), Node::new(&origin, Value::Map(self.k3s_config)));
+            layer.entries.extend(reader.tree(&Node::new(&origin, Value::Map([entry].into()))).entries);
+        }
         super::fit::check_document(&layer.entries, &mut self.faults);
         self.faults.problem().map_or(Ok(Imported { entries: layer.entries, notes: self.notes }), Err)
     }
@@ -49,7 +56,8 @@ impl Found {
 
 /// Tells by its content what the source is. `name` is for messages.
 pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
-    const KINDS: &str = "give a `kubeadm join` line, a JoinConfiguration, an administrator's kubeconfig or Talos's worker.yaml";
+    const KINDS: &str = "give a `kubeadm join` line, a JoinConfiguration, an administrator's kubeconfig, \
+                         Talos's worker.yaml, or the config.yaml of k3s or RKE2";
     let refuse = |message: String| Problem::new(Reason::InvalidConfig, message, KINDS);
     let origin = Origin::new(name);
     let text = yaml::decode(bytes).map_err(|cause| refuse(format!("{name}: {cause}")))?;
@@ -62,6 +70,10 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
         found?
     } else if parsed.iter().any(|node| node.get("clusters").is_some()) {
         return Ok(Source::Kubeconfig);
+    } else if let [root] = parsed
+        && let Some(found) = k3s::read(root)
+    {
+        found
     } else if let Some(found) = join_line::read(&text, &origin).filter(|_| !text.contains("kind: JoinConf")) {
         found
     } else {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::config::import::{Source, import};
 use crate::config::{place, validate};
 use crate::model::{Distribution, NodeType, Trust};
 
@@ -108,6 +109,14 @@ fn k3s_flags_join_k3s_config_and_values_keep_their_spelling() {
 }
 
 #[test]
+fn a_servers_key_is_refused_only_where_it_would_stop_the_agent() {
+    let with = |rest: &str| of_file(format!("server: vip\nk3s-config: {{tls-san: vip}}\n{rest}"));
+    assert!(problem(with("distribution: k3s"), Reason::InvalidConfig).contains("tls-san would stop"));
+    complete(with("distribution: k3s\ntype: control-plane"));
+    complete(with("distribution: rke2"));
+}
+
+#[test]
 fn secrets_inside_k3s_config_are_neither_shown_nor_saved() {
     let test = k3s_host();
     let roles = "--roles={a: {k3s-config: {etcd-s3-secret-key: hunter2}}}";
@@ -133,4 +142,72 @@ fn an_absent_secret_file_is_awaited_by_the_nodes_that_need_it() {
         complete(loader(&test, &line).local()).node_password_seed.unwrap().expose(),
         "0123456789abcdef"
     );
+}
+
+/// The config, and the notes or the problem.
+fn imported(file: &str) -> (String, String) {
+    match import(file.as_bytes(), "config.yaml") {
+        Ok(Source::Config(imported)) => (imported.to_yaml(), imported.notes.join("\n")),
+        Ok(Source::Kubeconfig) => panic!("taken for a kubeconfig"),
+        Err(problem) => (String::new(), problem.message),
+    }
+}
+
+#[test]
+fn an_agents_file_is_imported() {
+    let (config, notes) = imported(
+        "server: https://10.0.0.100:6443\ntoken: 0012\nnode-ip: 10.0.0.5\nnode-label: pool=a\nnode-label+: [v=1.10]\n\
+         node-taint: ['gpu=true:NoSchedule']\nkubelet-arg: ['--max-pods=64', 'node-labels=x=y']\n\
+         protect-kernel-defaults: true\nsnapshotter: native\nwith-node-id: false\ndata-dir: /var/lib/rancher/k3s/",
+    );
+    let settings = complete(of_file(config));
+    assert_eq!((settings.distribution, settings.node_type), (Some(Distribution::K3s), NodeType::Worker));
+    assert_eq!((token(&settings), &settings.trust), (Some("0012"), &Trust::Unset));
+    assert_eq!(labels(&settings), ["pool=a", "v=1.10", "x=y"]);
+    assert_eq!(texts(&settings.taints), ["gpu=true:NoSchedule"]);
+    assert_eq!(settings.kubelet_args, ["max-pods=64"]);
+    assert_eq!(
+        Value::from(settings.k3s_config),
+        json!({"protect-kernel-defaults": true, "snapshotter": "native"})
+    );
+    assert!(notes.contains("trust-on-first-use") && notes.contains("node-ip fits one"), "{notes}");
+}
+
+#[test]
+fn a_servers_file_is_imported_without_what_founds_a_cluster() {
+    let (config, notes) =
+        imported("cluster-init: true\ntoken: hunter2\ntls-san: [vip]\nwrite-kubeconfig-mode: 0644");
+    let settings = complete(of_file(config));
+    assert_eq!(settings.node_type, NodeType::ControlPlane);
+    assert_eq!(
+        Value::from(settings.k3s_config),
+        json!({"tls-san": ["vip"], "write-kubeconfig-mode": "0644"})
+    );
+    assert!(notes.contains("Left out cluster-init") && notes.contains("names no server"), "{notes}");
+
+    let (config, notes) = imported(&format!("server: https://vip:9345\ntoken: {}\ntls-san: vip", k10()));
+    let settings = complete(of_file(config));
+    assert_eq!((settings.distribution, settings.node_type), (Some(Distribution::Rke2), NodeType::Worker));
+    assert!(notes.contains("add `type: control-plane`") && !notes.contains("does not pin"), "{notes}");
+}
+
+#[test]
+fn what_cannot_be_imported_is_named_with_its_line() {
+    for (file, part) in [
+        (
+            "token: hunter2\ndatastore-endpoint: mysql://a:hunter2@b",
+            "config.yaml:2: k3s-config: datastore-endpoint",
+        ),
+        ("token: hunter2\nwith-node-id: true", "use node-name"),
+        ("token: ${hunter2}", "config.yaml:1: token: a template's variable"),
+        ("node-ip: [10.0.0.5, 'fd00::5']", "keep one"),
+        ("node-label: [node-role.kubernetes.io/worker=true]", "kubelet refuses"),
+        ("server: a\nlabels: {a: b}", "nothing here can be imported"),
+    ] {
+        let (config, message) = imported(file);
+        assert!(
+            config.is_empty() && message.contains(part) && !message.contains("hunter2"),
+            "{file}: {message}"
+        );
+    }
 }

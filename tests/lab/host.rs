@@ -187,7 +187,8 @@ impl Host {
         let script = format!(
             "set +e; echo '-- status'; cat {STATUS_FILE}; echo; systemctl --failed --no-legend
              show() {{ echo \"-- $1\"; journalctl -q --no-hostname -o short-precise -u $1 -n $2 | cut -c-400; }}
-             show muster-agent 40; show kubelet 12"
+             show muster-agent 40; show kubelet 12
+             for product in k3s rke2; do [ ! -e /usr/local/bin/$product ] || show $product'*' 25; done"
         );
         let earlier = locked(&self.0.report_at_power_off).clone();
         match self.try_sh(&script) {

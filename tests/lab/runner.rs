@@ -18,7 +18,7 @@ const USAGE: &str = "usage: tests/run [--list] [--full] [--hold] [--jobs N] [PAR
 /// Declares the function of that name as a scenario, named after it and its module.
 #[macro_export]
 macro_rules! scenario {
-    ($function:ident) => {
+    ($function:path) => {
         $crate::runner::Scenario::new(concat!(module_path!(), "::", stringify!($function)), $function)
     };
 }

@@ -13,17 +13,17 @@ from pathlib import Path
 
 
 class Handler(BaseHTTPRequestHandler):
-    def log_request(self, code="-", size="-"):
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
         with open("/run/site.log", "a") as log:
             print(self.client_address[0], self.command, self.path, int(code), file=log)
 
-    def answer(self, status, body=b""):
+    def answer(self, status: int, body: bytes = b"") -> None:
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         document = Path("/srv/site", Path(self.path).name)
         if self.headers["Authorization"] != "Bearer " + Path("/srv/key").read_text():
             self.answer(401)
@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(404)
 
-    def do_CONNECT(self):
+    def do_CONNECT(self) -> None:
         with socket.create_connection(("127.0.0.1", 8443)) as server:
             self.answer(200)
             other_end = {server: self.connection, self.connection: server}

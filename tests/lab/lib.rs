@@ -26,6 +26,7 @@ mod rootfs;
 pub mod runner;
 mod sandbox;
 mod supervisor;
+mod talos;
 mod wait;
 
 pub use agent::{CONFIG_FILE, RECORD_FILE, STATUS_FILE, Status};
@@ -42,4 +43,5 @@ pub use network::Network;
 pub use node::Node;
 pub use opentofu::opentofu;
 pub use sandbox::Sandbox;
+pub use talos::TalosFiles;
 pub use wait::{PATIENCE, eventually, seconds, throughout, within};

@@ -1,5 +1,6 @@
 //! End-to-end scenarios: the release binary against real API servers, kubelets and containerd.
 
+mod balancer;
 mod clones;
 mod credentials;
 mod discovery;
@@ -19,6 +20,7 @@ mod roles;
 mod site;
 mod sources;
 mod support;
+mod talos;
 mod trust;
 mod units;
 
@@ -28,6 +30,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         footprint::SCENARIOS,
         outages::SCENARIOS,
         rebuilt::SCENARIOS,
+        talos::SCENARIOS,
+        balancer::SCENARIOS,
         credentials::SCENARIOS,
         discovery::SCENARIOS,
         names::SCENARIOS,

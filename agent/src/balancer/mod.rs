@@ -6,6 +6,7 @@ mod members;
 mod upstream;
 
 use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +16,15 @@ use tokio::sync::watch;
 
 use self::upstream::Upstream;
 use crate::host::Host;
-use crate::model::Endpoint;
+use crate::model::{BALANCER_PORT, Endpoint};
 
 pub const UNIT: &str = "muster-balance.service";
-/// Where the pods of a Talos cluster expect the API on every node.
-const ADDRESS: &str = "127.0.0.1:7445";
+const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, BALANCER_PORT);
 
 type Pool = Vec<Arc<Upstream>>;
 
 pub fn endpoint() -> io::Result<Endpoint> {
-    ADDRESS.parse().map_err(io::Error::other)
+    ADDRESS.to_string().parse().map_err(io::Error::other)
 }
 
 /// Ends only if it cannot listen.

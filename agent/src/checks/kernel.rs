@@ -3,7 +3,7 @@
 use super::{Check, Subject, Verdict};
 use crate::distro::k3s::PROTECTED_SYSCTLS;
 use crate::host::Host;
-use crate::model::Kubelet;
+use crate::model::{Kubelet, NodeType};
 
 const FOR_POD_NETWORKS: &[(&str, &str)] =
     &[("net.bridge.bridge-nf-call-iptables", "1"), ("net.ipv4.ip_forward", "1")];
@@ -85,12 +85,17 @@ pub fn ports(subject: &Subject<'_>) -> Check {
         .unwrap_or(10248);
     let taken = |port: u16, verdict| {
         let next = format!("stop what `ss -ltnp sport = {port}` shows");
-        listening
-            .contains(&port)
-            .then(|| Check::new("ports", verdict, format!("the kubelet's port {port} is in use"), next))
+        listening.contains(&port).then(|| {
+            Check::new("ports", verdict, format!("port {port}, which the node needs, is in use"), next)
+        })
     };
+    // Not the API's own port: a load balancer on this host may hold it on the VIP alone.
+    let etcd: &[u16] = if subject.distro.node_type == NodeType::ControlPlane { &[2379, 2380] } else { &[] };
     // A kubelet runs on without its health port.
-    taken(port, Verdict::Fail)
+    [port]
+        .iter()
+        .chain(etcd)
+        .find_map(|port| taken(*port, Verdict::Fail))
         .or_else(|| taken(health, Verdict::Warn))
         .unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
 }

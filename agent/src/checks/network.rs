@@ -114,6 +114,10 @@ async fn walk(
     passed.push(match (token, &contact.token_problem) {
         (None, _) => Check::skip("token", "the settings hold none; only a joined node needs none"),
         (_, Some(problem)) => Check::failed("token", problem),
+        // A kubeadm cluster has shown by its signature that it knows the token; k3s has shown nothing.
+        _ if *trust == Trust::FirstUse && distro.k3s().is_some() => {
+            Check::skip("token", "only a join sends it to a CA seen for the first time")
+        }
         (Some(token), None) => match distro.try_token(&contact, token).await {
             Ok(()) => Check::pass("token", "the cluster accepts it"),
             Err(problem) => Check::failed("token", &problem),

@@ -51,7 +51,7 @@ enum Command {
     #[command(subcommand)]
     Config(config::Command),
     /// For the kubelet's unit: exit 3 if the kubelet must not start
-    Gate,
+    Gate(gate::Args),
     /// For muster-balance.service: the local API balancer
     Balance,
 }
@@ -119,7 +119,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
-            Self::Gate => gate::run(&host),
+            Self::Gate(args) => gate::run(&host, &args),
             Self::Balance => balance::run(&host).await,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::may_restart;
 use super::ownership::record_of_state;
-use crate::model::{Distribution, Endpoint, Facts, NodeType, Settings, Step};
+use crate::model::{BALANCER_PORT, Distribution, Endpoint, Facts, NodeType, Settings, Step};
 
 /// `None` if the settings leave it as it is. k3s has a balancer of its own.
 pub fn wants_balancer(settings: &Settings, facts: &Facts) -> Option<bool> {
@@ -12,12 +12,10 @@ pub fn wants_balancer(settings: &Settings, facts: &Facts) -> Option<bool> {
     settings.local_balancer.or((facts.distribution == Distribution::Talos).then_some(true))
 }
 
-/// The endpoint in use, then the settings' others.
+/// The endpoint in use, then the settings' others; never the balancer's own address.
 pub fn balancer_endpoints(settings: &Settings, in_use: &Endpoint) -> Vec<Endpoint> {
-    std::iter::once(in_use)
-        .chain(settings.servers.iter().filter(|server| *server != in_use))
-        .cloned()
-        .collect()
+    let all = std::iter::once(in_use).chain(settings.servers.iter().filter(|server| *server != in_use));
+    all.filter(|server| !(server.is_local_only() && server.port() == BALANCER_PORT)).cloned().collect()
 }
 
 /// The step that turns the balancer on or off on a working node, if it is not as wanted.
@@ -26,8 +24,8 @@ pub fn switch(settings: &Settings, facts: &Facts) -> Option<Step> {
     let wanted =
         wants_balancer(settings, facts).filter(|_| settings.incomplete.is_none() && may_restart(facts))?;
     match (wanted, record.balancer.first()) {
-        // A balancer that is on record but not in the kubeconfig was left so by a kill.
-        (true, Some(_)) if server.is_local_only() => None,
+        // Ours, or one that the site runs itself.
+        (true, _) if server.is_local_only() => None,
         (true, _) => Some(Step::UseBalancer(balancer_endpoints(settings, server))),
         (false, first) => first.cloned().map(Step::ChangeServer),
     }

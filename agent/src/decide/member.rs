@@ -19,8 +19,10 @@ pub fn decide(settings: &Settings, facts: &Facts, registration: &Registration) -
     let record = record_of_state(facts);
     let seen_this_boot = Some(Sighting { boot_id: facts.machine.boot_id.clone() });
     // Before row 4, or a kubelet that was stopped for the farewell would bring the Node back.
+    // A k3s server's unit is also its API server and its datastore.
+    let may_stop = !facts.distribution.is_rancher() || facts.datastore == Datastore::Absent;
     if let Some(record) =
-        record.filter(|record| registration.node.is_none() && record.last_seen == seen_this_boot)
+        record.filter(|record| may_stop && registration.node.is_none() && record.last_seen == seen_this_boot)
     {
         let record = Record { left: true, last_seen: None, node_uid: None, ..record.clone() };
         return Plan { steps: vec![save(record), Step::StopKubelet], ..report(left()) };
@@ -98,7 +100,7 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
             Problem::new(Reason::NodeDeleted, "the Node was deleted; it will register again", next),
         )
     } else {
-        (start_up_time(facts), readiness::kubelet_failed("the kubelet runs but has not registered"))
+        (start_up_time(facts), readiness::kubelet_failed(facts, "the kubelet runs but has not registered"))
     };
     match facts.kubelet {
         Kubelet::Running(age) if age >= patience => {
@@ -134,7 +136,11 @@ fn upkeep(settings: &Settings, facts: &Facts, registration: &Registration, node:
     let record = Record {
         identity: identity.clone(),
         distribution: facts.distribution,
-        node_type: if node.is_control_plane() { NodeType::ControlPlane } else { old.node_type },
+        node_type: if node.is_control_plane() || facts.distribution.is_rancher() {
+            facts.node_type
+        } else {
+            NodeType::Worker
+        },
         claim_id: Some(id.clone()),
         name: facts.state.name.clone(),
         node_uid: Some(node.uid.clone()),

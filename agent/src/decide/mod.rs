@@ -24,6 +24,19 @@ use crate::model::{
 };
 
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
+    let plan = first_row_that_fits(settings, facts);
+    let repairs = plan.then == Then::Again || plan.steps.contains(&Step::RestartKubelet);
+    match &facts.rival {
+        Some(tool) if repairs => report(Problem::new(
+            Reason::WaitingForHost,
+            format!("{tool} is running, so nothing is repaired meanwhile"),
+            "to keep the node out afterwards, run `systemctl disable --now muster-agent`",
+        )),
+        _ => plan,
+    }
+}
+
+fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
     let record = own_record(facts);
     if let Some(begun) = record.and_then(|record| record.begun) {
         match &facts.datastore {
@@ -95,7 +108,8 @@ pub fn holds_datastore(evidence: &str) -> Problem {
     Problem::new(
         Reason::HoldsDatastore,
         format!("this host may hold a cluster's data, so Muster will not touch it: {evidence}"),
-        "to retire a control-plane host use `kubeadm reset`, or the uninstall script of k3s or RKE2",
+        "to retire a control-plane host, run `systemctl disable --now muster-agent`, then `kubeadm reset` or \
+         the uninstall script of k3s or RKE2",
     )
 }
 

@@ -44,17 +44,22 @@ pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
     ))
 }
 
-pub fn kubelet_failed(message: &str) -> Problem {
+pub fn kubelet_failed(facts: &Facts, message: &str) -> Problem {
+    let unit = if facts.distribution.is_rancher() {
+        format!("'{}*'", facts.distribution)
+    } else {
+        "kubelet".to_owned()
+    };
     Problem::new(
         Reason::KubeletFailed,
         message,
-        "read `journalctl -u kubelet`, and run `muster-agent doctor`",
+        format!("read `journalctl -u {unit}`, and run `muster-agent doctor`"),
     )
 }
 
 fn explain(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Problem {
     let starting = match &facts.kubelet {
-        Kubelet::Stopped => return kubelet_failed("the kubelet does not stay running"),
+        Kubelet::Stopped => return kubelet_failed(facts, "the kubelet does not stay running"),
         Kubelet::Running(age) => *age < start_up_time(facts),
         Kubelet::Unknown(_) => false,
     };
@@ -63,7 +68,7 @@ fn explain(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Problem {
         return if starting {
             joining("waiting for the kubelet to register")
         } else {
-            kubelet_failed("the kubelet has not reported to the cluster since this boot")
+            kubelet_failed(facts, "the kubelet has not reported to the cluster since this boot")
         };
     };
     let name = facts.state.name.as_deref().unwrap_or_default();

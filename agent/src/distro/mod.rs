@@ -86,9 +86,16 @@ impl Distro {
             (Some(was), Some(wanted)) if !was.is_rancher() && !wanted.is_rancher() => wanted,
             (was, wanted) => was.or(wanted).or_else(|| host.rancher_product()).unwrap_or_default(),
         };
-        let node_type = match joined {
+        let k3s = K3s::new(distribution, NodeType::Worker);
+        let node_type = match (joined, k3s) {
+            // For k3s the type picks the unit, and the wrong one could found a cluster.
+            (Some(record), Some(_)) => record.node_type,
+            (None, Some(k3s))
+                if k3s.runs_as_agent(host) && k3s.inspect(host).is_ok_and(|seen| seen.state.present) =>
+            {
+                NodeType::Worker
+            }
             _ if *datastore != Datastore::Absent => NodeType::ControlPlane,
-            Some(record) if distribution.is_rancher() => record.node_type,
             _ => settings.node_type,
         };
         Self { distribution, node_type }
@@ -204,6 +211,15 @@ impl Distro {
         let own =
             self.k3s().map_or_else(|| Ok(kubeadm::state_directories()), |k3s| k3s.state_directories(host))?;
         Ok([vec![kubelet_state()], own].concat())
+    }
+}
+
+/// Whether the host holds a cluster's data, wherever its distribution has been told to keep it.
+pub fn datastore(host: &Host) -> Datastore {
+    let moved = |product| K3s::new(product, NodeType::ControlPlane)?.moved_server_files(host);
+    match moved(Distribution::K3s).or_else(|| moved(Distribution::Rke2)) {
+        Some(path) => Datastore::Possible(format!("{} exists", path.display())),
+        None => host.datastore(),
     }
 }
 

@@ -95,7 +95,11 @@ impl Host {
 fn is_placeholder(value: &str) -> bool {
     let bare: String = value.to_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
     let one_character = bare.bytes().all(|b| Some(b) == bare.bytes().next());
-    one_character || "01234567890".contains(&bare) || PLACEHOLDERS.contains(&bare.as_str())
+    // A serial number is also a way to tell cloud-init its data source.
+    value.starts_with("ds=")
+        || one_character
+        || "01234567890".contains(&bare)
+        || PLACEHOLDERS.contains(&bare.as_str())
 }
 
 #[cfg(test)]
@@ -108,6 +112,7 @@ mod tests {
         for value in [
             "To Be Filled By O.E.M.",
             "Default string",
+            "ds=nocloud;s=https://boot.example.net/",
             "0123456789",
             "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF",
             "03000200-0400-0500-0006-000700080009",

@@ -12,6 +12,7 @@ mod lock;
 pub mod mounts;
 mod process;
 mod rancher;
+mod rivals;
 pub mod runtime;
 mod shims;
 pub mod store;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 const API_PORT: u16 = 6443;
+/// Where the pods of a Talos cluster expect the API on every node.
+pub const BALANCER_PORT: u16 = 7445;
 
 /// An HTTPS URL with no credentials, query or fragment. A bare host means port 6443.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

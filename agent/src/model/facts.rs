@@ -19,6 +19,8 @@ pub struct Facts {
     pub state: LocalState,
     pub kubelet: Kubelet,
     pub datastore: Datastore,
+    /// Another tool that is changing the node just now.
+    pub rival: Option<String>,
     /// The kubelet goes through the local balancer, and that is not running.
     pub balancer_stopped: bool,
     /// The address that the node would be given now; known once a server has been asked.

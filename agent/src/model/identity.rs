@@ -33,9 +33,14 @@ impl Identity {
         self.0.is_empty()
     }
 
-    /// One match is enough, so that a machine survives a new card or a new board.
+    /// One match is enough, so that a machine survives a new card; but not the serial number alone.
     pub fn compare(&self, other: &Self) -> Likeness {
-        if !self.0.is_disjoint(&other.0) {
+        let shared = Self(self.0.intersection(&other.0).cloned().collect());
+        // The clones of a VM template share its serial number, and nothing else.
+        let others_differ = ["uuid", "mac"].iter().all(|kind| {
+            self.kinds().contains(kind) && other.kinds().contains(kind) && !shared.kinds().contains(kind)
+        });
+        if !shared.is_empty() && !others_differ {
             Likeness::Same
         } else if self.kinds().is_disjoint(&other.kinds()) {
             Likeness::Unknown
@@ -77,6 +82,8 @@ mod tests {
         ] {
             assert_eq!(ours.compare(&other), likeness, "{other:?}");
         }
+        let from_template = |uuid, mac| Identity::new(Some(uuid), Some("template"), &macs(mac));
+        assert_eq!(from_template("u1", "m1").compare(&from_template("u2", "m2")), Likeness::Different);
         assert_eq!(Identity::default().compare(&Identity::default()), Likeness::Unknown);
     }
 }

@@ -16,7 +16,7 @@ mod status;
 mod trust;
 pub mod yaml;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{BALANCER_PORT, Endpoint};
 pub use facts::{
     Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Registration, Request,
     StaleMember, Standing,

@@ -23,6 +23,7 @@ impl Pass {
             Step::SaveRecord(_)
             | Step::RestoreClaim(_)
             | Step::PatchNode(_)
+            | Step::StartBalancer
             | Step::RememberControlPlanes => {
                 // A full disk makes a working node no less so, and must not save a clone's kubelet.
                 if let Err(error) = self.keep_up(&what).await {
@@ -41,7 +42,6 @@ impl Pass {
                 let change = self.distro.address_change(&self.host, *address);
                 self.restart_kubelet(Some(change), |record| record.address = Some(*address)).await
             }
-            Step::StartBalancer => async { Unit::read(balancer::UNIT).await?.start().await }.await,
             Step::UseBalancer(endpoints) => self.use_balancer(endpoints).await,
         };
         let failed = |error| {
@@ -84,21 +84,39 @@ impl Pass {
         change: Option<io::Result<FileChange>>,
         note: impl FnOnce(&mut Record),
     ) -> io::Result<()> {
+        let mut changed = Ok(());
         if let Some(change) = change.transpose()? {
             self.stop_kubelet().await?;
-            self.host.apply(&[change])?;
+            changed = self.host.apply(&[change]);
         }
-        self.host.apply(self.token_refresh().as_slice())?;
         let mut record = self.own_or_blank_record();
-        note(&mut record);
+        if changed.is_ok() {
+            note(&mut record);
+        }
         record.kubelet_restarts = record.kubelet_restarts.after_one_more(self.facts.now);
-        self.save(record)?;
-        Unit::read(self.distro.unit()).await?.restart().await
+        // A full disk must not keep it down: it is what frees space.
+        if let Err(error) = self.save(record).and(self.host.apply(self.token_refresh().as_slice())) {
+            tracing::warn!("warning: {error}");
+        }
+        self.start_unit(&Unit::read(self.distro.unit()).await?).await.and(changed)
+    }
+
+    /// The only place where the kubelet's unit is started.
+    pub(super) async fn start_unit(&self, unit: &Unit) -> io::Result<()> {
+        if self.distro.k3s().is_some_and(|k3s| k3s.would_found_a_cluster(&self.host)) {
+            return Err(io::Error::other(format!(
+                "{} has no server to join, and would found a cluster",
+                self.distro.unit()
+            )));
+        }
+        unit.restart().await
     }
 
     /// k3s logs in anew at each start. It gets the settings' token only if they name its cluster.
     fn token_refresh(&self) -> Option<FileChange> {
-        let same_cluster = self.trust().names(self.facts.state.ca.as_ref()?) == Some(true);
+        let was_tried = self.facts.cluster.iter().flatten().any(|cluster| cluster.obstacle.is_none());
+        let ca = self.facts.state.ca.as_ref()?;
+        let same_cluster = self.loaded.trust.names(ca).unwrap_or(was_tried);
         self.distro.k3s()?.token_refresh(&self.host, self.token().filter(|_| same_cluster)?)
     }
 
@@ -119,8 +137,10 @@ impl Pass {
     }
 
     async fn keep_up(&mut self, what: &Step) -> io::Result<()> {
-        if let Step::SaveRecord(record) = what {
-            return self.save(*record.clone());
+        match what {
+            Step::SaveRecord(record) => return self.save(*record.clone()),
+            Step::StartBalancer => return Unit::read(balancer::UNIT).await?.start().await,
+            _ => {}
         }
         let (Some((client, name)), Some(Standing::Accepted(seen))) = (self.member(), &self.facts.standing)
         else {

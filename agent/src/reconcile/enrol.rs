@@ -10,7 +10,7 @@ use super::observe::Pass;
 use super::report::step;
 use crate::checks::{self, Survey, Verdict};
 use crate::distro::Applicant;
-use crate::distro::kubeadm::control_plane::Admission;
+use crate::distro::kubeadm::control_plane::{Admission, require_shared_endpoint};
 use crate::distro::kubeadm::etcd::Etcd;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
@@ -181,6 +181,7 @@ impl Pass {
         if let Some(k3s) = self.distro.k3s() {
             return Ok((None, k3s.stale_member(applicant, token).await?));
         }
+        require_shared_endpoint(client).await?;
         let certificate_key = self.settings.certificate_key.as_ref();
         let certificates = Admission { server: &cluster.server, ca: &cluster.ca, token, certificate_key }
             .shared_certificates()

@@ -99,7 +99,7 @@ impl Pass {
             Unit::read(balancer::UNIT).await.map_err(fault)?.start().await.map_err(fault)?;
         }
         if begun.install {
-            self.unit.as_ref().map_err(host_fault)?.restart().await.map_err(fault)?;
+            self.start_unit(self.unit.as_ref().map_err(host_fault)?).await.map_err(fault)?;
             step(format_args!("started {}", self.distro.unit()));
         }
         Ok(())
@@ -119,7 +119,7 @@ impl Pass {
             return Ok(());
         };
         if let (Kubelet::Stopped, Ok(unit)) = (&self.facts.kubelet, &self.unit) {
-            unit.restart().await.map_err(|error| host_fault(&error))?;
+            self.start_unit(unit).await.map_err(|error| host_fault(&error))?;
         }
         self.loaded.incomplete.clone().map_or(Ok(()), Err)?;
         let certificate_key = self.loaded.certificate_key.as_ref();

@@ -20,6 +20,8 @@ pub struct Memory {
     pub watch: Option<((Endpoint, String, CaBundle), NodeWatch)>,
     pub candidate: Option<Candidate>,
     pub backoff: Backoff,
+    /// Watches lost in a row, with no news in between.
+    pub watches_lost: u32,
     pub attempts: u32,
     last: Option<(bool, Reason)>,
 }

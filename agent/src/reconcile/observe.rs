@@ -48,7 +48,8 @@ pub fn unix_time() -> u64 {
 impl Pass {
     /// Reads all that needs no network.
     pub async fn begin(host: &Host, mut settings: Settings, request: Request) -> Self {
-        let (record, addresses, datastore) = (host.record(), addresses::all(), host.datastore());
+        let (record, addresses, datastore) =
+            (host.record(), addresses::all(), crate::distro::datastore(host));
         let blindness = record.as_ref().err().or(addresses.as_ref().err()).map(host_fault);
         let record = record.unwrap_or_default();
         let distro = Distro::of(host, &settings, record.as_ref(), &datastore);
@@ -95,6 +96,8 @@ impl Pass {
                 kubelet,
                 datastore,
                 balancer_stopped,
+                // After the unit was read: a tool that stopped it is still running, or is done.
+                rival: host.rival(),
                 ..Facts::default()
             },
             unit,

@@ -18,10 +18,16 @@ impl Agent {
         let wait = self.interval(outcome, asked);
         let node_changed = async {
             let Some((_, watch)) = &mut self.memory.watch else { return std::future::pending().await };
+            // A watch that has lived through a pass was a good one.
+            if watch.is_live() {
+                self.memory.watches_lost = 0;
+            }
             if !watch.changed().await {
-                self.memory.watch = None;
-                // Every node loses its watch at the same moment.
-                sleep(Duration::from_millis(fastrand::u64(1000..3000))).await;
+                // Every node loses its watch at the same moment, and one that is refused must not become a poll.
+                let longest = 3000 << self.memory.watches_lost.min(5);
+                (self.memory.watch, self.memory.watches_lost) =
+                    (None, self.memory.watches_lost.saturating_add(1));
+                sleep(Duration::from_millis(fastrand::u64(longest / 3..longest))).await;
             }
         };
         tokio::select! {

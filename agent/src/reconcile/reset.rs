@@ -11,7 +11,7 @@ use crate::decide::{holds_datastore, left};
 use crate::distro::{Distro, PODS, k3s};
 use crate::host::mounts::Scope;
 use crate::host::runtime::Runtime;
-use crate::host::{Host, cni, mounts, within};
+use crate::host::{Host, cni, mounts, output_of, within};
 use crate::model::{
     Begun, Datastore, Mounts, Problem, Reason, Record, Request, Settings, StateDirectory, plain_text,
 };
@@ -82,7 +82,7 @@ pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Pr
 }
 
 fn refuse_datastore(host: &Host) -> Result<(), Problem> {
-    match host.datastore() {
+    match crate::distro::datastore(host) {
         Datastore::Absent => Ok(()),
         Datastore::Possible(evidence) => Err(holds_datastore(&evidence)),
     }
@@ -153,11 +153,17 @@ enum Pods {
 }
 
 async fn pods(host: &Host, distro: Distro, record: &Record, settings: &Settings) -> io::Result<Pods> {
-    let socket = record.runtime_socket.as_deref().or(settings.runtime_socket.as_deref());
-    if distro.k3s().is_some() && socket.is_none() {
-        return Ok(Pods::Shims);
+    let mut socket = record.runtime_socket.clone().or_else(|| settings.runtime_socket.clone());
+    if let Some(k3s) = distro.k3s() {
+        if k3s.uses_docker(host)? {
+            return refuse_docker_pods().await.map(|()| Pods::None);
+        }
+        socket = k3s.outside_runtime(host)?.or(socket);
+        if socket.as_deref().is_none_or(|socket| socket == Path::new(k3s::RUNTIME_SOCKET)) {
+            return Ok(Pods::Shims);
+        }
     }
-    match host.runtime(socket).await {
+    match host.runtime(socket.as_deref()).await {
         Ok(runtime) => Ok(Pods::Runtime(runtime)),
         Err(error) if error.kind() == io::ErrorKind::NotFound && host.list(PODS)?.is_empty() => {
             Ok(Pods::None)
@@ -165,6 +171,15 @@ async fn pods(host: &Host, distro: Distro, record: &Record, settings: &Settings)
         // Containers outlive a runtime that is down.
         Err(error) => Err(io::Error::other(format!("the runtime cannot stop the pods: {error}"))),
     }
+}
+
+/// k3s's adapter for Docker stops with its unit, so those pods are for a person to stop.
+async fn refuse_docker_pods() -> io::Result<()> {
+    const PODS: &str = "label=io.kubernetes.pod.name";
+    if output_of("docker", &["ps", "--quiet", "--filter", PODS], UNMOUNT_DEADLINE).await?.trim().is_empty() {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("pods run in Docker; stop those that `docker ps --filter {PODS}` lists")))
 }
 
 fn directories(host: &Host, distro: Distro, record: &Record) -> io::Result<Vec<StateDirectory>> {

@@ -81,3 +81,21 @@ fn the_balancer_is_switched_on_kept_running_and_switched_off() {
         [Step::ChangeServer(vip[0].clone())]
     );
 }
+
+#[test]
+fn a_sites_own_balancer_is_left_in_place() {
+    let own = World::healthy().with(|w| {
+        (w.settings.local_balancer, w.facts.state.server) = (Some(true), "localhost:7445".parse().ok())
+    });
+    assert_eq!(own.only_reports(), Reason::Ready);
+}
+
+#[test]
+fn deleting_a_k3s_servers_node_does_not_stop_its_cluster() {
+    let deleted = World::healthy().with(|w| {
+        (w.facts.distribution, w.facts.datastore) =
+            (Distribution::K3s, Datastore::Possible("state.db".into()));
+        (w.record().last_seen, w.seen().node) = (Some(Sighting { boot_id: Some("boot".into()) }), None);
+    });
+    assert_eq!(deleted.decide().steps, [Step::RestartKubelet]);
+}

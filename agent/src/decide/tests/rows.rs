@@ -288,3 +288,13 @@ fn the_gate_refuses_only_state_that_is_not_ours_to_use() {
         assert!(!refuses(&record, &hardware("us"), &datastore()));
     }
 }
+
+#[test]
+fn no_kubelet_is_started_and_no_join_made_under_a_running_kubeadm() {
+    let rival = |world: World| world.with(|w| w.facts.rival = Some("kubeadm reset".into()));
+    let deleted = World::healthy().with(|w| w.seen().node = None);
+    for world in [World::healthy().with(|w| w.facts.kubelet = Kubelet::Stopped), World::blank(), deleted] {
+        assert_eq!(rival(world).only_reports(), Reason::WaitingForHost);
+    }
+    assert_eq!(rival(World::healthy()).only_reports(), Reason::Ready);
+}

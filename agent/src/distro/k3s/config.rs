@@ -16,7 +16,7 @@ const DIVERTING: &[&str] = &["server", "token-file", "node-name", "with-node-id"
 
 impl K3s {
     /// Each config file with its keys, in the order in which later ones win.
-    fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
+    pub(super) fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
         let is_yaml = |path: &PathBuf| {
             path.extension()
                 .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))

@@ -4,6 +4,7 @@
 mod config;
 mod files;
 mod inspect;
+mod site;
 mod supervisor;
 
 use std::io;

@@ -205,9 +205,7 @@ impl K3s {
     ) -> Result<Secret, Problem> {
         let Applicant { host, settings, cluster, name, address } = applicant;
         self.try_token(&cluster.server, &cluster.ca, token).await?;
-        let agent_token =
-            settings.k3s_config.get("agent-token").and_then(Value::as_str).filter(|_| self.is_server);
-        let token = parse(&agent_token.map_or_else(|| token.clone(), Secret::new))?;
+        let token = parse(self.agent_token(host, settings).as_ref().unwrap_or(token))?;
         let supervisor = self.verified(&cluster.server, &cluster.ca, None)?;
         let unwritable = |error: std::io::Error| {
             Problem::new(Reason::HostNotReady, error.to_string(), "see that /etc is writable")

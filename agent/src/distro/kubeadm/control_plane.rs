@@ -94,8 +94,11 @@ impl Admission<'_> {
         );
         let config = self.join_config(record, minor, prepared).map_err(failed)?;
         host.write(JOIN_CONFIG, config, 0o600).map_err(failed)?;
-        let ran = run_holding(lock, "kubeadm", &["join", "--config", JOIN_CONFIG, &skipped], DEADLINE).await;
-        host.remove(JOIN_CONFIG).and(ran).map_err(failed)
+        // Also when `join --timeout` cuts the run short.
+        let _secrets = Removed(host);
+        run_holding(lock, "kubeadm", &["join", "--config", JOIN_CONFIG, &skipped], DEADLINE)
+            .await
+            .map_err(failed)
     }
 
     fn join_config(&self, record: &Record, minor: u32, prepared: bool) -> io::Result<String> {
@@ -120,6 +123,34 @@ impl Admission<'_> {
         }
         to_yaml(&config)
     }
+}
+
+/// Removes kubeadm's config when it is dropped.
+struct Removed<'a>(&'a Host);
+
+impl Drop for Removed<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.remove(JOIN_CONFIG) {
+            tracing::warn!("warning: {error}");
+        }
+    }
+}
+
+/// The check of kubeadm's preflight that is about the cluster: without a shared endpoint, a second
+/// etcd member would only double the ways to lose quorum.
+pub async fn require_shared_endpoint(client: &Client) -> Result<(), Problem> {
+    let text = client.system_config("kubeadm-config", "ClusterConfiguration").await;
+    let text = text.map_err(|error| error.problem(client.endpoint()))?;
+    let config: serde_json::Value = crate::model::yaml::parse(text.as_bytes()).unwrap_or_default();
+    config["controlPlaneEndpoint"].as_str().filter(|endpoint| !endpoint.is_empty()).map(drop).ok_or_else(
+        || {
+            Problem::new(
+                Reason::ControlPlaneFailed,
+                "the cluster has no controlPlaneEndpoint, so it can have only one control-plane node",
+                "give it a VIP or load balancer as controlPlaneEndpoint first",
+            )
+        },
+    )
 }
 
 pub async fn version() -> io::Result<String> {

@@ -32,14 +32,14 @@ fn leavings(host: &Host) -> io::Result<LocalState> {
         present |= host.exists(path)?;
     }
     let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
+    let flags_whole = flags.trim_end().ends_with('"');
     let flagged_name = flags.split([' ', '"']).find_map(|word| word.strip_prefix("--hostname-override="));
     let certified_name =
         host.read(IDENTITY)?.and_then(|pem| NodeCertificate::parse(&pem)).map(|certificate| certificate.name);
     Ok(LocalState {
         present,
-        configured: flags.trim_end().ends_with('"')
-            && host.read(CONFIG)?.is_some_and(|config| !config.is_empty()),
-        name: certified_name.or(flagged_name.filter(|_| flags.trim_end().ends_with('"')).map(str::to_owned)),
+        configured: flags_whole && host.read(CONFIG)?.is_some_and(|config| !config.is_empty()),
+        name: certified_name.or(flagged_name.filter(|_| flags_whole).map(str::to_owned)),
         ca: host.read(CA)?.and_then(|pem| CaBundle::from_pem(&pem).ok()),
         ..LocalState::default()
     })

@@ -10,6 +10,7 @@ mod interrupted;
 mod join;
 mod lab;
 mod membership;
+mod mishaps;
 mod names;
 mod outages;
 mod readiness;
@@ -37,6 +38,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         names::SCENARIOS,
         reset::SCENARIOS,
         membership::SCENARIOS,
+        mishaps::SCENARIOS,
         retries::SCENARIOS,
         clones::SCENARIOS,
         readiness::SCENARIOS,

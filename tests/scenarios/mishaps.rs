@@ -1,0 +1,73 @@
+//! Changes on a joined host that are nobody's fault, and other tools at work on it.
+
+use anyhow::{Result, ensure};
+use muster_lab::runner::Scenario;
+use muster_lab::{Lab, eventually, scenario};
+
+use crate::support::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_full_disk_a_new_address_and_a_running_kubeadm_reset),
+    scenario!(a_busy_server_gets_the_rest_that_it_asks_for),
+];
+
+fn a_full_disk_a_new_address_and_a_running_kubeadm_reset(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined(lab, &cluster, cluster.worker()?.kubeadm())?;
+    let workload = Workload::start(&cluster, &host)?;
+    let stop_kubelet_and_look = "systemctl stop kubelet; systemctl restart muster-agent";
+
+    // It waits at its prompt, as it would for a slow runtime after it has stopped the kubelet.
+    host.sh("systemd-run -q --unit=rival sh -c 'sleep infinity | kubeadm reset'")?;
+    eventually("kubeadm to run", || host.sh("pgrep -x kubeadm"))?;
+    host.sh(stop_kubelet_and_look)?;
+    host.wait_reason("WaitingForHost")?;
+    ensure!(!host.is_active("kubelet")?, "the kubelet would mount volumes for kubeadm to erase");
+    host.sh("systemctl stop rival")?;
+    host.wait_reason("Ready")?;
+
+    // Without its backoff on record, the agent must write the record at the next start.
+    host.sh("systemctl stop muster-agent
+         python3 -c \"import json; p = '/var/lib/muster/record.json'; r = json.load(open(p)); del r['kubelet-restarts']; json.dump(r, open('/run/record.json', 'w'))\"
+         mount -t tmpfs -o size=16k tmpfs /var/lib/muster
+         cp /run/record.json /var/lib/muster/
+         ! cat /dev/zero >/var/lib/muster/filler")?;
+    host.sh(stop_kubelet_and_look)?;
+    eventually("the kubelet to be started", || host.sh("systemctl is-active kubelet"))?;
+    ensure!(host.journal("muster-agent")?.contains("No space left"), "the disk was not full");
+    host.sh("rm /var/lib/muster/filler")?;
+
+    let (old, new) = (host.address(), cluster.blank()?.address);
+    host.sh(&format!(
+        "route=$(ip route show default)
+         ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route replace $route
+         systemctl restart muster-agent"
+    ))?;
+    eventually("the Node to show the new address", || {
+        let addresses = cluster.node(host.name())?.0["status"]["addresses"].to_string();
+        ensure!(addresses.contains(&format!("\"{new}\"")), "it shows {addresses}");
+        Ok(())
+    })?;
+    host.wait_reason("Ready")?;
+    workload.ensure_still_running()
+}
+
+fn a_busy_server_gets_the_rest_that_it_asks_for(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_configured(lab, &cluster)?;
+    host.write(
+        "/srv/answer",
+        "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 12\r\nContent-Length: 0\r\n\r\n",
+    )?;
+    host.sh("cd /srv
+         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=busy -keyout key -out crt
+         mkdir -p api/v1/namespaces/kube-public/configmaps; mv answer api/v1/namespaces/kube-public/configmaps/cluster-info
+         systemd-run -q --same-dir --unit=busy openssl s_server -accept 127.0.0.1:7443 -cert crt -key key -HTTP")?;
+    eventually("the server", || host.sh("ss -Hltn sport 7443 | grep ."))?;
+
+    // Left to itself, the agent would try at least five times in that span.
+    host.agent("join --server 127.0.0.1:7443 --timeout 11s")?.fails_with(1, "429")?;
+    let status = host.status()?;
+    ensure!(status.0["attempts"] == 1, "it did not wait: {status}");
+    Ok(())
+}

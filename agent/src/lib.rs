@@ -14,5 +14,6 @@ pub mod kube;
 pub mod model;
 pub mod net;
 pub mod reconcile;
+pub mod serve;
 #[cfg(test)]
 mod testing;

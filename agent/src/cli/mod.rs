@@ -3,6 +3,7 @@
 mod balance;
 mod config;
 mod doctor;
+mod fleet;
 mod gate;
 mod join;
 mod log;
@@ -10,6 +11,7 @@ mod output;
 mod plan;
 mod reset;
 mod run;
+mod serve;
 mod status;
 mod wait;
 
@@ -50,6 +52,10 @@ enum Command {
     /// Show, check and import settings
     #[command(subcommand)]
     Config(config::Command),
+    /// The config service: hand out settings and fresh tokens, and gather reports
+    Serve(serve::Args),
+    /// Show what the machines last reported to the config service
+    Fleet(fleet::Args),
     /// For the kubelet's unit: exit 3 if the kubelet must not start
     Gate(gate::Args),
     /// For muster-balance.service: the local API balancer
@@ -120,6 +126,8 @@ impl Command {
             Self::Reset(args) => reset::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
             Self::Gate(args) => gate::run(&host, &args),
+            Self::Serve(args) => serve::run(host, args).await,
+            Self::Fleet(args) => fleet::run(&host, args).await,
             Self::Balance => balance::run(&host).await,
         }
     }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::values::Remote;
 use crate::model::yaml::MAX_BYTES;
-use crate::model::{CaBundle, Pin, Problem, Reason};
+use crate::model::{CaBundle, Introduction, Pin, Problem, Reason};
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls;
 
@@ -27,11 +27,18 @@ pub fn shown(url: &str) -> String {
 }
 
 /// The system's roots serve only where the URL was configured and no CA or pin is.
-pub async fn fetch(url: &Url, remote: &Remote, is_discovered: bool) -> Result<Vec<u8>, Problem> {
+pub async fn fetch(
+    url: &Url,
+    remote: &Remote,
+    is_discovered: bool,
+    introduction: &Introduction,
+) -> Result<Vec<u8>, Problem> {
     let seen = Seen::default();
     let has_trust = remote.has_trust();
     let failed = |failure| explain(&shown(url.as_str()), failure, has_trust, &seen);
-    let tls = (has_trust || is_discovered).then(|| pinned(remote, seen.clone())).transpose();
+    let tls = (has_trust || is_discovered)
+        .then(|| pinned(&remote.pins, remote.ca.as_ref(), seen.clone()))
+        .transpose();
     let builder = http::builder(tls.map_err(|cause| failed(Failure::Garbled(cause)))?);
     // Only loading the system's roots can fail here.
     let client = builder.timeout(DEADLINE).redirect(same_origin()).build().map_err(|_| {
@@ -39,6 +46,7 @@ pub async fn fetch(url: &Url, remote: &Remote, is_discovered: bool) -> Result<Ve
         Problem::new(Reason::CaMismatch, message, "set config-ca-file or config-ca-cert-hash")
     })?;
     let mut request = client.get(url.clone()).header("Cache-Control", "no-cache");
+    request = request.header(Introduction::HEADER, introduction.encode());
     if let Some(key) = &remote.key {
         request = request.bearer_auth(key.expose());
     }
@@ -55,9 +63,9 @@ fn same_origin() -> Policy {
 
 /// Accepts a server whose own key is named, under any name; or one whose certificate is for the
 /// name asked for and is signed by a named CA.
-fn pinned(remote: &Remote, seen: Seen) -> Result<ClientConfig, String> {
-    let pins = [remote.pins.clone(), remote.ca.as_ref().map(CaBundle::pins).unwrap_or_default()].concat();
-    let given: Vec<_> = remote.ca.iter().flat_map(CaBundle::certificates).cloned().collect();
+pub fn pinned(pins: &[Pin], ca: Option<&CaBundle>, seen: Seen) -> Result<ClientConfig, String> {
+    let pins = [pins.to_vec(), ca.map(CaBundle::pins).unwrap_or_default()].concat();
+    let given: Vec<_> = ca.into_iter().flat_map(CaBundle::certificates).cloned().collect();
     let algorithms = tls::provider().signature_verification_algorithms.all;
     tls::with_verifier(move |leaf, chain, name, now| {
         if let Ok(mut seen) = seen.lock() {

@@ -147,6 +147,7 @@ pub static KEYS: &[Key] = &[
         .per_role().alias(&["ignore-preflight-errors"]),
     key("status-listen", Shape::Text, values::status_listen, "Where the service answers with its status: 0.0.0.0:9440")
         .per_role(),
+    key("report-url", Shape::Text, values::report_url, "An HTTPS URL to which the service posts its status"),
     key("k3s-config", Shape::Tree, values::later, "Keys for k3s or RKE2, passed through, as a YAML or JSON map")
         .per_role().filled(),
     key("node-password-seed", Shape::Text, values::password_seed, "Derives the k3s or RKE2 node password from the name")

@@ -166,7 +166,7 @@ impl Loader {
                 || waiting("no usable config-url was found".to_owned(), "set config-url or server");
             return Err(faults.problem().unwrap_or_else(withdrawn));
         };
-        let bytes = fetch::fetch(url, &draft.remote, !added.is_empty()).await?;
+        let bytes = fetch::fetch(url, &draft.remote, !added.is_empty(), &self.machine.introduction()).await?;
         let mut faults = Faults::default();
         let mut reader = Reader { rank: Rank::Fetched, base: None, faults: &mut faults };
         added.push(reader.document(&bytes, &Origin::new(fetch::shown(url.as_str()))));

@@ -2,9 +2,11 @@
 
 use std::io;
 
+use indexmap::IndexSet;
+
 use super::sources::cmdline;
 use crate::host::Host;
-use crate::model::NodeAddress;
+use crate::model::{Introduction, NodeAddress};
 
 pub const INSTANCE_DATA: &str = "/run/cloud-init/instance-data.json";
 
@@ -29,6 +31,13 @@ impl Machine {
     pub fn macs(&self) -> Vec<String> {
         let current = self.host.interfaces().into_iter().filter_map(|name| self.host.mac(&name));
         current.chain(self.host.permanent_macs()).collect()
+    }
+
+    /// The MACs of cards come before those of a pod's interfaces, of which there may be hundreds.
+    pub fn introduction(&self) -> Introduction {
+        let all = self.boot_mac().into_iter().chain(self.host.permanent_macs()).chain(self.macs());
+        let macs = all.collect::<IndexSet<_>>().into_iter().take(Introduction::MOST_MACS).collect();
+        Introduction { hostname: self.host.hostname(), serial: self.host.serial(), macs }
     }
 
     /// From this boot's cloud-init. What it keeps in /var/lib may be that of a clone's parent.

@@ -19,17 +19,22 @@ mod placeholders;
 mod resolve;
 mod roles;
 mod schema;
+mod served;
 mod show;
 mod sources;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 mod validate;
 mod values;
 
+pub(crate) use fetch::pinned as pinned_tls;
 pub use flags::Flags;
+pub(crate) use keys::{nearest, quotable};
 pub use kubelet::check_node_name;
 pub use loader::{Loaded, Loader};
+pub(crate) use machine::mac;
 pub use placeholders::place;
 pub use schema::schema;
+pub(crate) use served::{ServedDocument, config_key};
 pub use validate::validate;

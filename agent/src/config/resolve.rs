@@ -8,9 +8,9 @@ use super::layer::{self, Layer};
 use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value};
-use super::values::{self, Draft};
+use super::values::{self, Draft, Remote};
 use super::{fit, k3s, kubelet, placeholders, roles};
-use crate::model::{Distribution, NodeType, Token, Trust};
+use crate::model::{Distribution, NodeType, ReportTarget, Token, Trust};
 
 pub struct Resolved {
     pub draft: Draft,
@@ -65,7 +65,20 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
         }
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
+    draft.settings.report = report_target(&draft.remote, machine);
     Resolved { draft, entries, faults, unknown_role }
+}
+
+fn report_target(remote: &Remote, machine: &Machine) -> Option<ReportTarget> {
+    let url = remote.report_url.clone()?;
+    Some(ReportTarget {
+        is_config_server: remote.url.as_ref().is_some_and(|config| config.origin() == url.origin()),
+        url,
+        pins: remote.pins.clone(),
+        ca: remote.ca.clone(),
+        key: remote.key.clone(),
+        introduction: machine.introduction(),
+    })
 }
 
 /// What depends on the distribution and the type of node, which any source may have set.

@@ -15,11 +15,16 @@ pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> 
     let mut faults = Faults::default();
     let (rank, base) =
         if fetched { (Rank::Fetched, None) } else { (Rank::Etc, Some(Path::new("/etc/muster"))) };
-    let layers = [Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name))];
-    let [Layer { entries, .. }] = &layers;
+    let layer = Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name));
+    check_roles(&layer, &mut faults);
+    faults.problem().map_or(Ok(()), Err)
+}
+
+pub fn check_roles(layer: &Layer, faults: &mut Faults) {
+    let (layers, entries) = (std::slice::from_ref(layer), &layer.entries);
     let defined = entries.get("roles").and_then(Node::map).into_iter().flat_map(|roles| roles.keys());
     for role in defined.map(|role| Some(role.as_str())).chain([None]) {
-        fit::check_document(&merge(&layers, role), &mut faults);
+        fit::check_document(&merge(layers, role), faults);
     }
     // Without roles of its own, a document may name one that another source defines.
     if let Some(role) = entries.get("role").filter(|role| role.text() != Some(""))
@@ -28,5 +33,4 @@ pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> 
     {
         faults.keep(roles::named(role, defined));
     }
-    faults.problem().map_or(Ok(()), Err)
 }

@@ -31,6 +31,7 @@ pub struct Remote {
     pub key: Option<Secret>,
     /// A key file that is absent or empty.
     pub awaited_key: Option<PathBuf>,
+    pub report_url: Option<Url>,
 }
 
 impl Remote {
@@ -169,6 +170,16 @@ pub fn config_url(draft: &mut Draft, text: &str) -> Outcome {
     })?;
     let url = Url::parse(&sample).map_err(|error| error.to_string())?;
     draft.remote.url = (sample == text).then_some(url);
+    Ok(())
+}
+
+pub fn report_url(draft: &mut Draft, text: &str) -> Outcome {
+    let is_plain =
+        |url: &Url| url.scheme() == "https" && url.username().is_empty() && url.password().is_none();
+    let url = Url::parse(text).ok().filter(|url| is_plain(url) && !text.contains([' ', '{', '\\']));
+    draft.remote.report_url = Some(url.ok_or(
+        "write an HTTPS URL with no user, blank or placeholder, as https://10.0.0.100:9443/v1/report",
+    )?);
     Ok(())
 }
 

@@ -50,7 +50,16 @@ impl Client {
 
     /// A token can only be given to a client that checks the server.
     pub fn with_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Self, ApiError> {
-        Ok(Self { token: Some(token.clone()), ..Self::new(endpoint, ca, None)? })
+        Self::named_with_token(endpoint, ca, token, None)
+    }
+
+    pub fn named_with_token(
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        token: &Secret,
+        other_name: Option<&str>,
+    ) -> Result<Self, ApiError> {
+        Ok(Self { token: Some(token.clone()), ..Self::named(endpoint, ca, None, other_name)? })
     }
 
     /// Anonymous, and trusts anyone.

@@ -16,6 +16,7 @@ pub struct Kubeconfig {
     pub certificate: Option<Material>,
     pub key: Option<Material>,
     pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
     /// The user's credentials come from a program or a token file.
     pub uses_plugin: bool,
 }
@@ -65,6 +66,7 @@ impl Kubeconfig {
             certificate: material(user, "client-certificate")?,
             key: material(user, "client-key")?,
             token: user["token"].as_str().map(Secret::new),
+            token_file: user["tokenFile"].as_str().map(|path| directory.join(path)),
             uses_plugin: ["exec", "auth-provider", "tokenFile"].iter().any(|key| !user[key].is_null()),
         })
     }

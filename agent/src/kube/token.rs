@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{ApiError, Client, Kubeconfig};
-use crate::model::{CaBundle, Endpoint, Secret};
+use crate::model::{CaBundle, Distribution, Endpoint, Secret};
 use crate::net::http::Failure;
 
 /// All that a machine needs in order to join.
@@ -34,18 +34,34 @@ impl Client {
 
         // The cluster's clock is the one that ends the token.
         let now = reply.date().unwrap_or_else(SystemTime::now);
-        let expires = lifetime.map(|lifetime| rfc3339(now + lifetime)).transpose()?;
+        let end = lifetime.map(|lifetime| now + lifetime);
+        let (id, token) = self.create_token(Distribution::Kubeadm, end).await?;
+        Ok(Invitation { server, ca, token, id, expires: end.map(rfc3339).transpose()? })
+    }
+
+    /// The id and the whole of a new token, with the group and usages of the distribution's own.
+    pub async fn create_token(
+        &self,
+        distribution: Distribution,
+        end: Option<SystemTime>,
+    ) -> Result<(String, Secret), ApiError> {
+        let group = match distribution {
+            Distribution::Talos => "system:bootstrappers:nodes".to_owned(),
+            _ => format!("system:bootstrappers:{distribution}:default-node-token"),
+        };
         let (id, secret) = (random_word(6)?, random_word(16)?);
         let mut data = json!({
             "token-id": id,
             "token-secret": secret,
             "description": "Made by muster-agent",
             "usage-bootstrap-authentication": "true",
-            "usage-bootstrap-signing": "true",
-            "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            "auth-extra-groups": group,
         });
-        if let Some(expires) = &expires {
-            data["expiration"] = expires.as_str().into();
+        if distribution != Distribution::Talos {
+            data["usage-bootstrap-signing"] = "true".into();
+        }
+        if let Some(end) = end {
+            data["expiration"] = rfc3339(end)?.into();
         }
         let object = json!({
             "metadata": {"name": format!("bootstrap-token-{id}")},
@@ -53,7 +69,8 @@ impl Client {
             "stringData": data,
         });
         self.create::<IgnoredAny>("/api/v1/namespaces/kube-system/secrets", &object).await?;
-        Ok(Invitation { server, ca, token: Secret::new(format!("{id}.{secret}")), id, expires })
+        let token = Secret::new(format!("{id}.{secret}"));
+        Ok((id, token))
     }
 }
 

@@ -4,6 +4,7 @@ mod endpoint;
 mod facts;
 mod files;
 mod identity;
+mod introduction;
 mod k3s_token;
 mod node;
 mod plan;
@@ -23,6 +24,7 @@ pub use facts::{
 };
 pub use files::{FileChange, Mounts, StateDirectory};
 pub use identity::{Claim, Identity, Likeness};
+pub use introduction::Introduction;
 pub use k3s_token::{K3sToken, K10Hash};
 pub use node::{Lease, Node, NodePatch, minor_version};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
@@ -31,7 +33,8 @@ pub use reason::{Exit, Reason};
 pub use record::{Begun, Pace, Record, Sighting};
 pub use secret::{Secret, is_bootstrap_token};
 pub use settings::{
-    Distribution, NodeAddress, NodeIp, NodeType, ResetPolicy, Settings, Taint, TaintEffect, Token,
+    Distribution, NodeAddress, NodeIp, NodeType, ReportTarget, ResetPolicy, Settings, Taint, TaintEffect,
+    Token,
 };
 pub use status::{Goal, Status};
 pub use trust::{CaBundle, Pin, Trust};

@@ -9,8 +9,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use url::Url;
 
-use super::{Endpoint, Problem, Secret, Trust};
+use super::{CaBundle, Endpoint, Introduction, Pin, Problem, Secret, Trust};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -42,6 +43,7 @@ pub struct Settings {
     /// Names of host checks whose failure does not hold up a join.
     pub ignore_checks: Vec<String>,
     pub status_listen: Option<SocketAddr>,
+    pub report: Option<ReportTarget>,
     /// Keys for k3s or RKE2, passed through. `agent-token` and others in it are secrets.
     pub k3s_config: Map<String, Value>,
     pub node_password_seed: Option<Secret>,
@@ -77,6 +79,7 @@ impl Default for Settings {
             take_name_after: Some(Duration::from_secs(300)),
             ignore_checks: Vec::new(),
             status_listen: None,
+            report: None,
             k3s_config: Map::new(),
             node_password_seed: None,
             cluster_dns: Vec::new(),
@@ -125,6 +128,19 @@ pub enum Token {
     Unset,
     Awaited(PathBuf),
     Given(Secret),
+}
+
+/// Where the status is posted, and how both sides prove who they are.
+#[derive(Clone, Debug)]
+pub struct ReportTarget {
+    pub url: Url,
+    /// Those of the config server.
+    pub pins: Vec<Pin>,
+    pub ca: Option<CaBundle>,
+    pub key: Option<Secret>,
+    /// The URL has the host and port of `config-url`.
+    pub is_config_server: bool,
+    pub introduction: Introduction,
 }
 
 /// How to choose the node's address.

@@ -9,6 +9,7 @@ mod locate;
 mod memory;
 mod observe;
 mod pause;
+mod post;
 mod report;
 pub mod reset;
 
@@ -123,6 +124,10 @@ impl Agent {
             () = sources.changed() => return None,
         };
         self.listen(&settings);
+        // Only the service posts. While the config server is away, the last target stays.
+        if !self.request.by_hand && (settings.report.is_some() || settings.incomplete.is_none()) {
+            self.reporter.post_to(settings.report.as_ref());
+        }
         let mut pass = Pass::begin(&self.host, settings.clone(), self.request).await;
         if let Some(error) = unlocked {
             return Some((pass, host_fault(error).into()));

@@ -12,9 +12,10 @@ use sd_notify::NotifyState;
 use tokio::sync::watch;
 
 use super::listen::Listener;
+use super::post::Poster;
 use crate::host::Host;
 use crate::kube::Client;
-use crate::model::{Outcome, Problem, Reason, Status};
+use crate::model::{Outcome, Problem, Reason, ReportTarget, Status};
 
 /// An Event is a courtesy, and must not hold up the loop.
 const EVENT_DEADLINE: Duration = Duration::from_secs(2);
@@ -25,6 +26,7 @@ pub struct Reporter {
     said: Option<Status>,
     current: watch::Sender<Status>,
     listener: Option<Listener>,
+    poster: Option<Poster>,
 }
 
 /// Tells of a step that has just been done.
@@ -35,12 +37,25 @@ pub fn step(text: fmt::Arguments<'_>) {
 impl Reporter {
     pub fn new(host: &Host) -> Self {
         let starting = Outcome::from(Problem::new(Reason::Joining, "the agent is starting", "")).into();
-        Self { host: host.clone(), said: None, current: watch::Sender::new(starting), listener: None }
+        Self {
+            host: host.clone(),
+            said: None,
+            current: watch::Sender::new(starting),
+            listener: None,
+            poster: None,
+        }
     }
 
     pub fn listen(&mut self, address: Option<SocketAddr>) {
         if self.listener.as_ref().map(|listener| listener.address) != address {
             self.listener = address.map(|address| Listener::start(address, self.current.subscribe()));
+        }
+    }
+
+    pub fn post_to(&mut self, target: Option<&ReportTarget>) {
+        match (&self.poster, target) {
+            (Some(poster), Some(target)) => poster.aim_at(target),
+            _ => self.poster = target.map(|target| Poster::start(target, self.current.subscribe())),
         }
     }
 

@@ -1,0 +1,109 @@
+//! `fleet`: what the machines last reported to the config service.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::Failure;
+use super::output::{Format, json, to_stderr, to_stdout};
+use crate::host::Host;
+use crate::model::{Exit, plain_text};
+use crate::net::{http, tls};
+use crate::serve::{self, Options, Overview, State, one_line};
+
+const LARGEST_ANSWER: usize = 64 << 20;
+const LONGEST_TEXT: usize = 1200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only machines whose name, role, address, MAC, serial, reason or message holds each of these
+    words: Vec<String>,
+    /// Show only machines in this state
+    #[arg(long, value_enum)]
+    state: Option<State>,
+    /// The service's view [default: the view-listen of its config]
+    #[arg(long, conflicts_with = "config")]
+    url: Option<String>,
+    /// The service's config [default: /etc/muster/serve.yaml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+}
+
+pub async fn run(host: &Host, args: Args) -> Result<(), Failure> {
+    let base = args.url.clone().unwrap_or_else(|| local_view(host, args.config.clone()));
+    let scheme = if base.contains("://") { "" } else { "http://" };
+    let mut url =
+        Url::parse(&format!("{scheme}{}/v1/fleet", base.trim_end_matches('/'))).map_err(|error| {
+            Failure::new(Exit::Usage, format!("--url: {error}; write it as http://127.0.0.1:9444"))
+        })?;
+    let state = args.state.map(|state| state.to_string()).unwrap_or_default();
+    url.query_pairs_mut().append_pair("state", &state).append_pair("q", &args.words.join(" "));
+    let overview = fetch(&url).await.map_err(|cause| {
+        let next = "see that `muster-agent serve` runs there, or give its view-listen with --url";
+        let view = url.origin().ascii_serialization();
+        Failure::new(Exit::NotReached, plain_text(&format!("no fleet view at {view}: {cause}; {next}")))
+    })?;
+    match args.output {
+        Format::Json => json(&overview),
+        Format::Text => to_stdout(&table(&overview)),
+    }
+    Ok(())
+}
+
+/// A broken config must not hide the view, which is where the service reports it.
+fn local_view(host: &Host, config: Option<PathBuf>) -> String {
+    let mut address = serve::view_address(host, &Options::with_config(config)).unwrap_or_else(|fault| {
+        to_stderr(&format!("warning: {}; trying {}", plain_text(&fault), serve::DEFAULT_VIEW));
+        serve::DEFAULT_VIEW
+    });
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address.to_string()
+}
+
+async fn fetch(url: &Url) -> anyhow::Result<Overview> {
+    // Plain HTTP must work on a host that has no CA certificates to load.
+    let unused_tls =
+        (url.scheme() == "http").then(tls::unverified).transpose().map_err(anyhow::Error::msg)?;
+    let client = http::builder(unused_tls).https_only(false).no_proxy().build()?;
+    let reply = http::send(client.get(url.clone()), LARGEST_ANSWER).await?;
+    anyhow::ensure!(reply.status == 200, "it answered {}", reply.status);
+    let overview =
+        serde_json::from_slice(&reply.body).ok().filter(|overview: &Overview| overview.version == 1);
+    overview.ok_or_else(|| anyhow::anyhow!("its answer is not version 1 of a fleet"))
+}
+
+fn table(overview: &Overview) -> String {
+    let plain = |text: &str| one_line(text, LONGEST_TEXT);
+    let heading = ["MACHINE", "STATE", "ROLE", "ADDRESS", "SEEN", "REASON"].map(str::to_owned);
+    let mut rows = vec![(heading, Vec::new())];
+    for row in &overview.machines {
+        let (role, address) = (row.role.clone(), row.address.map(|address| address.to_string()));
+        let (role, address) = (role.unwrap_or_default(), address.unwrap_or_default());
+        let cells = [&row.name, &row.state.to_string(), &role, &address, &row.last_seen(), &row.reason];
+        let details = [("", &row.message), ("Next: ", &row.next)].into_iter();
+        let details = details.filter(|(_, text)| !text.is_empty() && row.state != State::Ready);
+        rows.push((
+            cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { plain(cell) }),
+            details.map(|(label, text)| format!("    {label}{}", plain(text))).collect(),
+        ));
+    }
+    let width =
+        |column: usize| rows.iter().map(|(cells, _)| cells[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; 6] = std::array::from_fn(width);
+    let counts: Vec<_> = overview.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let mut lines: Vec<_> =
+        overview.faults.iter().map(|fault| format!("warning: {}", plain(fault))).collect();
+    lines.extend([counts.join(", "), String::new()]);
+    for (cells, details) in rows {
+        let padded: String =
+            cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        lines.push(padded.trim_end().to_owned());
+        lines.extend(details);
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,92 @@
+//! `report-url`: posts the status from a task of its own, so that no pass ever waits for it.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::config::pinned_tls;
+use crate::model::{Introduction, ReportTarget, Status};
+use crate::net::http::{self, Failure};
+
+/// Between posts of a status that has not changed, in seconds.
+const HEARTBEAT: std::ops::Range<u64> = 60..90;
+/// Lets a burst of changes become one post.
+const SHORTEST_GAP: Duration = Duration::from_millis(500);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LARGEST_ANSWER: usize = 1 << 20;
+
+/// Posts until it is dropped.
+pub struct Poster {
+    target: watch::Sender<ReportTarget>,
+    task: JoinHandle<()>,
+}
+
+impl Poster {
+    pub fn start(target: &ReportTarget, status: watch::Receiver<Status>) -> Self {
+        let (target, current) = watch::channel(target.clone());
+        Self { target, task: tokio::spawn(keep_posting(current, status)) }
+    }
+
+    pub fn aim_at(&self, target: &ReportTarget) {
+        self.target.send_replace(target.clone());
+    }
+}
+
+impl Drop for Poster {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watch::Receiver<Status>) {
+    let mut retry = FIRST_RETRY;
+    loop {
+        let (target, status) = (targets.borrow().clone(), statuses.borrow().clone());
+        let mut wait = Duration::from_secs(fastrand::u64(HEARTBEAT));
+        match post(&target, &status).await {
+            Ok(()) => retry = FIRST_RETRY,
+            Err(cause) => {
+                if retry == FIRST_RETRY {
+                    let server = target.url.origin().ascii_serialization();
+                    tracing::warn!("warning: the status could not be posted to {server}: {cause}");
+                }
+                wait = wait.min(retry.mul_f64(1.0 + fastrand::f64()));
+                retry = wait * 2;
+            }
+        }
+        let due = Instant::now() + wait;
+        sleep(SHORTEST_GAP).await;
+        let is_news = |new: &Status| {
+            *new != Status { attempts: new.attempts, ..status.clone() } || targets.borrow().url != target.url
+        };
+        tokio::select! {
+            () = sleep_until(due) => {}
+            has_ended = async { statuses.wait_for(is_news).await.is_err() } => if has_ended { return },
+        }
+    }
+}
+
+/// The key goes only to a server that would be trusted with it as a config server.
+async fn post(target: &ReportTarget, status: &Status) -> Result<(), Failure> {
+    let send = async |tls, with_key: bool| {
+        let mut request = http::builder(tls).build()?.post(target.url.clone()).json(status);
+        request = request.header(Introduction::HEADER, target.introduction.encode());
+        if let Some(key) = target.key.as_ref().filter(|_| with_key) {
+            request = request.bearer_auth(key.expose());
+        }
+        match http::send(request, LARGEST_ANSWER).await?.status {
+            200..300 => Ok(()),
+            code => Err(Failure::Garbled(format!("it answered {code}"))),
+        }
+    };
+    if target.pins.is_empty() && target.ca.is_none() {
+        return send(None, target.is_config_server).await;
+    }
+    let tls = pinned_tls(&target.pins, target.ca.as_ref(), Default::default()).map_err(Failure::Garbled)?;
+    match send(Some(tls), true).await {
+        Err(Failure::OtherCa) if !target.is_config_server => send(None, false).await,
+        outcome => outcome,
+    }
+}

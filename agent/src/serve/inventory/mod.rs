@@ -1,0 +1,140 @@
+//! The inventory: which name and role each machine gets.
+
+mod sheet;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use self::sheet::{Column, Row};
+use super::fleet::MOST_MACHINES;
+use super::one_line;
+use crate::config::{check_node_name, mac};
+use crate::model::Introduction;
+
+const MOST_FAULTS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub line: usize,
+    pub name: String,
+    pub mac: Option<String>,
+    /// In upper case.
+    pub serial: Option<String>,
+    pub address: Option<IpAddr>,
+    pub role: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub entries: Vec<Entry>,
+    /// The headings of the columns that were not read.
+    pub ignored: Vec<String>,
+    index: HashMap<(Column, String), usize>,
+}
+
+impl Inventory {
+    /// The error has a line for each fault.
+    pub fn parse(bytes: &[u8], file: &str, roles: &[&str]) -> Result<Self, String> {
+        let sheet = sheet::read(bytes, file)?;
+        if sheet.rows.len() > MOST_MACHINES {
+            return Err(format!("{file}: more than the limit of {MOST_MACHINES} machines"));
+        }
+        let (mut inventory, mut faults) = (Self { ignored: sheet.ignored, ..Self::default() }, Vec::new());
+        for row in &sheet.rows {
+            let added = Entry::read(row, roles).and_then(|entry| inventory.add(entry));
+            faults.extend(added.err().map(|cause| format!("{file}:{}: {cause}", row.line)));
+        }
+        if faults.len() > MOST_FAULTS {
+            let more = faults.drain(MOST_FAULTS..).count();
+            faults.push(format!("{file}: and {more} more"));
+        }
+        if faults.is_empty() { Ok(inventory) } else { Err(faults.join("\n")) }
+    }
+
+    fn add(&mut self, entry: Entry) -> Result<(), String> {
+        let keys = [
+            (Column::Name, Some(entry.name.clone())),
+            (Column::Mac, entry.mac.clone()),
+            (Column::Serial, entry.serial.clone()),
+            (Column::Address, entry.address.map(|address| address.to_string())),
+        ];
+        let keys: Vec<_> = keys.into_iter().filter_map(|(column, value)| Some((column, value?))).collect();
+        for (column, value) in &keys {
+            if let Some(first) = self.get(*column, value) {
+                return Err(format!("the {column} {value} is also on line {}; keep one", first.line));
+            }
+        }
+        self.index.extend(keys.into_iter().map(|key| (key, self.entries.len())));
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn get(&self, column: Column, value: &str) -> Option<&Entry> {
+        self.entries.get(*self.index.get(&(column, value.to_owned()))?)
+    }
+
+    /// By MAC or serial. A row with neither is found by address or hostname, which other machines may inherit.
+    pub fn find(&self, stated: &Introduction, peer: IpAddr) -> Option<&Entry> {
+        let by_mac = stated.macs.iter().find_map(|text| self.get(Column::Mac, &mac(text)?));
+        let by_serial = || self.get(Column::Serial, &stated.serial.as_ref()?.trim().to_uppercase());
+        let loosely = || {
+            let hostname = stated.hostname.as_deref().unwrap_or_default().to_lowercase();
+            let short = hostname.split('.').next().unwrap_or_default();
+            [(Column::Address, peer.to_string().as_str()), (Column::Name, &hostname), (Column::Name, short)]
+                .into_iter()
+                .filter_map(|(column, value)| self.get(column, value))
+                .find(|entry| entry.mac.is_none() && entry.serial.is_none())
+        };
+        by_mac.or_else(by_serial).or_else(loosely)
+    }
+
+    pub fn has_only(&self, roles: &[&str]) -> bool {
+        self.entries.iter().filter_map(|entry| entry.role.as_deref()).all(|role| roles.contains(&role))
+    }
+}
+
+impl Entry {
+    fn read(row: &Row, roles: &[&str]) -> Result<Self, String> {
+        if row.is_too_wide {
+            return Err(
+                "more cells than the header has; put quotes around a cell that holds the separator".into()
+            );
+        }
+        let name =
+            row.cell(Column::Name).ok_or("the name is empty; give one, or remove the row")?.to_lowercase();
+        check_node_name(&name)?;
+        let not = |text: &str, form: &str| format!("\"{}\" is not {form}", one_line(text, 60));
+        let mac = row.cell(Column::Mac).map(|text| {
+            mac(text).ok_or_else(|| not(text, "a MAC such as 52:54:00:12:34:56; format the column as text"))
+        });
+        let serial = row.cell(Column::Serial).map(|text| {
+            let serial = text.to_uppercase();
+            // What a spreadsheet makes of a long number.
+            let is_rounded = serial.contains("E+") && serial.replace(',', ".").parse::<f64>().is_ok();
+            let is_sound =
+                !is_rounded && serial.len() <= 64 && serial.chars().all(|c| matches!(c, ' '..='~'));
+            is_sound.then_some(serial).ok_or_else(|| not(text, "a serial number; format the column as text"))
+        });
+        let address = row.cell(Column::Address).map(|text| {
+            let address = text.parse().or_else(|_| text.parse::<ipnet::IpNet>().map(|subnet| subnet.addr()));
+            address.map(|ip: IpAddr| ip.to_canonical()).map_err(|_| not(text, "an address such as 10.0.0.5"))
+        });
+        let role = row.cell(Column::Role).map(|text| {
+            let exact = roles.iter().find(|role| **role == text);
+            let role = exact.or_else(|| roles.iter().find(|role| role.eq_ignore_ascii_case(text)));
+            role.map(|role| (*role).to_owned()).ok_or_else(|| {
+                let known =
+                    if roles.is_empty() { "none".to_owned() } else { one_line(&roles.join(", "), 300) };
+                not(text, &format!("a role under node.roles in the service's config, which has {known}"))
+            })
+        });
+        Ok(Self {
+            line: row.line,
+            name,
+            mac: mac.transpose()?,
+            serial: serial.transpose()?,
+            address: address.transpose()?,
+            role: role.transpose()?,
+        })
+    }
+}

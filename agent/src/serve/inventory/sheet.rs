@@ -1,0 +1,128 @@
+//! Finds the table in a CSV file, however a spreadsheet saved it.
+
+use std::fmt;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use crate::model::yaml;
+use crate::serve::one_line;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How many rows of title may stand above the header.
+const LONGEST_TITLE: usize = 50;
+/// Appended as a last row, which a quote that is never closed swallows.
+const END: &str = "\u{1}";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Column {
+    Name,
+    Mac,
+    Serial,
+    Address,
+    Role,
+}
+
+pub struct Sheet {
+    pub rows: Vec<Row>,
+    pub ignored: Vec<String>,
+}
+
+pub struct Row {
+    pub line: usize,
+    pub is_too_wide: bool,
+    cells: Vec<(Column, String)>,
+}
+
+impl Column {
+    fn headed(heading: &str) -> Option<Self> {
+        match heading.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "").as_str() {
+            "name" | "hostname" | "host" | "node" | "nodename" => Some(Self::Name),
+            "mac" | "macaddress" | "adminmac" => Some(Self::Mac),
+            "serial" | "serialnumber" | "serialno" | "servicetag" => Some(Self::Serial),
+            "address" | "ip" | "ipaddress" | "adminip" => Some(Self::Address),
+            "role" | "roles" => Some(Self::Role),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Row {
+    pub fn cell(&self, column: Column) -> Option<&str> {
+        self.cells.iter().find(|(of, _)| *of == column).map(|(_, text)| text.as_str())
+    }
+}
+
+pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
+    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err(format!("{file}: this is a workbook; save the sheet as CSV"));
+    }
+    let text = yaml::decode(bytes).map_err(|cause| format!("{file}: {cause}"))? + "\n" + END;
+    let (header_line, header, below) = SEPARATORS
+        .into_iter()
+        .filter_map(|separator| {
+            let mut rows = records(&text, separator);
+            let (line, header) = rows.by_ref().take(LONGEST_TITLE).find(|(_, record)| is_header(record))?;
+            Some((line, header, rows))
+        })
+        .min_by_key(|(line, ..)| *line)
+        .ok_or_else(|| {
+            format!(
+                "{file}: no header was found; it needs the column name, and one of mac, serial, address, role"
+            )
+        })?;
+    let columns: Vec<_> = header.iter().map(Column::headed).collect();
+    for (index, column) in columns.iter().enumerate() {
+        if let Some(column) = column.filter(|_| columns[..index].contains(column)) {
+            return Err(format!("{file}:{header_line}: two columns give the {column}; rename one"));
+        }
+    }
+    let mut below: Vec<_> = below.collect();
+    if let Some((line, _)) = below.pop().filter(|(_, last)| last.get(0) != Some(END)) {
+        return Err(format!("{file}:{line}: a quote is never closed"));
+    }
+    // Sheets that were pasted together repeat the header.
+    below.retain(|(_, record)| {
+        *record != header && !record.get(0).is_some_and(|first| first.starts_with('#'))
+    });
+    let row = |(line, record): (usize, StringRecord)| {
+        let cell = |(column, text): (&Option<Column>, &str)| Some(((*column)?, value(text)?.to_owned()));
+        let is_too_wide = record.iter().skip(columns.len()).any(|text| !text.is_empty());
+        Row { line, is_too_wide, cells: columns.iter().zip(&record).filter_map(cell).collect() }
+    };
+    let ignored = header.iter().filter(|heading| !heading.is_empty() && Column::headed(heading).is_none());
+    Ok(Sheet {
+        rows: below.into_iter().map(row).filter(|row| !row.cells.is_empty() || row.is_too_wide).collect(),
+        ignored: ignored.map(|heading| one_line(heading, 40)).collect(),
+    })
+}
+
+fn is_header(record: &StringRecord) -> bool {
+    let columns: Vec<_> = record.iter().filter_map(Column::headed).collect();
+    columns.contains(&Column::Name) && columns.len() > 1
+}
+
+/// Each with the line that it starts on.
+fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(separator);
+    // Text in memory, in rows of any length, gives the reader nothing to fail on.
+    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok).map(|record| {
+        let (line, byte) = record.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+        // The position is that before any empty lines.
+        (line + text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count(), record)
+    })
+}
+
+/// Without the marks that keep a spreadsheet from taking text for a number; `None` for any way to say nothing.
+fn value(cell: &str) -> Option<&str> {
+    let text = cell.strip_prefix("=\"").unwrap_or(cell).trim_matches(['"', '\'', '\u{200b}']).trim();
+    let is_blank =
+        ["", "-", "–", "—", "n/a", "#n/a", "na", "null"].iter().any(|blank| text.eq_ignore_ascii_case(blank));
+    (!is_blank).then_some(text)
+}

@@ -1,0 +1,134 @@
+//! What agents ask for: `/v1/config` and `/v1/report`.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body;
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode};
+
+use super::fleet::{Caller, Report};
+use super::http::{Answer, only, reply, text, with_header};
+use super::inventory::Entry;
+use super::tokens::Grant;
+use super::{Service, Shared, view};
+use crate::model::{Distribution, Endpoint, Introduction};
+
+const LARGEST_REPORT: usize = 64 << 10;
+const RETRY_AFTER_SECONDS: &str = "5";
+const RKE2_SUPERVISOR_PORT: u16 = 9345;
+
+pub async fn answer<B>(shared: &Shared, peer: IpAddr, request: Request<B>) -> Answer
+where
+    B: Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    let (head, body) = request.into_parts();
+    match (head.uri.path(), &head.method) {
+        ("/healthz", _) => return view::health(&shared.lock()),
+        ("/v1/config", &Method::GET) | ("/v1/report", &Method::POST) => {}
+        ("/v1/config", _) => return only("GET"),
+        ("/v1/report", _) => return only("POST"),
+        _ => return text(StatusCode::NOT_FOUND, "the paths are /v1/config, /v1/report and /healthz"),
+    }
+    let caller = Caller::new(peer, introduction(&head));
+    let admitted = admit(&mut shared.lock(), &head, &caller);
+    match admitted {
+        // One answer for every cause, so that a stranger learns nothing. The fleet view has the cause.
+        None => text(StatusCode::FORBIDDEN, "this machine is not admitted; see `muster-agent fleet`"),
+        Some(entry) if head.method == Method::GET => {
+            config(&mut shared.lock(), &head, caller, entry.as_ref())
+        }
+        Some(_) => match read_report(body).await {
+            Ok(report) => take_report(&mut shared.lock(), caller, report),
+            Err((code, cause)) => {
+                tracing::warn!("refused a report from {caller}: {cause}");
+                text(code, cause)
+            }
+        },
+    }
+}
+
+/// The query comes first, so that a `config-url` or a person with curl can state a machine.
+fn introduction(head: &Parts) -> Introduction {
+    let header = head.headers.get(Introduction::HEADER).map_or(&[][..], HeaderValue::as_bytes);
+    Introduction::decode(&[head.uri.query().unwrap_or_default().as_bytes(), header].join(&b'&'))
+}
+
+/// The machine's row, if any, once it is admitted.
+fn admit(service: &mut Service, head: &Parts, caller: &Caller) -> Option<Option<Entry>> {
+    let sent = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let key =
+        sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());
+    match service.site.admit(caller.address, key.as_bytes(), &caller.stated) {
+        Ok(entry) => Some(entry.cloned()),
+        Err(refusal) => {
+            tracing::warn!("refused {caller}: {}: {}", refusal.reason, refusal.message);
+            service.counts.refused += 1;
+            service.fleet.refused(caller.clone(), &refusal, Instant::now());
+            None
+        }
+    }
+}
+
+fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&Entry>) -> Answer {
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).filter(|host| !host.contains('/'));
+    let Some(asked_at) = host.and_then(|host| format!("https://{host}").parse::<Endpoint>().ok()) else {
+        return text(StatusCode::BAD_REQUEST, "the Host header must name this service");
+    };
+    let grant = match &service.grant {
+        Ok(grant) => grant.clone(),
+        Err(cause) => {
+            tracing::warn!("had no token for {caller}: {cause}");
+            service.counts.unavailable += 1;
+            service.fleet.fetched(caller, Err(cause), Instant::now());
+            let answer = text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now");
+            return with_header(answer, "retry-after", RETRY_AFTER_SECONDS);
+        }
+    };
+    let defaults = [
+        ("version", "1"),
+        ("distribution", &grant.distribution.to_string()),
+        ("server", &server(&grant, &asked_at).to_string()),
+        ("ca", &grant.ca.to_pem()),
+        ("report-url", &format!("{asked_at}/v1/report")),
+    ];
+    let mut overrides = vec![("token", grant.token.expose())];
+    overrides.extend(entry.map(|entry| ("node-name", entry.name.as_str())));
+    overrides.extend(entry.and_then(|entry| Some(("role", entry.role.as_deref()?))));
+    let document = service.site.settings.node.render(&defaults, &overrides);
+    let named = entry.map(|entry| format!(" as {}", entry.name)).unwrap_or_default();
+    tracing::info!("granted the token {} to {caller}{named}", grant.token_id);
+    service.counts.granted += 1;
+    service.fleet.fetched(caller, Ok(()), Instant::now());
+    reply(StatusCode::OK, "application/json", document)
+}
+
+/// A kubeconfig that says 127.0.0.1 means this host, by whatever name the machine reached it.
+fn server(grant: &Grant, asked_at: &Endpoint) -> Endpoint {
+    let port =
+        if grant.distribution == Distribution::Rke2 { RKE2_SUPERVISOR_PORT } else { grant.server.port() };
+    if grant.server.is_local_only() { asked_at } else { &grant.server }.with_port(port)
+}
+
+async fn read_report<B>(body: B) -> Result<Report, (StatusCode, &'static str)>
+where
+    B: Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a report has at most 64 KiB");
+    let garbled =
+        (StatusCode::BAD_REQUEST, "a report is version 1 of what `muster-agent status -o json` prints");
+    if body.size_hint().lower() > LARGEST_REPORT as u64 {
+        return Err(too_large);
+    }
+    let whole = Limited::new(body, LARGEST_REPORT).collect().await;
+    let whole = whole.map_err(|error| if error.is::<LengthLimitError>() { too_large } else { garbled })?;
+    Report::parse(&whole.to_bytes()).ok_or(garbled)
+}
+
+fn take_report(service: &mut Service, caller: Caller, report: Report) -> Answer {
+    service.counts.reports += 1;
+    service.fleet.reported(caller, report, Instant::now());
+    text(StatusCode::OK, "ok")
+}

@@ -1,0 +1,169 @@
+//! The service's own settings: its config file, under its flags.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+
+use super::files::Files;
+use crate::config::tree::{self, Node, Origin, Value};
+use crate::config::{ServedDocument, nearest, quotable};
+
+const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
+pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
+const KEYS: [&str; 9] = [
+    "version",
+    "listen",
+    "view-listen",
+    "kubeconfig",
+    "enrolment-key-file",
+    "allow-from",
+    "inventory",
+    "identity-file",
+    "node",
+];
+
+#[derive(Default, clap::Args)]
+pub struct Options {
+    /// The service's config [default: /etc/muster/serve.yaml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where machines are answered, over HTTPS [default: 0.0.0.0:9443]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Where the fleet view is, over HTTP and with no login [default: 127.0.0.1:9444]
+    #[arg(long, value_name = "ADDRESS")]
+    view_listen: Option<String>,
+    /// May create Secrets in kube-system [default: that of kubeadm, k3s or RKE2 on this host]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+    /// Admit only machines whose config-key is in this file
+    #[arg(long, value_name = "FILE")]
+    enrolment_key_file: Option<String>,
+    /// Admit only machines in these subnets
+    #[arg(long, value_name = "SUBNET")]
+    allow_from: Vec<String>,
+    /// A CSV file that gives machines their names and roles
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<String>,
+    /// The service's TLS key and certificate, made if absent [default: serve.pem beside the config]
+    #[arg(long, value_name = "FILE")]
+    identity_file: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub view_listen: SocketAddr,
+    pub kubeconfig: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub allow_from: Vec<IpNet>,
+    pub inventory: Option<PathBuf>,
+    pub identity_file: PathBuf,
+    pub node: ServedDocument,
+}
+
+impl Options {
+    pub fn with_config(config: Option<PathBuf>) -> Self {
+        Self { config, ..Self::default() }
+    }
+
+    /// The error has a line for each fault.
+    pub(super) fn read(&self, files: &Files) -> Result<Settings, String> {
+        let path = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
+        let bytes = match self.config {
+            Some(_) => files.require("--config", path)?,
+            None => files.read(path).map_err(|error| error.to_string())?.unwrap_or_default(),
+        };
+        let root = tree::parse(&bytes, &Origin::new(path.display()))?;
+        if root.map().is_none() && !matches!(root.value, Value::Null) {
+            return Err(format!(
+                "{}: expected lines of `key: value`, with a blank after each colon",
+                root.origin
+            ));
+        }
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let mut settings = Settings {
+            listen: (Ipv4Addr::UNSPECIFIED, 9443).into(),
+            view_listen: DEFAULT_VIEW,
+            kubeconfig: None,
+            key_file: None,
+            allow_from: Vec::new(),
+            inventory: None,
+            identity_file: folder.join("serve.pem"),
+            node: ServedDocument::default(),
+        };
+        let mut faults = Vec::new();
+        for (key, node) in root.map().into_iter().flatten() {
+            faults.extend(settings.set(key, node, folder).err());
+        }
+        for (key, text) in self.flags() {
+            let node = Node::from_text(&Origin::new(format!("--{key}")), text);
+            faults.extend(settings.set(key, &node, Path::new("")).err());
+        }
+        if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
+    }
+
+    fn flags(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let flags = [
+            ("listen", self.listen.clone()),
+            ("view-listen", self.view_listen.clone()),
+            ("kubeconfig", self.kubeconfig.clone()),
+            ("enrolment-key-file", self.enrolment_key_file.clone()),
+            ("allow-from", (!self.allow_from.is_empty()).then(|| self.allow_from.join(","))),
+            ("inventory", self.inventory.clone()),
+            ("identity-file", self.identity_file.clone()),
+        ];
+        flags.into_iter().filter_map(|(key, text)| Some((key, text?)))
+    }
+}
+
+impl Settings {
+    fn set(&mut self, key: &str, node: &Node, folder: &Path) -> Result<(), String> {
+        let fault = |cause: &str| node.origin.fault(key, cause);
+        // A rule that was left blank by mistake must not open the service to more machines.
+        let text = || {
+            let text = node.text().map(str::trim).filter(|text| !text.is_empty());
+            text.ok_or_else(|| fault("expected one value; give it, or remove the key"))
+        };
+        match key {
+            "version" if ["1", "1.0"].contains(&text()?) => {}
+            "version" => return Err(fault("this service reads version 1 only")),
+            "listen" => self.listen = address(text()?, Ipv4Addr::UNSPECIFIED).map_err(fault)?,
+            "view-listen" => self.view_listen = address(text()?, Ipv4Addr::LOCALHOST).map_err(fault)?,
+            "kubeconfig" => self.kubeconfig = Some(folder.join(text()?)),
+            "enrolment-key-file" => self.key_file = Some(folder.join(text()?)),
+            "inventory" => self.inventory = Some(folder.join(text()?)),
+            "identity-file" => self.identity_file = folder.join(text()?),
+            "allow-from" => {
+                let subnets = subnets(node).filter(|subnets| !subnets.is_empty());
+                self.allow_from = subnets
+                    .ok_or_else(|| fault("write subnets or addresses, such as [10.0.0.0/24, 10.0.1.7]"))?;
+            }
+            "node" => self.node = ServedDocument::read(node)?,
+            _ => {
+                let cure = nearest(key, KEYS).map_or_else(
+                    || format!("the keys are {}; the machines' settings go under node", KEYS.join(", ")),
+                    |near| format!("did you mean {near}?"),
+                );
+                return Err(format!("{}: unknown key {}; {cure}", node.origin, quotable(key)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn address(text: &str, for_port_alone: Ipv4Addr) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| (for_port_alone, port).into());
+    let address = address.or_else(|_| text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>());
+    let address = address.ok().filter(|address| address.port() != 0);
+    address.ok_or("write a port from 1 to 65535, or an address with one: 10.0.0.100:9443, [::]:9443")
+}
+
+fn subnets(node: &Node) -> Option<Vec<IpNet>> {
+    let texts = node.items().iter().map(Node::text).collect::<Option<Vec<_>>>()?;
+    let words =
+        texts.into_iter().flat_map(|text| text.split([',', ' ', '\n'])).filter(|word| !word.is_empty());
+    words.map(|word| word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).ok()).collect()
+}

@@ -1,0 +1,71 @@
+//! The service on a host in a temporary directory, with requests handed straight to it.
+
+mod fleet;
+mod inventory;
+mod requests;
+mod tokens;
+
+use std::sync::Arc;
+
+use http_body_util::Full;
+use hyper::Request;
+
+use super::files::Files;
+use super::http::Answer;
+use super::site::Site;
+use super::tokens::Grant;
+use super::{Options, Shared, machines, view};
+use crate::model::{Distribution, Secret};
+use crate::testing::{TestCa, TestHost};
+
+const CONFIG: &str = "/etc/muster/serve.yaml";
+const KEY: &str = "0123456789abcdef0123";
+const TOKEN: &str = "abcdef.0123456789abcdef";
+
+struct Running {
+    test: TestHost,
+    shared: Shared,
+}
+
+impl Running {
+    fn start(config: &str, inventory: &str) -> Result<Self, String> {
+        let test = TestHost::new();
+        test.put(CONFIG, config);
+        test.put("/etc/muster/key", format!("\u{feff}{KEY}\r\n"));
+        test.put("/etc/muster/nodes.csv", inventory);
+        let shared = Shared::new(Site::first(&test.host, &Files::new(&test.host), &Options::default())?);
+        shared.lock().grant = Ok(Arc::new(Grant {
+            distribution: Distribution::Kubeadm,
+            server: "127.0.0.1:6443".parse().unwrap(),
+            ca: TestCa::new().bundle(),
+            token: Secret::new(TOKEN),
+            token_id: "abcdef".to_owned(),
+        }));
+        Ok(Self { test, shared })
+    }
+
+    /// Gives the faults.
+    fn edit(&self, path: &str, content: &str) -> Vec<String> {
+        self.test.put(path, content);
+        self.shared.lock().site.reload(&Files::new(&self.test.host), &Options::default())
+    }
+
+    /// A POST if there is a body.
+    async fn ask(&self, from: &str, key: &str, path: &str, body: &str) -> Answer {
+        let request = if body.is_empty() { Request::get(path) } else { Request::post(path) };
+        let request =
+            request.header("host", "boot.test:9443").header("authorization", format!("Bearer {key}"));
+        let request = request.body(Full::new(bytes::Bytes::from(body.to_owned()))).unwrap();
+        machines::answer(&self.shared, from.parse().unwrap(), request).await
+    }
+
+    fn view(&self, path: &str) -> String {
+        view::answer(&self.shared.lock(), &Request::get(path).body(()).unwrap().into_parts().0).into_body()
+    }
+}
+
+fn status(reason: &str, message: &str) -> String {
+    let status = serde_json::json!({"version": 1, "registered": false, "ready": false, "schedulable": false,
+        "reason": reason, "message": message, "next": message, "node": message, "role": message, "attempts": 1});
+    status.to_string()
+}

@@ -1,0 +1,197 @@
+//! Keeps one token that the cluster is known to accept.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use super::files::Files;
+use super::settings::Settings;
+use crate::kube::{ApiError, Client, Kubeconfig};
+use crate::model::{CaBundle, Distribution, Endpoint, Secret, plain_text};
+
+const LIFETIME: Duration = Duration::from_secs(30 * 60);
+const REPLACED_AFTER: Duration = Duration::from_secs(10 * 60);
+const CHECKED_EVERY: Duration = Duration::from_secs(2);
+/// A cluster that accepts no bootstrap token must not be flooded with new ones.
+const KEPT_AT_LEAST: Duration = Duration::from_secs(30);
+const USUAL_KUBECONFIGS: [&str; 3] =
+    ["/etc/kubernetes/admin.conf", "/etc/rancher/k3s/k3s.yaml", "/etc/rancher/rke2/rke2.yaml"];
+
+/// How the service reaches the cluster.
+pub struct Access {
+    client: Client,
+    ca: CaBundle,
+    server_name: Option<String>,
+    distribution: Option<Distribution>,
+}
+
+/// What a machine needs in order to join.
+pub struct Grant {
+    pub distribution: Distribution,
+    /// As the service reaches it.
+    pub server: Endpoint,
+    pub ca: CaBundle,
+    pub token: Secret,
+    pub token_id: String,
+}
+
+struct Held {
+    grant: Arc<Grant>,
+    /// Carries the token.
+    client: Client,
+    made: Instant,
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    access: Option<Access>,
+    held: Option<Held>,
+}
+
+impl Access {
+    pub fn read(files: &Files, settings: &Settings) -> Result<Self, String> {
+        let usual = || {
+            USUAL_KUBECONFIGS
+                .map(PathBuf::from)
+                .into_iter()
+                .find(|path| !matches!(files.read(path), Ok(None)))
+        };
+        let path = settings.kubeconfig.clone().or_else(usual).ok_or_else(|| {
+            format!("kubeconfig: this host has none of {}; set kubeconfig", USUAL_KUBECONFIGS.join(", "))
+        })?;
+        let bytes = files.require("kubeconfig", &path)?;
+        let read = || -> anyhow::Result<Self> {
+            let config = Kubeconfig::parse(&bytes, path.parent().unwrap_or(Path::new("")))?;
+            let (ca, name) = (config.load_ca(|path| files.read(path))?, config.server_name.as_deref());
+            let from_file = config.token_file.as_ref().map(|path| files.require("tokenFile", path));
+            let from_file = from_file.transpose().map_err(anyhow::Error::msg)?;
+            let from_file = from_file.map(|bytes| Secret::new(String::from_utf8_lossy(&bytes).trim()));
+            let client = match from_file.as_ref().or(config.token.as_ref()) {
+                Some(token) => Client::named_with_token(&config.server, &ca, token, name)?,
+                None if config.uses_plugin => {
+                    anyhow::bail!(
+                        "no credential plugin is run; give a client certificate, token or tokenFile"
+                    )
+                }
+                None => Client::named(
+                    &config.server,
+                    &ca,
+                    Some(&config.load_identity(|path| files.read(path))?),
+                    name,
+                )?,
+            };
+            Ok(Self {
+                client,
+                ca,
+                server_name: config.server_name,
+                distribution: settings.node.distribution(),
+            })
+        };
+        read().map_err(|cause| format!("kubeconfig: {}: {cause}", path.display()))
+    }
+
+    async fn mint(&self) -> Result<Held, ApiError> {
+        let reply = self.client.fetch("/version").await?;
+        let version: Value = ApiError::decode(&reply)?;
+        let distribution =
+            self.distribution.unwrap_or_else(|| detect(version["gitVersion"].as_str().unwrap_or_default()));
+        // The cluster's clock is the one that ends the token.
+        let end = reply.date().unwrap_or_else(SystemTime::now) + LIFETIME;
+        let (token_id, token) = self.client.create_token(distribution, Some(end)).await?;
+        tracing::info!("made the token {token_id} for {distribution}");
+        let (server, ca) = (self.client.endpoint().clone(), self.ca.clone());
+        let client = Client::named_with_token(&server, &ca, &token, self.server_name.as_deref())?;
+        let grant = Arc::new(Grant { distribution, server, ca, token, token_id });
+        Ok(Held { grant, client, made: Instant::now() })
+    }
+
+    fn explain(&self, error: &ApiError, cure_of_refusal: &str) -> String {
+        let next = match error.code() {
+            Some(401 | 403) => cure_of_refusal,
+            _ => "check that the control plane is up, and that the kubeconfig is this cluster's",
+        };
+        plain_text(&format!("{}: {error}; {next}", self.client.endpoint()))
+    }
+}
+
+/// Talos does not mark its version.
+fn detect(version: &str) -> Distribution {
+    match version.split_once('+') {
+        Some((_, build)) if build.starts_with("k3s") => Distribution::K3s,
+        Some((_, build)) if build.starts_with("rke2") => Distribution::Rke2,
+        _ => Distribution::Kubeadm,
+    }
+}
+
+impl Keeper {
+    /// Takes up the kubeconfig as it was just read, unless it is broken.
+    pub fn follow(&mut self, read: Result<Access, String>) -> Result<(), String> {
+        let new = read?;
+        let is_same_cluster = self.access.as_ref().is_some_and(|old| {
+            (&old.ca, old.client.endpoint(), &old.server_name, old.distribution)
+                == (&new.ca, new.client.endpoint(), &new.server_name, new.distribution)
+        });
+        self.held.take_if(|_| !is_same_cluster);
+        self.access = Some(new);
+        Ok(())
+    }
+
+    pub async fn keep(&mut self, shared: &Shared) -> Infallible {
+        loop {
+            let grant = self.live_grant().await;
+            {
+                let mut service = shared.lock();
+                let is_news = service.grant.as_ref().err() != grant.as_ref().err();
+                service.grant = grant;
+                if is_news {
+                    match &service.grant {
+                        Ok(grant) => tracing::info!("{} accepts the token {}", grant.server, grant.token_id),
+                        Err(cause) => tracing::warn!("warning: no token can be served: {cause}"),
+                    }
+                    service.tell_systemd();
+                }
+            }
+            sleep(CHECKED_EVERY).await;
+        }
+    }
+
+    /// Tries the token each time: it goes with a rebuilt cluster, or when somebody deletes it.
+    pub async fn live_grant(&mut self) -> Result<Arc<Grant>, String> {
+        const ENABLE: &str = "see that the API server has --enable-bootstrap-token-auth";
+        const PERMIT: &str = "the kubeconfig's user must be known, and may create Secrets in kube-system";
+        let access = self.access.as_ref().ok_or("there is no usable kubeconfig")?;
+        if let Some(held) = self.held.as_ref().filter(|held| held.made.elapsed() < REPLACED_AFTER) {
+            match held.client.version().await {
+                Ok(_) => return Ok(held.grant.clone()),
+                Err(error) if error.code() == Some(401) && held.made.elapsed() > KEPT_AT_LEAST => {}
+                Err(error) => return Err(access.explain(&error, ENABLE)),
+            }
+        }
+        let held = self.held.insert(access.mint().await.map_err(|error| access.explain(&error, PERMIT))?);
+        // The API server learns of a new Secret through a watch.
+        loop {
+            match held.client.version().await {
+                Ok(_) => return Ok(held.grant.clone()),
+                Err(error) if error.code() == Some(401) && held.made.elapsed() < CHECKED_EVERY => {}
+                Err(error) => return Err(access.explain(&error, ENABLE)),
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_tells_k3s_and_rke2() {
+        let found = ["v1.34.3+k3s1", "v1.34.3+rke2r1", "v1.34.3"].map(detect);
+        assert_eq!(found, [Distribution::K3s, Distribution::Rke2, Distribution::Kubeadm]);
+    }
+}

@@ -11,6 +11,7 @@ mod cache;
 mod cgroups;
 mod cluster;
 mod command;
+mod control_planes;
 mod host;
 mod host_spec;
 mod images;

@@ -2,6 +2,7 @@
 
 mod balancer;
 mod clones;
+mod control_planes;
 mod credentials;
 mod discovery;
 mod doctor;
@@ -33,6 +34,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         rebuilt::SCENARIOS,
         talos::SCENARIOS,
         balancer::SCENARIOS,
+        control_planes::SCENARIOS,
         credentials::SCENARIOS,
         discovery::SCENARIOS,
         names::SCENARIOS,

@@ -22,6 +22,7 @@ use super::{Shared, machines, view};
 
 /// For the handshake, the one request and its answer together.
 const TIME_PER_CONNECTION: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(1);
 const LARGEST_HEAD: usize = 16 << 10;
 /// Connections past the limit wait here, in the kernel.
 const BACKLOG: u32 = 4096;
@@ -110,7 +111,7 @@ async fn accept(listener: TcpListener, audience: Audience, shared: Shared) {
 
 async fn connect(stream: TcpStream, peer: IpAddr, audience: Audience, shared: Shared) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let stream: Box<dyn Stream> = match audience {
+    let mut stream: Box<dyn Stream> = match audience {
         Audience::People => Box::new(stream),
         Audience::Machines => {
             let acceptor = TlsAcceptor::from(shared.lock().site.identity.tls.clone());
@@ -125,7 +126,9 @@ async fn connect(stream: TcpStream, peer: IpAddr, audience: Audience, shared: Sh
     });
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).max_buf_size(LARGEST_HEAD);
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    builder.serve_connection(TokioIo::new(&mut stream), service).await.map_err(io::Error::other)?;
+    // Closing on a body that was refused unread would reset the connection, and lose the answer.
+    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }
 
 /// Behind a box, so that the binary holds the HTTP server once for both listeners.

@@ -114,6 +114,21 @@ impl Host {
         Ok(output)
     }
 
+    /// Runs a program of this machine, such as a browser, in the host's network and with an empty home.
+    pub fn run_outside_program<'a>(
+        &self,
+        program: &str,
+        arguments: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Output> {
+        let leader = locked(&self.0.boot).as_ref().with_context(|| format!("{} is off", self.name()))?.leader;
+        let home = self.dir().join(self.0.sandbox.unique("home"));
+        std::fs::create_dir(&home)?;
+        command!("nsenter", "--net", "--target", leader.to_string(), "timeout", COMMAND_LIMIT, program)
+            .args(arguments)
+            .env("HOME", home)
+            .capture(b"")
+    }
+
     /// Runs a shell script, under `set -e`, whatever its exit code.
     pub fn try_sh(&self, script: &str) -> Result<Output> {
         self.execute(script, &[], b"")

@@ -11,7 +11,7 @@ use crate::cache::remove_tree;
 use crate::command::{CommandExt, command, sha256};
 
 /// Holds busybox as `sh` and `sleep`. Sandboxes and the scenarios' pods run it.
-pub(crate) const PAUSE: &str = "lab.invalid/pause:3.10.1";
+pub const PAUSE: &str = "lab.invalid/pause:3.10.1";
 pub(crate) const ETCD_TAG: &str = "3.5.16-0";
 pub(crate) const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 

@@ -37,6 +37,7 @@ pub use cluster::{Cluster, Token};
 pub use command::Output;
 pub use host::Host;
 pub use host_spec::{Hardware, HostSpec};
+pub use images::PAUSE;
 pub use k3s::{Product, Supervisor};
 pub use kubeadm::ClusterSpec;
 pub use lab::Lab;

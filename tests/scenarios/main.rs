@@ -6,6 +6,7 @@ mod control_planes;
 mod credentials;
 mod discovery;
 mod doctor;
+mod fleet;
 mod footprint;
 mod interrupted;
 mod join;
@@ -19,6 +20,8 @@ mod rebuilt;
 mod reset;
 mod retries;
 mod roles;
+mod serve;
+mod service;
 mod site;
 mod sources;
 mod support;
@@ -35,6 +38,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         talos::SCENARIOS,
         balancer::SCENARIOS,
         control_planes::SCENARIOS,
+        serve::SCENARIOS,
+        fleet::SCENARIOS,
         credentials::SCENARIOS,
         discovery::SCENARIOS,
         names::SCENARIOS,

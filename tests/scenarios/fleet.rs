@@ -1,0 +1,118 @@
+//! Reports, the fleet view in a browser, and the config service under a large fleet.
+
+use anyhow::{Context, Result, ensure};
+use muster_lab::runner::{Scenario, Unavailable};
+use muster_lab::{CONFIG_FILE, HostSpec, Lab, Token, eventually, scenario};
+use serde_json::{Value, json};
+
+use crate::service::*;
+use crate::support::WRONG_PIN;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_report_carries_the_key_only_to_a_pinned_server),
+    scenario!(the_page_works_in_chromium).full_only(),
+    scenario!(five_thousand_machines_fetch_and_report).alone().full_only(),
+];
+
+const MARKUP: &str = r#""><img src=x onerror="document.title='run'"><script>document.title='run'</script>"#;
+
+fn a_report_carries_the_key_only_to_a_pinned_server(lab: &Lab) -> Result<()> {
+    let host = lab.boot(HostSpec::new(&lab.network()?)?.service())?;
+    host.sh(&format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site -out /root/crt \\
+           -keyout /root/key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+         mkdir -p /etc/muster; cat /root/crt /root/key >{IDENTITY}"
+    ))?;
+    let service = Service::start(&host, WITH_KEY)?;
+    let config = format!(
+        "server: 127.0.0.1:1\nca-cert-hash: {WRONG_PIN}\ntoken: {}\nreport-url: https://127.0.0.1:9443/v1/report\n{}",
+        Token::random()?,
+        service.trust()
+    );
+    host.write(CONFIG_FILE, config.replace(&service.pin, WRONG_PIN))?;
+    eventually("a post to fail", || {
+        host.journal("muster-agent")?.contains("could not be posted").then_some(()).context("none has")
+    })?;
+    ensure!(service.fleet()?["machines"] == json!([]), "a server that nothing vouches for got a request");
+
+    host.sh("cat /root/crt >>/etc/ssl/certs/ca-certificates.crt")?;
+    let row = service.wait_row(host.name(), "refused", "KeyRejected")?;
+    ensure!(row["message"] == "it sent no key", "the row is {row}");
+    host.write(CONFIG_FILE, config)?;
+    service.wait_row(host.name(), "failed", "ServerUnreachable").map(drop)
+}
+
+fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
+    let installed = |name: &&str| std::process::Command::new(name).arg("--version").output().is_ok();
+    let chromium = ["chromium", "chromium-browser", "google-chrome"].into_iter().find(installed);
+    let chromium = chromium.ok_or_else(|| Unavailable("there is no chromium on PATH".to_owned()))?;
+    let cluster = lab.shared_cluster()?;
+    let spec = cluster.blank()?.file(INVENTORY, "name,serial\nabsent,7XK2Q93\n");
+    let service = Service::boot(lab, &cluster, spec, &format!("{WITH_KEY}inventory: nodes.csv\n"))?;
+    for (name, reason, message) in [("a-sound", "Ready", "fine"), ("z-broken", "ClockSkew", MARKUP)] {
+        let status = json!({"version": 1, "node": name, "registered": false, "ready": false, "schedulable": false,
+            "reason": reason, "message": format!("\x1b[2J{message}"), "next": "set the clock", "attempts": 1});
+        service.host.write("/root/status.json", status.to_string())?;
+        let posted =
+            service.ask(KEY, &format!("report?hostname={name}"), "--data-binary @/root/status.json")?;
+        ensure!(posted.code == 200, "the report got {}", posted.body);
+    }
+
+    // The page as Chromium has parsed it and run it.
+    let open = |query: &str| {
+        let quiet = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
+                     --disable-background-networking --disable-component-update --no-proxy-server --dump-dom";
+        let url = format!("http://127.0.0.1:9444/{query}");
+        service.host.run_outside_program(chromium, quiet.split_whitespace().chain([url.as_str()]))?.text()
+    };
+    let names = |page: &str| -> Vec<String> {
+        let cells = page.split("<th scope=\"row\">").skip(1);
+        cells.filter_map(|cell| Some(cell.split_once('<')?.0.to_owned())).collect()
+    };
+    let page = open("")?;
+    ensure!(names(&page) == ["z-broken", "absent", "a-sound"] && page.contains("set the clock"), "{page}");
+    ensure!(page.contains("&lt;script&gt;") && page.contains("<title>Muster fleet<"), "{page}");
+    ensure!(!page.contains("<img") && !page.contains("<script"), "reported text became markup: {page}");
+    let tile = page.split("<a class=\"never-seen\"").nth(1).and_then(|tile| tile.split("href=\"").nth(1));
+    let link =
+        tile.and_then(|rest| rest.split('"').next()).context("there is no tile")?.replace("&amp;", "&");
+    ensure!(names(&open(&link)?) == ["absent"], "the tile {link} does not filter");
+    ensure!(names(&open("?q=clockskew")?) == ["z-broken"], "the words do not filter");
+
+    let printed = service.host.agent("fleet broken")?.text()?;
+    ensure!(
+        printed.contains(MARKUP) && !printed.contains('\x1b') && !printed.contains("a-sound"),
+        "{printed}"
+    );
+    Ok(())
+}
+
+fn five_thousand_machines_fetch_and_report(lab: &Lab) -> Result<()> {
+    const MACHINES: u64 = 5000;
+    let cluster = lab.shared_cluster()?;
+    let row =
+        |n: u64| format!("sim{n},{:012x},127.1.{}.{},gpu\n", 0x5254_0100_0000 + n, n / 250, n % 250 + 1);
+    let table = "name,mac,address,role\n".to_owned() + &(0..MACHINES).map(row).collect::<String>();
+    let spec = cluster.blank()?.file(INVENTORY, table).file("/root/fleet.py", include_str!("fleet.py"));
+    let rules = "allow-from: 127.0.0.0/8\ninventory: nodes.csv\nnode: {roles: {gpu: {labels: {pool: gpu}}}}";
+    let service = Service::boot(lab, &cluster, spec, &format!("{WITH_KEY}{rules}"))?;
+
+    let run: Value = serde_json::from_str(
+        &service.host.sh(&format!("python3 /root/fleet.py {MACHINES} {KEY} {IDENTITY}"))?,
+    )?;
+    let (counts, _page) = (service.fleet()?["counts"].clone(), service.view("")?);
+    let process = service.host.unit(UNIT, "MainPID")?;
+    let kibibytes = service.host.sh(&format!("awk '/^VmHWM/ {{print $2}}' /proc/{process}/status"))?;
+    let (seconds, peak) =
+        (run["seconds"].as_f64().context("no time")?, kibibytes.parse::<f64>()? * 1024.0 / 1e6);
+    lab.figure("5,000 machines", format_args!("{seconds:.1} s, {} errors", run["errors"]));
+    lab.figure("the service's peak memory", format_args!("{peak:.1} MB"));
+    let cpu = service.host.sh(&format!("awk '{{print ($14 + $15) / 100}}' /proc/{process}/stat"))?;
+    lab.figure(
+        "CPU time",
+        format_args!("{cpu} s in the service, {:.1} s in the simulation", run["cpu"].as_f64().unwrap_or(0.0)),
+    );
+    ensure!(run["errors"] == 0 && counts["ready"] == MACHINES, "the run gave {run}, and the view {counts}");
+    ensure!(seconds <= 30.0 && peak < 100.0, "it took {seconds:.1} s and {peak:.1} MB");
+    Ok(())
+}

@@ -112,7 +112,8 @@ pub fn runtime_directory(subject: &Subject<'_>) -> Check {
     };
     let message = format!("{} is on {}", directory.display(), mount.file_system);
     let unfit = mount.file_system == "overlay" || mount.file_system.starts_with("nfs");
-    let snapshotter = subject.settings.k3s_config.get("snapshotter").filter(|_| own_runtime);
+    let k3s = subject.distro.k3s().filter(|_| own_runtime);
+    let snapshotter = k3s.and_then(|k3s| k3s.value_in_force(subject.host, subject.settings, "snapshotter"));
     if unfit
         && runtime.is_none_or(|runtime| runtime.uses_overlay)
         && snapshotter.is_none_or(|name| name == "overlayfs")

@@ -1,18 +1,21 @@
 //! The product's config as it would read it, the user's files included.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
 use super::K3s;
 use crate::host::Host;
-use crate::model::{Endpoint, Problem, Reason, yaml};
+use crate::model::{Endpoint, Problem, Reason, Settings, yaml};
 
 /// With one of these a server makes, or remakes, a cluster of its own.
 const FOUNDING: &[&str] = &["cluster-init", "cluster-reset", "datastore-endpoint"];
 /// With one of these the node would not be the one whose name was claimed, or not where Muster looks.
 const DIVERTING: &[&str] = &["server", "token-file", "node-name", "with-node-id", "data-dir", "config"];
+
+/// The variables, after `K3S_` or `RKE2_`, that do what such keys do, and that no config file outranks.
+const VARIABLES: &[&str] = &["CLUSTER_RESET", "DATASTORE_ENDPOINT", "DATA_DIR", "CONFIG_FILE"];
 
 impl K3s {
     /// Each config file with its keys, in the order in which later ones win.
@@ -36,18 +39,45 @@ impl K3s {
         Ok(files)
     }
 
+    /// A key's value once the drop-in is written: the user's own files may come before or after it.
+    pub fn value_in_force(self, host: &Host, settings: &Settings, key: &str) -> Option<Value> {
+        let mut files = self.config_files(host).unwrap_or_default();
+        files.retain(|(path, _)| *path != self.drop_in());
+        let ours = files.partition_point(|(path, _)| !self.outranks_drop_in(path));
+        files.insert(ours, (self.drop_in(), settings.k3s_config.clone()));
+        files.iter().rev().find_map(|(_, keys)| keys.get(key).cloned())
+    }
+
+    fn outranks_drop_in(self, path: &Path) -> bool {
+        path.parent() == self.drop_in().parent() && path > self.drop_in().as_path()
+    }
+
     /// The server that the unit is set to, by a config file or else by the installer's variable.
     pub(super) fn configured_server(self, host: &Host) -> io::Result<Option<Endpoint>> {
         let files = self.config_files(host)?;
         if let Some(server) = files.iter().rev().find_map(|(_, keys)| keys.get("server")?.as_str()) {
             return Ok(server.parse().ok());
         }
-        let variable = format!("{}_URL=", self.product.to_uppercase());
-        let environment =
-            host.read_value(format!("/etc/systemd/system/{}.env", self.unit())).unwrap_or_default();
-        Ok(environment
-            .lines()
-            .find_map(|line| line.strip_prefix(&variable)?.trim_matches(['\'', '"']).parse().ok()))
+        Ok(self.variable(host, "URL").and_then(|(_, url)| url.parse().ok()))
+    }
+
+    /// The environment file of the unit that has the last word on a variable, and its value there.
+    /// The installer of k3s copies every variable of its own into one.
+    fn variable(self, host: &Host, name: &str) -> Option<(String, String)> {
+        let (unit, start) =
+            (self.unit().trim_end_matches(".service"), format!("{}_{name}=", self.product.to_uppercase()));
+        let strongest_first = [
+            format!("/etc/systemd/system/{unit}.service.env"),
+            format!("/usr/local/lib/systemd/system/{unit}.env"),
+            format!("/usr/lib/systemd/system/{unit}.env"),
+            format!("/etc/sysconfig/{unit}"),
+            format!("/etc/default/{unit}"),
+        ];
+        strongest_first.into_iter().find_map(|path| {
+            let text = host.read_value(&path)?;
+            let value = text.lines().rev().find_map(|line| line.trim().strip_prefix(&start))?;
+            Some((path, value.trim_matches(['\'', '"']).to_owned()))
+        })
     }
 
     /// Refuses a host on which the user's own files or the unit's command line would undo the drop-in.
@@ -63,9 +93,8 @@ impl K3s {
             .config_files(host)
             .map_err(|error| Problem::new(Reason::InvalidConfig, error.to_string(), "mend that file"))?;
         for (path, keys) in files.iter().filter(|(path, _)| *path != self.drop_in()) {
-            let outranks_ours = path.parent() == self.drop_in().parent() && *path > self.drop_in();
             let matters = |key: &str| match key {
-                "cluster-init" | "server" | "token-file" | "node-name" => outranks_ours,
+                "cluster-init" | "server" | "token-file" | "node-name" => self.outranks_drop_in(path),
                 _ => FOUNDING.contains(&key) || DIVERTING.contains(&key),
             };
             let is_set = |value: &Value| *value != false && *value != "false";
@@ -75,6 +104,16 @@ impl K3s {
                 return Err(refuse(format!(
                     "{} sets {key}, which Muster's drop-in cannot undo",
                     path.display()
+                )));
+            }
+        }
+        for name in VARIABLES {
+            if let Some((path, _)) =
+                self.variable(host, name).filter(|(_, value)| !["", "false"].contains(&&**value))
+            {
+                let product = self.product.to_uppercase();
+                return Err(refuse(format!(
+                    "{path} sets {product}_{name}, which Muster's drop-in cannot undo"
                 )));
             }
         }
@@ -120,6 +159,27 @@ mod tests {
                 "{file}: {text}; {command}"
             );
         }
+    }
+
+    #[test]
+    fn so_is_a_variable_of_the_unit_that_could() {
+        let test = TestHost::new();
+        test.put("/etc/default/k3s", "K3S_TOKEN='x'\nK3S_DATASTORE_ENDPOINT='mysql://a:hunter2@db'\n");
+        let message = SERVER.refuse_overrides(&test.host, "k3s server").unwrap_err().message;
+        assert!(message.starts_with("/etc/default/k3s sets K3S_DATASTORE") && !message.contains("hunter2"));
+        test.put("/etc/systemd/system/k3s.service.env", "K3S_DATASTORE_ENDPOINT=''\n");
+        assert_eq!(SERVER.refuse_overrides(&test.host, "k3s server"), Ok(()));
+    }
+
+    #[test]
+    fn the_settings_win_over_earlier_files_and_lose_to_later_ones() {
+        let (test, mut settings) = (TestHost::new(), Settings::default());
+        test.put(SERVER.etc("config.yaml"), "a: early\nb: early\nc: early");
+        test.put(SERVER.drop_in(), "a: stale");
+        test.put(SERVER.etc("config.yaml.d/90.yaml"), "c: late");
+        settings.k3s_config.extend(["b", "c"].map(|key| (key.to_owned(), "ours".into())));
+        let values = ["a", "b", "c"].map(|key| SERVER.value_in_force(&test.host, &settings, key).unwrap());
+        assert_eq!(values, ["early", "ours", "late"]);
     }
 
     #[test]

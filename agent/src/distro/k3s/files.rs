@@ -35,7 +35,7 @@ impl K3s {
         // The unit fetches these again, and would first try the old ones.
         let old = self.agent_state(host)?.into_iter().map(|name| self.agent_file("").join(name));
         let mut changes: Vec<_> = old.map(|path| FileChange::Remove { path }).collect();
-        if protects_kernel_defaults(settings) {
+        if protects_kernel_defaults(self, host, settings) {
             let lines: String =
                 PROTECTED_SYSCTLS.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
             changes.push(FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644));
@@ -111,14 +111,11 @@ impl K3s {
     }
 }
 
-fn protects_kernel_defaults(settings: &Settings) -> bool {
+fn protects_kernel_defaults(k3s: K3s, host: &Host, settings: &Settings) -> bool {
     let is_on = |value: &Value| *value == true || *value == "true";
-    settings.k3s_config.get("protect-kernel-defaults").is_some_and(is_on)
-        || settings
-            .k3s_config
-            .get("profile")
-            .and_then(Value::as_str)
-            .is_some_and(|profile| profile.starts_with("cis"))
+    let in_force = |key| k3s.value_in_force(host, settings, key).unwrap_or_default();
+    is_on(&in_force("protect-kernel-defaults"))
+        || in_force("profile").as_str().is_some_and(|profile| profile.starts_with("cis"))
         || settings.kubelet_config.get("protectKernelDefaults").is_some_and(is_on)
         || settings
             .kubelet_args

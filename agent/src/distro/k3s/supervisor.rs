@@ -7,8 +7,11 @@ use serde_json::Value;
 
 use super::{K3s, PASSWORD};
 use crate::distro::{Applicant, Contact, SERVICE_NAME};
+use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, clock_skew};
-use crate::model::{CaBundle, Endpoint, K3sToken, K10Hash, Problem, Reason, Secret, StaleMember, Trust};
+use crate::model::{
+    CaBundle, Endpoint, K3sToken, K10Hash, Likeness, Problem, Reason, Secret, StaleMember, Trust,
+};
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls::{self, Peer};
 
@@ -62,9 +65,11 @@ impl<'a> Supervisor<'a> {
                 Reason::TokenRejected,
                 "give an agent the server's agent-token file or a new `k3s token create`, and a server its token file",
             ),
-            (Some(403), reason) => {
-                (reason, "a server that is starting refuses bootstrap tokens; if it lasts, check the token")
-            }
+            // A wrong token gets 401.
+            (Some(403), _) => (
+                Reason::ServerUnreachable,
+                "a server that is starting refuses bootstrap tokens; if it lasts, check the token",
+            ),
             (Some(503), reason) => (reason, "the server is still starting"),
             (_, Reason::CertificateNameMismatch) => {
                 (problem.reason, "add this address to every server's tls-san")
@@ -169,6 +174,14 @@ impl K3s {
                 format!("{endpoint} has no embedded etcd for a server to join: {error}"),
                 "restart the first server with cluster-init",
             ),
+            // Without etcd the path is the API server's, which knows no password.
+            Some(401) => Problem {
+                next:
+                    "give a server the token in server/token, not the agent token; the cluster must run on \
+                       embedded etcd, not SQLite"
+                        .to_owned(),
+                ..supervisor.problem(&error)
+            },
             _ => supervisor.problem(&error),
         })?;
         let members = info["members"].as_array().into_iter().flatten();
@@ -218,7 +231,11 @@ impl K3s {
             .map_err(unwritable)?
             .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
         let stored = stored.filter(|text| !text.is_empty()).map(Secret::new);
-        let derived = settings.node_password_seed.as_ref().map(|seed| derived_password(seed, name));
+        // A clone with a name of its own must not keep what lets it pose as its original. The new
+        // password follows from the old one, so that a kill before it is stored loses nothing.
+        let inherited = stored.as_ref().filter(|_| is_renamed_clone(host, name));
+        let derived =
+            settings.node_password_seed.as_ref().or(inherited).map(|seed| derived_password(seed, name));
         let mut passwords: Vec<_> = derived.into_iter().chain(stored).collect();
         if passwords.is_empty() {
             // On disk before it is sent: a password that only the server knows would lock the name.
@@ -283,6 +300,13 @@ fn mismatch(endpoint: &Endpoint, trust: &Trust, served: &[u8], claimed: &CaBundl
         "if the server's token file starts with that hash, use the whole K10 token; if not, correct the address. \
          A short token needs ca-cert-hash or `trust-on-first-use: true`",
     )
+}
+
+fn is_renamed_clone(host: &Host, name: &str) -> bool {
+    host.record().ok().flatten().is_some_and(|record| {
+        record.identity.compare(&host.identity()) == Likeness::Different
+            && record.name.as_deref() != Some(name)
+    })
 }
 
 /// Nodes that joined with a seed are locked out if this ever changes.

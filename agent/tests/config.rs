@@ -63,7 +63,7 @@ fn every_example_is_valid() {
     let files = std::fs::read_dir(docs().join("examples")).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "yaml"));
     let mut examples: Vec<_> = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    for page in ["config.md", "discovery.md"].map(read) {
+    for page in ["config.md", "discovery.md", "k3s.md"].map(read) {
         examples
             .extend(page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()));
     }

@@ -15,6 +15,7 @@ mod membership;
 mod mishaps;
 mod names;
 mod outages;
+mod rancher;
 mod readiness;
 mod rebuilt;
 mod reset;
@@ -24,6 +25,7 @@ mod serve;
 mod service;
 mod site;
 mod sources;
+mod status_listen;
 mod support;
 mod talos;
 mod trust;
@@ -55,6 +57,12 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         join::SCENARIOS,
         trust::SCENARIOS,
         units::SCENARIOS,
+        rancher::joining::SCENARIOS,
+        rancher::repairs::SCENARIOS,
+        rancher::servers::SCENARIOS,
+        rancher::terraform::SCENARIOS,
+        rancher::stand_in::SCENARIOS,
+        status_listen::SCENARIOS,
         lab::SCENARIOS,
     ];
     muster_lab::runner::main(&themes.concat())

@@ -24,9 +24,13 @@ const POD_DIR: &str = "/var/lib/kubelet/pods/lab/volumes";
 /// Runs `script` with `volume NAME TARGET`, which fills a volume and binds it below [`POD_DIR`].
 pub fn mount_volumes(host: &Host, script: &str) -> Result<()> {
     // The kubelet would tidy up after a pod that it does not know.
+    host.sh("systemctl stop kubelet")?;
+    mount_volumes_now(host, script)
+}
+
+pub fn mount_volumes_now(host: &Host, script: &str) -> Result<()> {
     host.sh(&format!(
-        r#"systemctl stop kubelet
-           fill() {{ mkdir -p {VOLUMES}/$1/sub; for f in data sub/data; do head -c 4096 /dev/urandom >{VOLUMES}/$1/$f; done; }}
+        r#"fill() {{ mkdir -p {VOLUMES}/$1/sub; for f in data sub/data; do head -c 4096 /dev/urandom >{VOLUMES}/$1/$f; done; }}
            volume() {{ fill $1; mkdir -p "$2"; mount --bind --make-private {VOLUMES}/$1 "$2"; }}
            mkdir -p {POD_DIR}; cd {POD_DIR}
            {script}"#

@@ -13,7 +13,7 @@ context = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
 context.load_cert_chain("/var/lib/kubelet/pki/kubelet-client-current.pem")
 
 
-def attempt():
+def attempt() -> None:
     began = time.time()
     try:
         plain = socket.create_connection(("127.0.0.1", 7445), timeout=3)

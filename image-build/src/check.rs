@@ -1,0 +1,162 @@
+//! `check`: what in an image would break a fleet.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use muster_agent::distro::kubeadm::FLAGS_VARIABLE;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::build::{disk, pxe};
+use crate::install::runtime;
+use crate::root::Root;
+use crate::tool::{Run, tool};
+use crate::{config, identity, os, program, units, workspace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A qcow2 or raw disk, a PXE folder or its root.squashfs, or the top of a root file system
+    #[arg(value_name = "IMAGE|DIR")]
+    image: PathBuf,
+    #[arg(long, default_value = "text")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+pub struct Fault {
+    pub kind: &'static str,
+    pub message: String,
+    pub next: &'static str,
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}\n  next: {}", self.kind, self.message, self.next)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    ensure!(args.image.exists(), "there is no {}", args.image.display());
+    let packed = args.image.join(pxe::ROOT);
+    let image = if packed.is_file() { &packed } else { &args.image };
+    if image.is_dir() {
+        return report(&Root::open(image)?, args.output);
+    }
+    let scratch = std::env::var_os("TMPDIR").map_or_else(|| "/var/tmp".into(), PathBuf::from);
+    workspace::confined(&scratch.join(format!("muster-image-check-{}", std::process::id())), |dir| {
+        report(&mount(image, dir)?, args.output)
+    })
+}
+
+fn mount(image: &Path, dir: &Path) -> Result<Root> {
+    let top = dir.join("root");
+    std::fs::create_dir(&top)?;
+    if disk::starts_with(image, b"hsqs")? {
+        tool!("mount", "-t", "squashfs", "-o", "loop,ro", image.canonicalize()?, &top).read()?;
+    } else {
+        // A copy, since even a read-only mount may replay a journal.
+        disk::Disk::copy_of(image, dir)?.mount(&top)?;
+    }
+    Root::open(&top)
+}
+
+fn report(root: &Root, output: Output) -> Result<ExitCode> {
+    let faults = faults(root)?;
+    match output {
+        Output::Json => println!("{:#}", json!({"version": 1, "faults": faults})),
+        Output::Text if faults.is_empty() => println!("no faults"),
+        Output::Text => faults.iter().for_each(|fault| println!("{fault}")),
+    }
+    Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn faults(root: &Root) -> Result<Vec<Fault>> {
+    ensure!(
+        os::release_file(root).is_some(),
+        "there is no /etc/os-release: this is not the top of a Linux system"
+    );
+    let mut faults = Vec::new();
+    for trace in identity::traces(root)? {
+        let message = format!("{} is baked in, so {}", trace.path.display(), trace.harm);
+        let next = match trace.kind {
+            "machine-id" => "empty the file, as `muster-image build` does",
+            _ => "remove it, as `muster-image build` does",
+        };
+        faults.push(Fault { kind: trace.kind, message, next });
+    }
+    let mut add =
+        |kind, found: Option<String>, next| faults.extend(found.map(|message| Fault { kind, message, next }));
+    let install = "run `muster-image install`";
+    add("agent", agent(root).err().map(|error| error.to_string()), install);
+    add("unit", unit_fault(root, units::AGENT), install);
+    for unit in units::RANCHER.into_iter().filter(|unit| units::is_enabled(root, unit)) {
+        add("unit", Some(format!("{unit} is enabled, and would start before it has a config")), "disable it");
+    }
+    let install = "run `muster-image install` with --kubernetes, --k3s or --rke2";
+    match ["k3s", "rke2"].into_iter().find(|name| root.program(name).is_some()) {
+        Some(name) => {
+            let unit = format!("{name}-agent.service");
+            add(
+                "unit",
+                units::find(root, &unit).is_none().then(|| format!("{unit} is absent or masked")),
+                install,
+            );
+        }
+        None => {
+            add("kubelet", kubelet_fault(root)?, install);
+            add(
+                "runtime",
+                runtime_fault(root)?,
+                "install and enable containerd, with its CRI plugin, or CRI-O",
+            );
+        }
+    }
+    for (_, document) in config::in_image(root)? {
+        add("config", document.err().map(|error| error.to_string()), "correct the file");
+    }
+    Ok(faults)
+}
+
+fn agent(root: &Root) -> Result<()> {
+    let found = root.program("muster-agent").map(|path| root.read(path)).transpose()?.flatten();
+    let Some(agent) = found else { anyhow::bail!("there is no muster-agent") };
+    os::processor(root)?.ensure_runs(&agent, "muster-agent")?;
+    program::ensure_static(&agent, "muster-agent")
+}
+
+fn unit_fault(root: &Root, unit: &str) -> Option<String> {
+    match units::find(root, unit) {
+        None => Some(format!("{unit} is absent or masked")),
+        Some(_) => (!units::is_enabled(root, unit)).then(|| format!("{unit} is not enabled")),
+    }
+}
+
+fn kubelet_fault(root: &Root) -> Result<Option<String>> {
+    Ok(match units::command(root, units::KUBELET)? {
+        _ if root.program("kubelet").is_none() => Some("there is no kubelet, k3s or rke2".to_owned()),
+        None => Some("kubelet.service is absent or masked".to_owned()),
+        Some(command) if command.contains(FLAGS_VARIABLE) => None,
+        Some(_) => {
+            Some(format!("kubelet.service does not pass ${FLAGS_VARIABLE}, so a join cannot configure it"))
+        }
+    })
+}
+
+fn runtime_fault(root: &Root) -> Result<Option<String>> {
+    Ok(match runtime::found_in(root) {
+        None => Some("there is no container runtime".to_owned()),
+        Some("containerd") if runtime::has_cri_disabled(root)? => {
+            Some(format!("{} disables the CRI plugin", runtime::CONFIG))
+        }
+        Some("cri-dockerd") => None,
+        Some(name) => unit_fault(root, &format!("{name}.service")),
+    })
+}

@@ -1,0 +1,104 @@
+//! The agent's config files, as far as an image is concerned: whether they are valid, and their secrets.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use muster_agent::model::yaml;
+use serde_json::Value;
+
+use crate::root::Root;
+
+pub const BAKED: &str = "/usr/lib/muster/config.yaml";
+const ETC: &str = "/etc/muster/config.yaml";
+const DROP_INS: &str = "/etc/muster/config.d";
+
+/// How the names of secret keys end, those passed through to k3s included.
+const SECRET_ENDINGS: &[&str] = &[
+    "token",
+    "password",
+    "-seed",
+    "config-key",
+    "certificate-key",
+    "secret-key",
+    "access-key",
+    "vpn-auth",
+    "s3-proxy",
+];
+
+pub struct Document {
+    pub bytes: Vec<u8>,
+    /// Every key that has a value, at any depth but for labels.
+    settings: Vec<(String, String)>,
+}
+
+impl Document {
+    pub fn parse(bytes: Vec<u8>, name: &Path) -> Result<Self> {
+        let name = name.display().to_string();
+        muster_agent::config::validate(&bytes, &name, false).map_err(|problem| anyhow!("{problem}"))?;
+        let tree = yaml::parse::<Option<Value>>(&bytes).map_err(|cause| anyhow!("{name}: {cause}"))?;
+        let mut settings = Vec::new();
+        flatten(&tree.unwrap_or_default(), &mut settings);
+        Ok(Self { bytes, settings })
+    }
+
+    /// The name of a secret that is given by value.
+    pub fn secret(&self) -> Option<&str> {
+        self.settings.iter().map(|(key, _)| key.as_str()).find(|key| is_secret(key))
+    }
+
+    /// The files that it names as holding secrets, given the document's own place.
+    pub fn secret_files(&self, own_path: &Path) -> Vec<PathBuf> {
+        let named = self.settings.iter().filter(|(key, _)| key.strip_suffix("-file").is_some_and(is_secret));
+        named.map(|(_, file)| own_path.with_file_name("").join(file)).collect()
+    }
+
+    pub fn names_a_control_plane(&self) -> bool {
+        self.settings.iter().any(|(key, value)| key == "type" && value == "control-plane")
+    }
+}
+
+fn is_secret(key: &str) -> bool {
+    SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending))
+}
+
+fn flatten(tree: &Value, settings: &mut Vec<(String, String)>) {
+    for (key, value) in tree.as_object().into_iter().flatten().filter(|(key, _)| *key != "labels") {
+        match value {
+            Value::String(text) if !text.is_empty() => settings.push((key.clone(), text.clone())),
+            Value::Number(number) => settings.push((key.clone(), number.to_string())),
+            _ => flatten(value, settings),
+        }
+    }
+}
+
+/// The config files that the agent would read in this image, each parsed or with its fault.
+pub fn in_image(root: &Root) -> Result<Vec<(PathBuf, Result<Document>)>> {
+    let mut drop_ins = root.list(DROP_INS)?;
+    drop_ins
+        .retain(|path| path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|e| end == *e)));
+    let mut documents = Vec::new();
+    for path in [BAKED, ETC].map(PathBuf::from).into_iter().chain(drop_ins) {
+        if let Some(bytes) = root.read(&path)? {
+            let document = Document::parse(bytes, &path);
+            documents.push((path, document));
+        }
+    }
+    Ok(documents)
+}
+
+/// Describes a secret of the agent's that the image holds. `also` is a config that is yet to be baked.
+pub fn secret_in(root: &Root, also: Option<&Document>) -> Result<Option<String>> {
+    let found = in_image(root)?;
+    let valid = found.iter().filter_map(|(path, document)| Some((path.as_path(), document.as_ref().ok()?)));
+    for (path, document) in also.map(|document| (Path::new(BAKED), document)).into_iter().chain(valid) {
+        if let Some(key) = document.secret() {
+            return Ok(Some(format!("{key} in {}", path.display())));
+        }
+        for file in document.secret_files(path) {
+            if root.read(&file)?.is_some_and(|content| !content.is_empty()) {
+                return Ok(Some(file.display().to_string()));
+            }
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,85 @@
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+
+use crate::fixture::*;
+
+const KUBELET: &str = "www/dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet";
+
+/// Serves `www` until the tests end, and gives the option that names it.
+fn serve(test: &Fixture) -> String {
+    let (listener, www) = (TcpListener::bind("127.0.0.1:0").unwrap(), test.path("www"));
+    let option = format!("--mirror http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let path = head[0].split(' ').nth(1).unwrap()[1..].replace("%2B", "+");
+            let (code, body) = fs::read(www.join(path)).map_or((404, Vec::new()), |body| (200, body));
+            write!(stream, "HTTP/1.0 {code} -\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(&body).unwrap();
+        }
+    });
+    option
+}
+
+/// Writes what sha256sum prints for a file, after a line for another, into `sums` beside it.
+fn publish(test: &Fixture, file: &str, sums: &str) {
+    let (folder, name) = file.rsplit_once('/').unwrap();
+    let line = Command::new("sha256sum").arg(name).current_dir(test.path(folder)).output().unwrap().stdout;
+    let other = format!("{}  other-{name}\n", "0".repeat(64));
+    test.put(&format!("{folder}/{sums}"), [other.as_bytes(), &line].concat());
+}
+
+#[test]
+fn downloads_are_verified_and_cached() {
+    let test = Fixture::of("ID=almalinux\nID_LIKE=\"rhel\"");
+    let options = format!("--kubernetes 1.34.3 {}", serve(&test));
+    test.refuses(&options, "check the version");
+
+    test.put_program(KUBELET, "v1.34.3");
+    publish(&test, KUBELET, "kubelet.sha256");
+    let bare = test.text(&format!("{KUBELET}.sha256")).lines().last().unwrap()[..64].to_owned();
+    test.put(&format!("{KUBELET}.sha256"), bare);
+    test.put_program(KUBELET, "v1.34.3 altered");
+    test.refuses(&options, "is published");
+
+    test.put_program(KUBELET, "v1.34.3");
+    let place = |project: &str, file: &str| format!("www/github.com/{project}/releases/download/{file}");
+    let plugins = place("containernetworking/plugins", "v1.8.0/cni-plugins-linux-amd64-v1.8.0.tgz");
+    test.put_archive(&plugins, &["loopback"]);
+    publish(&test, &plugins, "cni-plugins-linux-amd64-v1.8.0.tgz.sha256");
+    let containerd = place("containerd/containerd", "v2.1.5/containerd-static-2.1.5-linux-amd64.tar.gz");
+    test.put_archive(&containerd, &["bin/containerd"]);
+    publish(&test, &containerd, "containerd-static-2.1.5-linux-amd64.tar.gz.sha256sum");
+    let runc = place("opencontainers/runc", "v1.3.3/runc.amd64");
+    test.put_program(&runc, "");
+    publish(&test, &runc, "runc.sha256sum");
+    test.install(&options);
+    test.run(0, "check root");
+
+    // A damaged cache is filled again, and a sound one needs no server.
+    let cached = test.listing("cache").into_iter().find(|line| line.contains("/kubelet ")).unwrap();
+    test.put_program(cached.split(' ').next().unwrap(), "v1.34.3 damaged");
+    assert!(test.install(&options).contains("downloading kubelet"));
+    fs::remove_dir_all(test.path("www")).unwrap();
+    fs::remove_file(test.path("root/usr/bin/kubelet")).unwrap();
+    test.install(&options);
+    assert!(test.text("root/usr/bin/kubelet").ends_with("v1.34.3"));
+}
+
+#[test]
+fn k3s_and_rke2_are_downloaded() {
+    let test = Fixture::new();
+    let mirror = serve(&test);
+    let k3s = "www/github.com/k3s-io/k3s/releases/download/v1.34.1+k3s1/k3s";
+    test.put_program(k3s, "k3s");
+    let rke2 = "www/github.com/rancher/rke2/releases/download/v1.34.1+rke2r1/rke2.linux-amd64.tar.gz";
+    test.put_archive(rke2, &["bin/rke2"]);
+    for (product, file) in [("k3s", k3s), ("rke2", rke2)] {
+        publish(&test, file, "sha256sum-amd64.txt");
+        test.install(&format!("--{product} 1.34.1 {mirror}"));
+        assert!(test.text(&format!("root/usr/local/bin/{product}")).ends_with(product));
+    }
+}

@@ -51,10 +51,21 @@ need_lab() {
   need_packages debian-archive-keyring iproute2 mmdebstrap procps systemd-container util-linux
 }
 
+# What the scenarios behind --full need: they bake images, boot them, and build packages.
+need_full_lab() {
+  need_packages binutils dosfstools e2fsprogs fdisk gcc-aarch64-linux-gnu git ipxe-qemu libc6-dev-arm64-cross \
+    mtools ovmf qemu-system-x86 qemu-user-static qemu-utils rpm squashfs-tools xfsprogs xorriso
+  command -v micromamba >/dev/null || rustup target add aarch64-unknown-linux-gnu
+  cargo build --locked --workspace --bin muster-image
+}
+
 # in_lab PROGRAM [ARGUMENT...]: builds the agent and one of the lab's programs, and runs that as root.
 in_lab() {
   local program=$1
   shift
+  if [[ " $* " = *" --full "* ]]; then
+    need_full_lab || return
+  fi
   if [ -z "${MUSTER_LAB_AGENT:-}" ]; then
     cargo build --locked --release || return
   fi

@@ -10,7 +10,7 @@ use crate::{Cluster, ClusterSpec, Host, HostSpec, Network, Sandbox};
 
 /// Owns the hosts that it boots, so that they can still be asked for their journals after a failure.
 pub struct Lab {
-    sandbox: Arc<Sandbox>,
+    pub(crate) sandbox: Arc<Sandbox>,
     hosts: Mutex<Vec<Host>>,
     figures: Mutex<Vec<String>>,
 }

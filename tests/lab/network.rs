@@ -57,6 +57,11 @@ impl Network {
         ip(name, &script)
     }
 
+    /// A command that runs beside the bridge.
+    pub(crate) fn inside(&self, program: &str) -> std::process::Command {
+        command!("ip", "netns", "exec", &self.0.namespace, program)
+    }
+
     pub(crate) fn unplug(&self, name: &str) -> Result<()> {
         ip(&self.0.namespace, &format!("link del {name}"))?;
         command!("ip", "netns", "del", name).run().map(drop)

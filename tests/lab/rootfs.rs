@@ -68,7 +68,7 @@ pub(crate) fn make_layer(layer: &Path, debian: &Path, binaries: &Binaries, agent
 }
 
 /// Copies with the modes that a package would give, whatever the checkout's are.
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     command!("cp", "-rT", from, to).run()?;
     command!("chmod", "-R", "u=rwX,go=rX", to).run().map(drop)
 }

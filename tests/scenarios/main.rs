@@ -1,6 +1,7 @@
 //! End-to-end scenarios: the release binary against real API servers, kubelets and containerd.
 
 mod balancer;
+mod boots;
 mod clones;
 mod control_planes;
 mod credentials;
@@ -8,6 +9,7 @@ mod discovery;
 mod doctor;
 mod fleet;
 mod footprint;
+mod images;
 mod interrupted;
 mod join;
 mod lab;
@@ -15,6 +17,7 @@ mod membership;
 mod mishaps;
 mod names;
 mod outages;
+mod packages;
 mod rancher;
 mod readiness;
 mod rebuilt;
@@ -64,6 +67,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         rancher::stand_in::SCENARIOS,
         status_listen::SCENARIOS,
         lab::SCENARIOS,
+        packages::SCENARIOS,
+        images::SCENARIOS,
+        boots::SCENARIOS,
     ];
     muster_lab::runner::main(&themes.concat())
 }

@@ -67,7 +67,7 @@ async fn only_if<T>(wanted: bool, work: impl Future<Output = T>) -> Option<T> {
 
 /// From `Kubernetes v1.34.3` or `k3s version v1.34.3+k3s1 (48ffa7b6)`.
 async fn version_of(program: &str) -> io::Result<String> {
-    let output = output_of(program, &["--version"], Duration::from_secs(20)).await?;
+    let output = output_of(program, &["--version"], Duration::from_secs(60)).await?;
     Ok(output
         .split_whitespace()
         .find(|word| word.starts_with("v1."))

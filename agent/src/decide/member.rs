@@ -102,6 +102,9 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
     } else {
         (start_up_time(facts), readiness::kubelet_failed(facts, "the kubelet runs but has not registered"))
     };
+    // Doubled with each recent restart, so that a slow machine's kubelet is not cut short for ever.
+    let restarts = facts.record.as_ref().map_or(0, |record| record.kubelet_restarts.recent(facts.now));
+    let patience = patience * (1 << restarts.min(3));
     match facts.kubelet {
         Kubelet::Running(age) if age >= patience => {
             // Without its Node, k3s gets back in only with a token, and would try a dead one for ever.

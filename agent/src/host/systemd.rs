@@ -9,7 +9,7 @@ use nix::time::{ClockId, clock_gettime};
 use super::output_of;
 use crate::model::Kubelet;
 
-const DEADLINE: Duration = Duration::from_secs(15);
+const DEADLINE: Duration = Duration::from_secs(45);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFileState,NeedDaemonReload,\

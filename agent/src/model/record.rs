@@ -85,10 +85,14 @@ impl Pace {
         (left > 0).then(|| Duration::from_secs(left))
     }
 
+    /// How many there have been without a long rest.
+    pub fn recent(self, now: u64) -> u32 {
+        if now.abs_diff(self.at) < Self::FORGOTTEN_AFTER { self.count } else { 0 }
+    }
+
     #[must_use]
     pub fn after_one_more(self, now: u64) -> Self {
-        let recent = now.abs_diff(self.at) < Self::FORGOTTEN_AFTER;
-        Self { count: if recent { self.count.saturating_add(1) } else { 1 }, at: now }
+        Self { count: self.recent(now).saturating_add(1), at: now }
     }
 }
 

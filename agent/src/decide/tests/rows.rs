@@ -120,6 +120,11 @@ fn row_6_takes_a_drained_nodes_deletion_for_a_farewell() {
 #[test]
 fn row_7_restarts_a_kubelet_that_has_had_time() {
     let deleted = World::healthy().with(|w| w.seen().node = None);
+    let slow = deleted.clone().with(|w| {
+        w.facts.kubelet = Kubelet::Running(seconds(59));
+        w.record().kubelet_restarts = Pace { count: 2, at: NOW - 59 };
+    });
+    assert_eq!(slow.only_reports(), Reason::Joining);
     assert_eq!(
         (deleted.decide().steps, deleted.decide().reason()),
         (vec![Step::RestartKubelet], Some(Reason::NodeDeleted))

@@ -154,7 +154,7 @@ pub async fn require_shared_endpoint(client: &Client) -> Result<(), Problem> {
 }
 
 pub async fn version() -> io::Result<String> {
-    Ok(output_of("kubeadm", &["version", "--output=short"], Duration::from_secs(20)).await?.trim().to_owned())
+    Ok(output_of("kubeadm", &["version", "--output=short"], Duration::from_secs(60)).await?.trim().to_owned())
 }
 
 fn remove_own_certificates(host: &Host) -> io::Result<()> {

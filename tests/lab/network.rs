@@ -39,6 +39,11 @@ impl Network {
         (11..100).chain(110..200).nth(index).map(Self::address).context("the network has no address left")
     }
 
+    /// Whether the scenarios that are running, and one more, can still get their addresses.
+    pub(crate) fn has_room(&self) -> bool {
+        self.0.addresses_given.load(Ordering::Relaxed) < 150
+    }
+
     /// Makes the namespace `name`, with an `eth0` on the bridge.
     pub(crate) fn plug(&self, name: &str, mac: &str, addresses: &[Ipv4Addr]) -> Result<()> {
         command!("ip", "netns", "add", name).run()?;

@@ -4,7 +4,7 @@ use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -21,7 +21,7 @@ pub struct Sandbox {
     /// The lower folders of every host's overlay, topmost first.
     pub(crate) image: [PathBuf; 2],
     serial: AtomicUsize,
-    shared: OnceLock<Result<(Lab, Cluster), String>>,
+    shared: Mutex<Vec<Result<(Lab, Cluster), String>>>,
 }
 
 impl Sandbox {
@@ -46,7 +46,7 @@ impl Sandbox {
             binaries,
             image: [layer, debian],
             serial: AtomicUsize::new(1),
-            shared: OnceLock::new(),
+            shared: Mutex::default(),
         }))
     }
 
@@ -55,19 +55,21 @@ impl Sandbox {
         format!("{stem}-{}", self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Started at the first call, and left to end with the run.
+    /// Started at the first call, and left to end with the run. A long run needs a second, since no
+    /// address is used twice.
     pub(crate) fn shared_cluster(self: &Arc<Self>) -> Result<Cluster> {
-        let shared = self.shared.get_or_init(|| {
-            let lab = Lab::new(self);
-            match lab.own_cluster(ClusterSpec::default()) {
-                Ok(cluster) => Ok((lab, cluster)),
-                Err(error) => Err(format!("{error:#}\n{}", lab.report())),
-            }
-        });
-        match shared {
-            Ok((_, cluster)) => Ok(cluster.clone()),
-            Err(error) => Err(anyhow!("the shared cluster did not start: {error}")),
+        let mut shared = crate::host::locked(&self.shared);
+        match shared.last() {
+            Some(Ok((_, cluster))) if cluster.network().has_room() => return Ok(cluster.clone()),
+            // Every later scenario would wait for the same failure.
+            Some(Err(error)) => return Err(anyhow!("the shared cluster did not start: {error}")),
+            _ => {}
         }
+        let lab = Lab::new(self);
+        let started =
+            lab.own_cluster(ClusterSpec::default()).map_err(|error| format!("{error:#}\n{}", lab.report()));
+        shared.push(started.clone().map(|cluster| (lab, cluster)));
+        started.map_err(|error| anyhow!("the shared cluster did not start: {error}"))
     }
 }
 

@@ -24,7 +24,8 @@ import http.server, ssl
 server = http.server.ThreadingHTTPServer(('', 8443), http.server.SimpleHTTPRequestHandler)
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain('/root/tls.crt', '/root/tls.key')
-server.socket = tls.wrap_socket(server.socket, server_side=True)
+# Each in its own thread, or a handshake that the power cut ends would block all others.
+server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
 server.serve_forever()
 ";
 
@@ -87,10 +88,6 @@ impl Site {
         self.cluster
             .api
             .create("/api/v1/namespaces/default/pods", &json!({"metadata": {"name": name}, "spec": spec}))?;
-        self.wait_pod(vm, name)
-    }
-
-    fn wait_pod(&self, vm: &mut Vm, name: &str) -> Result<()> {
         within(VM_PATIENCE, "the pod to run", || {
             let status = &self.cluster.pod(name)?["status"];
             ensure!(status["phase"] == "Running", "its status is {status}");
@@ -154,7 +151,8 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
         lab.figure("from power to Ready again", since(started));
         ensure!(second.uid() == first.uid() && second.boot_id() != first.boot_id(), "the Node is {second:?}");
         ensure!(second.label("pool") == Some("diskless"), "the Node is {second:?}");
-        site.wait_pod(vm, "diskless")
+        // A new one, since a slow boot outlasts the five minutes after which pods are evicted.
+        site.run_pod(vm, "returned")
     })
 }
 

@@ -16,7 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
 
 fn without_muster(cluster: &Cluster) -> Result<HostSpec> {
     let spec = cluster.blank()?.cni();
-    Ok(spec.prepare("cd /usr/lib/systemd/system; rm -r /usr/bin/muster-agent muster-* kubelet.service.d"))
+    Ok(spec.prepare("cd /usr/lib/systemd/system; rm -r /usr/bin/muster-agent muster-* *.d/*-muster-*"))
 }
 
 fn the_deb_joins_and_its_upgrade_and_removal_leave_the_node_running(lab: &Lab) -> Result<()> {

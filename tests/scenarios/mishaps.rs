@@ -2,12 +2,14 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{Lab, eventually, scenario};
+use muster_lab::{Lab, eventually, scenario, seconds, throughout};
+use serde_json::json;
 
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_full_disk_a_new_address_and_a_running_kubeadm_reset),
+    scenario!(the_controller_sees_the_claim_before_the_first_heartbeat).long(),
     scenario!(a_busy_server_gets_the_rest_that_it_asks_for),
 ];
 
@@ -70,4 +72,14 @@ fn a_busy_server_gets_the_rest_that_it_asks_for(lab: &Lab) -> Result<()> {
     let status = host.status()?;
     ensure!(status.0["attempts"] == 1, "it did not wait: {status}");
     Ok(())
+}
+
+/// It usually does so by chance. A Node made in advance and a slow kubelet make it certain.
+fn the_controller_sees_the_claim_before_the_first_heartbeat(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let slow = "[Service]\nExecStartPre=sleep 12\n";
+    let spec = cluster.worker()?.file("/etc/systemd/system/kubelet.service.d/slow.conf", slow);
+    cluster.api.create("/api/v1/nodes", &json!({"metadata": {"name": spec.hostname}}))?;
+    let host = boot_joined(lab, &cluster, spec)?;
+    throughout(seconds(75), "the node stays Ready", || host.has_reason("Ready").map(drop))
 }

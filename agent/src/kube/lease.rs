@@ -8,6 +8,9 @@ use super::{ApiError, Client};
 use crate::model::{Claim, Lease, Registration};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+/// The node controller looks for a renewal later than the one that it saw first. If that was none
+/// at all, it never finds one, and calls a healthy node dead every 50 s.
+const NEVER_RENEWED: &str = "2000-01-01T00:00:00.000000Z";
 const ANNOTATION: &str = "muster.dev/machine";
 
 impl Client {
@@ -32,8 +35,8 @@ impl Client {
         }))
     }
 
-    /// Writes the claim, unless the Lease has changed since it was `seen`. It never writes
-    /// `renewTime`, which only a living kubelet may.
+    /// Writes the claim, unless the Lease has changed since it was `seen`. It never renews
+    /// the Lease, which only a living kubelet may.
     pub async fn claim(&self, name: &str, seen: &Registration, claim: &Claim) -> Result<bool, ApiError> {
         let annotations = json!({ ANNOTATION: json!(claim).to_string() });
         let written = match &seen.lease {
@@ -48,7 +51,7 @@ impl Client {
                     .map(|node| json!({ "apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid }));
                 let lease = json!({
                     "metadata": { "name": name, "annotations": annotations, "ownerReferences": owner.collect::<Value>() },
-                    "spec": { "holderIdentity": name, "leaseDurationSeconds": 40 },
+                    "spec": { "holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": NEVER_RENEWED },
                 });
                 self.create(LEASES, &lease).await
             }

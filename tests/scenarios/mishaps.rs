@@ -74,12 +74,28 @@ fn a_busy_server_gets_the_rest_that_it_asks_for(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// It usually does so by chance. A Node made in advance and a slow kubelet make it certain.
+/// At a join it does so by chance. Here the kubelet is held still until it has.
 fn the_controller_sees_the_claim_before_the_first_heartbeat(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
-    let slow = "[Service]\nExecStartPre=sleep 12\n";
-    let spec = cluster.worker()?.file("/etc/systemd/system/kubelet.service.d/slow.conf", slow);
-    cluster.api.create("/api/v1/nodes", &json!({"metadata": {"name": spec.hostname}}))?;
-    let host = boot_joined(lab, &cluster, spec)?;
-    throughout(seconds(75), "the node stays Ready", || host.has_reason("Ready").map(drop))
+    let host = boot_joined(lab, &cluster, cluster.worker()?)?;
+    let name = host.name();
+    // By then the kubelet has posted all of its status, and will not again for minutes.
+    (0..3).try_for_each(|_| wait_for_heartbeat(&cluster, &host))?;
+    host.sh("systemctl kill --signal=STOP kubelet")?;
+    cluster.kubectl(&format!("-n kube-node-lease delete lease {name}"))?;
+    host.sh("systemctl restart muster-agent")?;
+    eventually("the agent to make the Lease", || cluster.lease(name))?;
+    // A new status makes the controller forget the Lease that it knew, as it knows none of a new Node.
+    let ready = json!({"type": "Ready", "lastHeartbeatTime": "2001-01-01T00:00:00Z"});
+    cluster.kubectl(&format!(
+        "patch node {name} --subresource=status -p '{}'",
+        json!({"status": {"conditions": [ready]}})
+    ))?;
+    std::thread::sleep(seconds(12));
+    host.sh("systemctl kill --signal=CONT kubelet")?;
+    throughout(seconds(60), "the node stays Ready", || {
+        let node = cluster.node(name)?;
+        ensure!(node.is_ready(), "its conditions are {}", node.0["status"]["conditions"]);
+        Ok(())
+    })
 }

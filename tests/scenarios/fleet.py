@@ -2,7 +2,8 @@
 
 usage: fleet.py COUNT KEY CERTIFICATE_FILE
 
-Each machine is a generator that yields the socket it waits to read. Threads or asyncio would cost more than the service.
+Each machine is a generator that yields the socket it waits to read.
+Threads or asyncio would cost more than the service.
 """
 
 import json
@@ -13,6 +14,11 @@ import socket
 import ssl
 import sys
 import time
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+Waiting = Generator[ssl.SSLSocket, None, T]
 
 AT_ONCE = 200
 PROCESSES = 2
@@ -25,7 +31,7 @@ tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
 tls.set_ecdh_curve("X25519")  # the agent's first choice
 
 
-def when_readable(stream, step):
+def when_readable(stream: ssl.SSLSocket, step: Callable[[], T]) -> Waiting[T]:
     while True:
         try:
             return step()
@@ -33,7 +39,7 @@ def when_readable(stream, step):
             yield stream
 
 
-def ask(number, request, body=""):
+def ask(number: int, request: str, body: str = "") -> Waiting[bytes]:
     source, began = f"127.1.{number // 250}.{number % 250 + 1}", time.monotonic()
     plain = socket.create_connection(("127.0.0.1", 9443), AGENT_DEADLINE, (source, 0))
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -58,7 +64,7 @@ def ask(number, request, body=""):
     return answer
 
 
-def machine(number):
+def machine(number: int) -> Waiting[None]:
     document = json.loads((yield from ask(number, "GET /v1/config")))
     if document["node-name"] != f"sim{number}" or len(document["token"]) != 23:
         raise ValueError(f"sim{number} got another machine's document")
@@ -67,11 +73,13 @@ def machine(number):
     yield from ask(number, "POST /v1/report", json.dumps(status))
 
 
-def simulate(numbers):
+def simulate(numbers: list[int]) -> list[str]:
     """Gives the errors."""
-    poller, waiting, errors = select.epoll(), {}, []
+    poller = select.epoll()
+    waiting: dict[int, Waiting[None]] = {}
+    errors: list[str] = []
 
-    def resume(run):
+    def resume(run: Waiting[None]) -> None:
         try:
             if stream := next(run, None):
                 waiting[stream.fileno()] = run

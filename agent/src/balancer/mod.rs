@@ -6,7 +6,6 @@ mod members;
 mod upstream;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,16 +15,9 @@ use tokio::sync::watch;
 
 use self::upstream::Upstream;
 use crate::host::Host;
-use crate::model::{BALANCER_PORT, Endpoint};
-
-pub const UNIT: &str = "muster-balance.service";
-const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, BALANCER_PORT);
+use crate::model::balancer::ADDRESS;
 
 type Pool = Vec<Arc<Upstream>>;
-
-pub fn endpoint() -> io::Result<Endpoint> {
-    ADDRESS.to_string().parse().map_err(io::Error::other)
-}
 
 /// Ends only if it cannot listen.
 pub async fn run(host: &Host) -> io::Result<()> {

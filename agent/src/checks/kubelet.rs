@@ -43,7 +43,7 @@ pub fn kubeadm(subject: &Subject<'_>) -> Option<Check> {
 }
 
 pub fn balancer(subject: &Subject<'_>) -> Option<Check> {
-    let name = crate::balancer::UNIT;
+    let name = crate::model::balancer::UNIT;
     Some(match subject.survey.balancer.as_ref()? {
         Ok(unit) if unit.load_state() == "loaded" => Check::pass("balancer", format!("{name} is installed")),
         _ => Check::new(

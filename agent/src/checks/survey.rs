@@ -4,13 +4,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::balancer;
 use crate::distro::Distro;
 use crate::distro::kubeadm::control_plane;
 use crate::host::runtime::Runtime;
 use crate::host::systemd::Unit;
 use crate::host::{Host, output_of};
-use crate::model::{Distribution, NodeType, Settings};
+use crate::model::{NodeType, Settings, balancer};
 
 pub struct Survey {
     /// Of the program that the kubelet's unit runs.
@@ -38,12 +37,12 @@ impl Survey {
             }
         };
         let socket = settings.runtime_socket.as_deref();
-        let balanced = settings.local_balancer.unwrap_or(distro.distribution == Distribution::Talos);
+        let balanced = balancer::is_wanted(settings, distro.distribution, distro.node_type) == Some(true);
         let (version, runtime, kubeadm, balancer) = tokio::join!(
             version,
             only_if(!is_k3s || socket.is_some(), host.runtime(socket)),
             only_if(!is_k3s && !is_worker, control_plane::version()),
-            only_if(!is_k3s && is_worker && balanced, Unit::read(balancer::UNIT)),
+            only_if(balanced, Unit::read(balancer::UNIT)),
         );
         Self { version, runtime, kubeadm, balancer }
     }

@@ -2,15 +2,7 @@
 
 use super::may_restart;
 use super::ownership::record_of_state;
-use crate::model::{BALANCER_PORT, Distribution, Endpoint, Facts, NodeType, Settings, Step};
-
-/// `None` if the settings leave it as it is. k3s has a balancer of its own.
-pub fn wants_balancer(settings: &Settings, facts: &Facts) -> Option<bool> {
-    if facts.distribution.is_rancher() || facts.node_type == NodeType::ControlPlane {
-        return Some(false);
-    }
-    settings.local_balancer.or((facts.distribution == Distribution::Talos).then_some(true))
-}
+use crate::model::{BALANCER_PORT, Endpoint, Facts, Settings, Step, balancer};
 
 /// The endpoint in use, then the settings' others; never the balancer's own address.
 pub fn balancer_endpoints(settings: &Settings, in_use: &Endpoint) -> Vec<Endpoint> {
@@ -21,8 +13,8 @@ pub fn balancer_endpoints(settings: &Settings, in_use: &Endpoint) -> Vec<Endpoin
 /// The step that turns the balancer on or off on a working node, if it is not as wanted.
 pub fn switch(settings: &Settings, facts: &Facts) -> Option<Step> {
     let (record, server) = (record_of_state(facts)?, facts.state.server.as_ref()?);
-    let wanted =
-        wants_balancer(settings, facts).filter(|_| settings.incomplete.is_none() && may_restart(facts))?;
+    let wanted = balancer::is_wanted(settings, facts.distribution, facts.node_type)
+        .filter(|_| settings.incomplete.is_none() && may_restart(facts))?;
     match (wanted, record.balancer.first()) {
         // Ours, or one that the site runs itself.
         (true, _) if server.is_local_only() => None,

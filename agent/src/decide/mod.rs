@@ -13,7 +13,7 @@ mod role;
 #[cfg(test)]
 mod tests;
 
-pub use balancer::{balancer_endpoints, wants_balancer};
+pub use balancer::balancer_endpoints;
 pub use member::left;
 pub use ownership::{gate, node_name, own_record};
 pub use rejoin::repair_for;

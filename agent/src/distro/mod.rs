@@ -15,8 +15,8 @@ use self::k3s::K3s;
 use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Cluster, Datastore, Distribution, Endpoint, FileChange, LocalState, NodeType, Problem, Record,
-    Secret, Settings, StateDirectory, Trust,
+    CaBundle, Cluster, Datastore, Distribution, Endpoint, FileChange, LocalState, NodeType, Problem, Reason,
+    Record, Secret, Settings, StateDirectory, Trust,
 };
 
 pub const PODS: &str = "/var/lib/kubelet/pods";
@@ -221,6 +221,13 @@ pub fn datastore(host: &Host) -> Datastore {
         Some(path) => Datastore::Possible(format!("{} exists", path.display())),
         None => host.datastore(),
     }
+}
+
+/// `ca` is as the distribution's own tools would show it.
+pub fn untrusted_ca(endpoint: &Endpoint, ca: &str, trust: &Trust, next: &str) -> Problem {
+    let why =
+        if *trust == Trust::Unset { "and the settings name no CA" } else { "which is not the trusted one" };
+    Problem::new(Reason::CaMismatch, format!("{endpoint} shows the CA {ca}, {why}"), next)
 }
 
 /// Only the kubelet's own entries are named: anything else in its directory, such as a CSI

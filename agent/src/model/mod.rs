@@ -1,5 +1,6 @@
 //! The values that the other modules exchange. Nothing here does I/O.
 
+pub mod balancer;
 mod endpoint;
 mod facts;
 mod files;

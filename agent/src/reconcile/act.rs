@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::step;
-use crate::balancer;
 use crate::decide::own_record;
 use crate::host::systemd::Unit;
-use crate::model::{Endpoint, FileChange, Kubelet, Problem, Reason, Record, Standing, Step, plain_text};
+use crate::model::{
+    Endpoint, FileChange, Kubelet, Problem, Reason, Record, Standing, Step, balancer, plain_text,
+};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
 

@@ -7,12 +7,11 @@ use super::memory::Memory;
 use super::observe::Pass;
 use super::report::step;
 use super::{host_fault, reset};
-use crate::balancer;
-use crate::decide::{balancer_endpoints, wants_balancer};
+use crate::decide::balancer_endpoints;
 use crate::distro::kubeadm::control_plane::Admission;
 use crate::distro::{Applicant, Joining};
 use crate::host::systemd::Unit;
-use crate::model::{Begun, Claim, Kubelet, NodeType, Problem, Record, Repair, minor_version};
+use crate::model::{Begun, Claim, Kubelet, NodeType, Problem, Record, Repair, balancer, minor_version};
 
 impl Pass {
     pub(super) async fn join(
@@ -38,7 +37,8 @@ impl Pass {
         let old = self.facts.record.clone().unwrap_or_default();
         let (is_k3s, blank) = (self.distro.k3s().is_some(), !self.facts.state.present);
         let credentials_only = repair == Repair::Credentials && !is_k3s;
-        let balanced = wants_balancer(&self.settings, &self.facts).unwrap_or(!old.balancer.is_empty());
+        let balanced = balancer::is_wanted(&self.settings, self.distro.distribution, self.distro.node_type)
+            .unwrap_or(!old.balancer.is_empty());
         let runtime_socket = survey.runtime_socket();
         let control_plane = self.distro.node_type == NodeType::ControlPlane && !is_k3s;
         let record = Record {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::distro::Contact;
+use crate::distro::{Contact, untrusted_ca};
 use crate::kube::Client;
 use crate::model::{CaBundle, Cluster, Credentials, Endpoint, Problem, Reason, Secret, Token, Trust};
 use crate::net::race::race;
@@ -61,7 +61,7 @@ impl Pass {
             server,
             peers: contact.peer.into_iter().chain(literals).collect(),
             answering_for: Duration::ZERO,
-            obstacle: self.lack_of_secrets(&contact.ca).or(contact.token_problem),
+            obstacle: self.lack_of_secrets(&contact).or(contact.token_problem),
             lasting_token: contact.lasting_token,
             ca: contact.ca,
         })
@@ -101,7 +101,7 @@ impl Pass {
         record.map(|record| record.control_planes.as_slice()).unwrap_or_default()
     }
 
-    fn lack_of_secrets(&self, ca: &CaBundle) -> Option<Problem> {
+    fn lack_of_secrets(&self, Contact { endpoint, ca, .. }: &Contact) -> Option<Problem> {
         let waiting = |message: String| {
             Some(Problem::new(Reason::WaitingForConfig, message, "set token or token-file"))
         };
@@ -112,9 +112,10 @@ impl Pass {
             (Token::Awaited(path), _) => {
                 waiting(format!("the token file {} is absent or empty", path.display()))
             }
-            (Token::Given(_), Trust::Unset) => Some(Problem::new(
-                Reason::CaMismatch,
-                format!("the server shows the CA {}, and the settings name no CA", ca.describe()),
+            (Token::Given(_), Trust::Unset) => Some(untrusted_ca(
+                endpoint,
+                &ca.describe(),
+                &Trust::Unset,
                 "if that is your cluster's, set ca-cert-hash to it",
             )),
             (Token::Given(_), _) => None,

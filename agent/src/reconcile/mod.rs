@@ -89,8 +89,8 @@ impl Agent {
 
     /// Makes the node as right as it can be made now, and reports how it stands.
     pub async fn pass(&mut self) -> Report {
-        if !self.request.by_hand {
-            // Before the lock and the config URL, either of which may take a while.
+        if !self.request.by_hand && self.memory.last_reason().is_none() {
+            // At the start, before the lock and the config URL, either of which may take a while.
             self.listen(&self.loader.local());
         }
         let lock = self.host.lock_pass().await;

@@ -10,6 +10,7 @@ use super::enrol::Enrolment;
 use super::host_fault;
 use super::memory::Memory;
 use crate::checks::{Subject, Survey};
+use crate::config;
 use crate::decide::{node_name, own_record};
 use crate::distro::{Distro, Inspection};
 use crate::host::Host;
@@ -18,10 +19,9 @@ use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
     Credentials, Endpoint, Facts, Kubelet, Machine, NodeAddress, Outcome, Problem, Question, Reason,
-    Registration, Request, Settings, Standing, Status, plain_text,
+    Registration, Request, Settings, Standing, Status, balancer, plain_text,
 };
 use crate::net::http::{CONNECT_DEADLINE, Failure};
-use crate::{balancer, config};
 
 /// The facts, and the handles that gathering them gave.
 pub struct Pass {

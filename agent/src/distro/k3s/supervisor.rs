@@ -6,7 +6,7 @@ use rustls::ClientConfig;
 use serde_json::Value;
 
 use super::{K3s, PASSWORD};
-use crate::distro::{Applicant, Contact, SERVICE_NAME};
+use crate::distro::{Applicant, Contact, SERVICE_NAME, untrusted_ca};
 use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, clock_skew};
 use crate::model::{
@@ -288,15 +288,11 @@ fn parse(token: &Secret) -> Result<K3sToken, Problem> {
 }
 
 fn mismatch(endpoint: &Endpoint, trust: &Trust, served: &[u8], claimed: &CaBundle) -> Problem {
-    let expected =
-        if *trust == Trust::Unset { "and the settings name no CA" } else { "which is not the trusted one" };
-    Problem::new(
-        Reason::CaMismatch,
-        format!(
-            "{endpoint} shows the CA K10{} ({}), {expected}",
-            K10Hash::of(served, claimed),
-            claimed.describe()
-        ),
+    let shown = format!("K10{} ({})", K10Hash::of(served, claimed), claimed.describe());
+    untrusted_ca(
+        endpoint,
+        &shown,
+        trust,
         "if the server's token file starts with that hash, use the whole K10 token; if not, correct the address. \
          A short token needs ca-cert-hash or `trust-on-first-use: true`",
     )

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 
 use super::token::NEW_TOKEN;
-use crate::distro::Contact;
+use crate::distro::{Contact, untrusted_ca};
 use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
 use crate::net::http::Reply;
@@ -89,14 +89,10 @@ fn trusted_part(endpoint: &Endpoint, claimed: CaBundle, trust: &Trust) -> Result
         return Ok(claimed);
     }
     claimed.pinned(&trust.pins()).ok_or_else(|| {
-        let expected = if *trust == Trust::Unset {
-            "and the settings name no CA"
-        } else {
-            "which is not the trusted one"
-        };
-        Problem::new(
-            Reason::CaMismatch,
-            format!("{endpoint} shows the CA {}, {expected}", claimed.describe()),
+        untrusted_ca(
+            endpoint,
+            &claimed.describe(),
+            trust,
             "if `kubeadm token create --print-join-command` shows the same hash, set ca-cert-hash to it; \
              if not, correct the address",
         )

@@ -9,11 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, PKI};
-use crate::balancer;
 use crate::distro::{Applicant, Joining, SERVICE_NAME, partial_kubelet_config, to_yaml};
 use crate::host::Host;
 use crate::kube::{ApiError, Client};
-use crate::model::{CaBundle, Endpoint, FileChange, Secret, Settings, yaml};
+use crate::model::{CaBundle, Endpoint, FileChange, Secret, Settings, balancer, yaml};
 
 const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// An upgrade writes `config.yaml` anew, so the node's own settings are also kept here.

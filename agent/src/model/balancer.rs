@@ -1,0 +1,21 @@
+//! Where the local balancer is, and which nodes use it.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use super::{BALANCER_PORT, Distribution, Endpoint, NodeType, Settings};
+
+pub const UNIT: &str = "muster-balance.service";
+pub const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, BALANCER_PORT);
+
+pub fn endpoint() -> io::Result<Endpoint> {
+    ADDRESS.to_string().parse().map_err(io::Error::other)
+}
+
+/// `None` if the settings leave it as it is. k3s has a balancer of its own.
+pub fn is_wanted(settings: &Settings, distribution: Distribution, node_type: NodeType) -> Option<bool> {
+    if distribution.is_rancher() || node_type == NodeType::ControlPlane {
+        return Some(false);
+    }
+    settings.local_balancer.or((distribution == Distribution::Talos).then_some(true))
+}

@@ -19,8 +19,16 @@ struct Place {
 }
 
 const AS_ONE_NODE: &str = "every machine would speak as the same node";
-const RANCHER_CREDENTIALS: &[&str] =
-    &["client-", "serving-", "server-ca", "kubelet.kubeconfig", "kubeproxy.kubeconfig"];
+const RANCHER_CREDENTIALS: &[&str] = &[
+    "client-",
+    "serving-",
+    "server-ca",
+    "kubelet.kubeconfig",
+    "kubeproxy.kubeconfig",
+    "k3scontroller.",
+    "rke2controller.",
+];
+const HOLDS_THE_TOKEN: &str = "whoever has the image could join the cluster";
 
 #[rustfmt::skip]
 const PLACES: &[Place] = &[
@@ -29,6 +37,10 @@ const PLACES: &[Place] = &[
     Place { kind: "kubelet-certificate", dir: "/etc/kubernetes", names: &["kubelet.conf", "bootstrap-kubelet.conf"], harm: AS_ONE_NODE },
     Place { kind: "kubelet-certificate", dir: "/var/lib/rancher/k3s/agent", names: RANCHER_CREDENTIALS, harm: AS_ONE_NODE },
     Place { kind: "kubelet-certificate", dir: "/var/lib/rancher/rke2/agent", names: RANCHER_CREDENTIALS, harm: AS_ONE_NODE },
+    Place { kind: "join-files", dir: "/etc/rancher/k3s", names: &["muster-token"], harm: HOLDS_THE_TOKEN },
+    Place { kind: "join-files", dir: "/etc/rancher/rke2", names: &["muster-token"], harm: HOLDS_THE_TOKEN },
+    Place { kind: "join-files", dir: "/etc/rancher/k3s/config.yaml.d", names: &["50-muster.yaml"], harm: AS_ONE_NODE },
+    Place { kind: "join-files", dir: "/etc/rancher/rke2/config.yaml.d", names: &["50-muster.yaml"], harm: AS_ONE_NODE },
     Place { kind: "node-password", dir: "/etc/rancher/node", names: &["password", "id"], harm: "any machine could take another's name" },
     Place { kind: "muster-record", dir: muster_agent::host::store::DIRECTORY, names: &[""], harm: "every machine would start with another's past" },
     Place { kind: "cloud-init-state", dir: "/var/lib/cloud", names: &["instance", "data", "sem"], harm: "cloud-init may skip a machine's first-boot work" },

@@ -15,6 +15,17 @@ use crate::root::Root;
 use crate::tool::{Run, tool};
 use crate::{config, identity, os, program, units, workspace};
 
+/// `build` does not clear these: a host that had them is likely to hold further copies.
+const CONTROL_PLANE_FILES: [&str; 7] = [
+    "/etc/kubernetes/pki/ca.key",
+    "/etc/kubernetes/admin.conf",
+    "/var/lib/etcd/member",
+    "/var/lib/rancher/k3s/server/token",
+    "/var/lib/rancher/k3s/server/db",
+    "/var/lib/rancher/rke2/server/token",
+    "/var/lib/rancher/rke2/server/db",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A qcow2 or raw disk, a PXE folder or its root.squashfs, or the top of a root file system
@@ -94,6 +105,12 @@ pub fn faults(root: &Root) -> Result<Vec<Fault>> {
     }
     let mut add =
         |kind, found: Option<String>, next| faults.extend(found.map(|message| Fault { kind, message, next }));
+    let found = CONTROL_PLANE_FILES.into_iter().find(|path| root.has(path));
+    add(
+        "control-plane",
+        found.map(|path| format!("{path} is baked in, so whoever has the image could control the cluster")),
+        "start from a system that was never a control plane",
+    );
     let install = "run `muster-image install`";
     add("agent", agent(root).err().map(|error| error.to_string()), install);
     add("unit", unit_fault(root, units::AGENT), install);

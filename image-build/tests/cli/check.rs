@@ -27,6 +27,9 @@ fn each_baked_file_is_named() {
         ("etc/rancher/node/password", "password", "node-password"),
         ("var/lib/muster/record.json", "{}", "muster-record"),
         ("var/lib/cloud/instances/i-1/boot-finished", "", "cloud-init-state"),
+        ("etc/kubernetes/pki/ca.key", "key", "control-plane"),
+        ("var/lib/etcd/member/snap/db", "data", "control-plane"),
+        ("var/lib/rancher/k3s/server/token", "token", "control-plane"),
         ("etc/muster/config.d/a.yaml", "sever: a", "config"),
         ("etc/containerd/config.toml", "disabled_plugins = [\n\"cri\"]", "runtime"),
         ("etc/systemd/system/muster-agent.service", "", "unit"),
@@ -56,6 +59,7 @@ fn what_a_clean_image_has_is_no_fault() {
     let test = Fixture::new();
     test.install(KUBERNETES);
     test.put("root/etc/machine-id", "uninitialized\n");
+    test.put("root/var/lib/rancher/k3s/server/manifests/cni.yaml", "");
     test.put("root/var/lib/cloud/seed/nocloud/user-data", "");
     fs::create_dir_all(test.path("root/var/lib/cloud/instances")).unwrap();
     test.run(0, "check root");

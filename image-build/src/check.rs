@@ -120,12 +120,9 @@ pub fn faults(root: &Root) -> Result<Vec<Fault>> {
     let install = "run `muster-image install` with --kubernetes, --k3s or --rke2";
     match ["k3s", "rke2"].into_iter().find(|name| root.program(name).is_some()) {
         Some(name) => {
-            let unit = format!("{name}-agent.service");
-            add(
-                "unit",
-                units::find(root, &unit).is_none().then(|| format!("{unit} is absent or masked")),
-                install,
-            );
+            let has_one =
+                units::RANCHER.iter().any(|unit| unit.starts_with(name) && units::find(root, unit).is_some());
+            add("unit", (!has_one).then(|| format!("{name} has no unit, or it is masked")), install);
         }
         None => {
             add("kubelet", kubelet_fault(root)?, install);

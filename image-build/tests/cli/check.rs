@@ -65,3 +65,14 @@ fn what_a_clean_image_has_is_no_fault() {
     test.run(0, "check root");
     assert!(test.run(2, "check binaries").contains("not the top of a Linux system"));
 }
+
+#[test]
+fn either_unit_of_k3s_will_do() {
+    let test = Fixture::new();
+    test.put_program("binaries/k3s", "k3s");
+    test.install("--k3s 1.34.1 --binaries binaries");
+    fs::remove_file(test.path(&format!("{UNITS}/k3s-agent.service"))).unwrap();
+    test.run(0, "check root");
+    fs::remove_file(test.path(&format!("{UNITS}/k3s.service"))).unwrap();
+    assert!(test.run(1, "check root").contains("k3s has no unit"));
+}

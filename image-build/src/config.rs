@@ -6,11 +6,14 @@ use anyhow::{Result, anyhow};
 use muster_agent::model::yaml;
 use serde_json::Value;
 
-use crate::root::Root;
+use crate::root::{Root, name_of};
 
 pub const BAKED: &str = "/usr/lib/muster/config.yaml";
 const ETC: &str = "/etc/muster/config.yaml";
-const DROP_INS: &str = "/etc/muster/config.d";
+pub const DROP_INS: &str = "/etc/muster/config.d";
+const CREDENTIALS: &str = "/etc/credstore";
+/// As the docs name them. The config that points at one may arrive only at boot.
+const USUAL_SECRET_FILES: [&str; 5] = ["token", "key", "seed", "certificate-key", "serve.pem"];
 
 /// How the names of secret keys end, those passed through to k3s included.
 const SECRET_ENDINGS: &[&str] = &[
@@ -37,7 +40,7 @@ impl Document {
         muster_agent::config::validate(&bytes, &name, false).map_err(|problem| anyhow!("{problem}"))?;
         let tree = yaml::parse::<Option<Value>>(&bytes).map_err(|cause| anyhow!("{name}: {cause}"))?;
         let mut settings = Vec::new();
-        flatten(&tree.unwrap_or_default(), &mut settings);
+        flatten("", &tree.unwrap_or_default(), &mut settings);
         Ok(Self { bytes, settings })
     }
 
@@ -58,24 +61,30 @@ impl Document {
 }
 
 fn is_secret(key: &str) -> bool {
-    SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending))
+    SECRET_ENDINGS.iter().any(|ending| key.trim_end_matches('+').ends_with(ending))
 }
 
-fn flatten(tree: &Value, settings: &mut Vec<(String, String)>) {
-    for (key, value) in tree.as_object().into_iter().flatten().filter(|(key, _)| *key != "labels") {
-        match value {
-            Value::String(text) if !text.is_empty() => settings.push((key.clone(), text.clone())),
-            Value::Number(number) => settings.push((key.clone(), number.to_string())),
-            _ => flatten(value, settings),
+fn flatten(key: &str, value: &Value, settings: &mut Vec<(String, String)>) {
+    match value {
+        Value::String(text) if !text.is_empty() => settings.push((key.to_owned(), text.clone())),
+        Value::Number(number) => settings.push((key.to_owned(), number.to_string())),
+        Value::Array(items) => items.iter().for_each(|item| flatten(key, item, settings)),
+        Value::Object(map) if key != "labels" => {
+            map.iter().for_each(|(key, value)| flatten(key, value, settings))
         }
+        _ => {}
     }
+}
+
+/// By the agent's own rule.
+fn is_drop_in(path: &Path) -> bool {
+    let name = name_of(path).to_lowercase();
+    !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
 }
 
 /// The config files that the agent would read in this image, each parsed or with its fault.
 pub fn in_image(root: &Root) -> Result<Vec<(PathBuf, Result<Document>)>> {
-    let mut drop_ins = root.list(DROP_INS)?;
-    drop_ins
-        .retain(|path| path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|e| end == *e)));
+    let drop_ins = root.list(DROP_INS)?.into_iter().filter(|path| is_drop_in(path));
     let mut documents = Vec::new();
     for path in [BAKED, ETC].map(PathBuf::from).into_iter().chain(drop_ins) {
         if let Some(bytes) = root.read(&path)? {
@@ -88,16 +97,20 @@ pub fn in_image(root: &Root) -> Result<Vec<(PathBuf, Result<Document>)>> {
 
 /// Describes a secret of the agent's that the image holds. `also` is a config that is yet to be baked.
 pub fn secret_in(root: &Root, also: Option<&Document>) -> Result<Option<String>> {
+    let mut files = root.list(CREDENTIALS)?;
+    files.retain(|path| name_of(path).replace('_', "-").strip_prefix("muster.").is_some_and(is_secret));
+    files.extend(USUAL_SECRET_FILES.map(|name| Path::new(ETC).with_file_name(name)));
     let found = in_image(root)?;
     let valid = found.iter().filter_map(|(path, document)| Some((path.as_path(), document.as_ref().ok()?)));
     for (path, document) in also.map(|document| (Path::new(BAKED), document)).into_iter().chain(valid) {
         if let Some(key) = document.secret() {
             return Ok(Some(format!("{key} in {}", path.display())));
         }
-        for file in document.secret_files(path) {
-            if root.read(&file)?.is_some_and(|content| !content.is_empty()) {
-                return Ok(Some(file.display().to_string()));
-            }
+        files.extend(document.secret_files(path));
+    }
+    for file in files {
+        if root.read(&file)?.is_some_and(|content| !content.is_empty()) {
+            return Ok(Some(file.display().to_string()));
         }
     }
     Ok(None)

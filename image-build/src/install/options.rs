@@ -116,6 +116,8 @@ impl<'a> Inputs<'a> {
         // A rehearsal, to find what the copies bring.
         let stage = tempfile::tempdir()?;
         let stage = Root::open(stage.path())?;
+        // The image may have this folder, and a file copied onto it would land inside.
+        stage.make_dir(config::DROP_INS)?;
         inputs.copy_into(&stage)?;
         config::in_image(&stage)?.into_iter().try_for_each(|(_, document)| document.map(drop))?;
         inputs.refuse_secrets(&stage)?;

@@ -92,17 +92,26 @@ fn a_bad_config_is_refused_and_so_is_a_secret_unless_allowed() {
 
     test.put("token.yaml", format!("token: {TOKEN}\n"));
     test.put("key.yaml", "config-key: 0123456789abcdef0123\n");
-    test.put("file.yaml", "token-file: /etc/muster/token\n");
+    test.put("file.yaml", "token-file: /srv/token\n");
     test.put("token", TOKEN);
+    test.put("list.yaml", format!("k3s-config: {{agent-token: [{TOKEN}]}}\n"));
+    test.put("plus.yaml", format!("k3s-config: {{agent-token+: {TOKEN}}}\n"));
     for options in [
         "--config token.yaml",
         "--config key.yaml",
+        "--config list.yaml",
+        "--config plus.yaml",
         "--copy token.yaml:/etc/muster/config.d/",
-        "--config file.yaml --copy token:/etc/muster/token",
+        "--copy token.yaml:/etc/muster/config.d",
+        "--copy token.yaml:/etc/muster/config.d/A.YAML",
+        "--copy token:/etc/muster/token",
+        "--copy token:/etc/muster/serve.pem",
+        "--copy token:/etc/credstore/muster.token",
+        "--config file.yaml --copy token:/srv/token",
     ] {
         assert!(!test.refuses(&format!("--agent-only {options}"), "--allow-secrets").contains(TOKEN));
     }
-    test.install("--agent-only --config file.yaml");
+    test.install("--agent-only --config file.yaml --copy typo.yaml:/etc/muster/config.d/.unread.yaml");
     test.install("--agent-only --config token.yaml --allow-secrets");
     assert_eq!(test.path("root/usr/lib/muster/config.yaml").metadata().unwrap().mode() & 0o777, 0o600);
 }

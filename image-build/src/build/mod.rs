@@ -68,6 +68,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let is_pxe = args.format == Format::Pxe;
     ensure!(is_pxe || args.base_url.is_none(), "--base-url is only for --format pxe");
     ensure!(!is_pxe || args.size.is_none(), "--size is only for disks");
+    // The confined run reads them again, and would find a pipe empty.
+    for path in args.options.config.iter().chain(&args.options.scripts) {
+        let is_stream = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+        ensure!(!is_stream, "{} can be read only once; save it to a file", path.display());
+    }
     let inputs = Inputs::read(&args.options)?;
     let source = Source::identify(&args.from)?;
     let output = Output::new(&args.output, is_pxe, source.path())?;

@@ -175,6 +175,8 @@ fn a_build_never_writes_over_its_source_or_a_strangers_files() {
         ("--from agent --format raw -o new", "no qcow2 or raw disk"),
         ("--from debian:12 --format raw -o new", "debian:13"),
         ("--from root --format raw -o new --size 8", "M, G or T"),
+        ("--from root --format raw -o new --config /dev/stdin", "save it to a file"),
+        ("--from root --format raw -o new --run /dev/stdin", "save it to a file"),
     ] {
         let before = test.listing(".");
         let text = test.run(2, &format!("build --agent agent --agent-only {arguments}"));

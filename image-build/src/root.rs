@@ -168,6 +168,11 @@ impl Root {
             ensure!(found.is_file(), "{} is neither a file nor a directory", from.display());
             return self.write(to, fs::read(from).with_context(failed)?, mode);
         }
+        ensure!(
+            !self.resolve(to)?.starts_with(from.canonicalize().with_context(failed)?),
+            "{} would be copied into itself; keep the image outside it",
+            from.display()
+        );
         if !self.has(to) {
             fs::set_permissions(self.make_dir(to)?, Permissions::from_mode(mode))?;
         }

@@ -184,3 +184,10 @@ fn a_build_never_writes_over_its_source_or_a_strangers_files() {
         assert_eq!(test.listing("."), before);
     }
 }
+
+#[test]
+fn a_folder_that_holds_the_image_is_not_copied_into_it() {
+    let test = Fixture::new();
+    let text = test.run(2, "install --root root --agent agent --agent-only --copy .:/opt/site");
+    assert!(text.contains("into itself") && !test.has("root/opt/site"), "{text}");
+}

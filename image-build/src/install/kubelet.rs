@@ -20,8 +20,9 @@ pub fn install(os: &Os<'_>, supply: &mut Supply<'_>, version: &str, config: Opti
         let path = supply.get(&Release::kubernetes(name, version, os.processor))?;
         let program = read_program(&path, os.processor)?;
         // Searched for, since a program for another processor cannot be asked.
+        let is_whole = |at: usize| !program.get(at + version.len()).is_some_and(u8::is_ascii_digit);
         ensure!(
-            memchr::memmem::find(&program, version.as_bytes()).is_some(),
+            memchr::memmem::find_iter(&program, version).any(is_whole),
             "{} is not version {version}; make --kubernetes and --binaries agree",
             path.display()
         );

@@ -66,6 +66,8 @@ fn an_existing_runtime_and_a_wired_kubelet_are_kept() {
 fn an_unfit_agent_kubelet_or_root_is_refused() {
     let test = Fixture::new();
     test.refuses("--kubernetes 1.33.0 --binaries binaries", "is not version v1.33.0");
+    test.put_program("binaries/kubelet", "v1.34.30");
+    test.refuses(KUBERNETES, "is not version v1.34.3");
     test.refuses("--k3s 1.34.1 --binaries binaries", "lacks k3s");
     test.refuses("--agent-only --copy absent:/a", "cannot read absent");
     test.refuses("--agent-only --run absent", "--run takes a file");

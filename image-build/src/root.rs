@@ -8,6 +8,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 /// The kernel's own limit.
 const MOST_SYMLINKS: usize = 40;
@@ -21,6 +22,14 @@ impl Root {
         let top = top.canonicalize().with_context(|| format!("cannot open {}", top.display()))?;
         ensure!(top.is_dir(), "{} is not a directory", top.display());
         Ok(Self(top))
+    }
+
+    /// An empty root, which goes with the guard. Only its owner can reach it, as it may come to hold a
+    /// secret or a setuid program.
+    pub fn temporary() -> Result<(Self, TempDir)> {
+        let guard = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+        let guard = guard.context("cannot make a temporary folder; check TMPDIR")?;
+        Ok((Self::open(guard.path())?, guard))
     }
 
     pub fn top(&self) -> &Path {
@@ -201,9 +210,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_temporary_root_is_private() {
+        let (root, _guard) = Root::temporary().unwrap();
+        assert_eq!(root.top().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
+
+    #[test]
     fn symlinks_resolve_as_in_the_booted_image() {
-        let dir = tempfile::tempdir().unwrap();
-        let root = Root::open(dir.path()).unwrap();
+        let (root, _guard) = Root::temporary().unwrap();
         for (link, target) in [("/a/absolute", "/etc"), ("/a/up", "../../../../etc"), ("/a/chain", "up/x")] {
             root.link(link, target).unwrap();
         }

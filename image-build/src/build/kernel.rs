@@ -44,8 +44,7 @@ mod tests {
 
     #[test]
     fn the_newest_whole_kernel_for_hardware_is_chosen() {
-        let dir = tempfile::tempdir().unwrap();
-        let root = Root::open(dir.path()).unwrap();
+        let (root, _guard) = Root::temporary().unwrap();
         root.make_dir("/lib/modules/6.14.0-amd64").unwrap();
         for version in ["6.9.0-amd64", "6.12.1-amd64", "6.13.0-cloud-amd64"] {
             root.write(format!("/lib/modules/{version}/vmlinuz"), "", 0o644).unwrap();

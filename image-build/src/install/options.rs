@@ -114,8 +114,7 @@ impl<'a> Inputs<'a> {
         let inputs = Self { options, agent, agent_name, config, scripts: scripts.collect::<Result<_>>()? };
 
         // A rehearsal, to find what the copies bring.
-        let stage = tempfile::tempdir()?;
-        let stage = Root::open(stage.path())?;
+        let (stage, _guard) = Root::temporary()?;
         // The image may have this folder, and a file copied onto it would land inside.
         stage.make_dir(config::DROP_INS)?;
         inputs.copy_into(&stage)?;

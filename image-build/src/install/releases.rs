@@ -210,8 +210,8 @@ fn published_sum(listing: &str, file: &str) -> Option<String> {
 /// Unpacks outside the image, where tar cannot be misled by its symlinks, and copies from there.
 /// `program`, a path in the archive, must suit the processor.
 pub fn unpack(archive: &Path, program: &str, processor: Processor, root: &Root, to: &str) -> Result<()> {
-    let stage = tempfile::tempdir()?;
-    let content = Root::open(stage.path())?.make_dir("/content")?;
+    let (stage, _guard) = Root::temporary()?;
+    let content = stage.make_dir("/content")?;
     tool!("tar", "--force-local", "--no-same-owner", "-xpf", archive, "-C", &content).read()?;
     let name = format!("{program} in {}", archive.display());
     processor.ensure_runs(

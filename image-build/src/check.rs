@@ -1,9 +1,10 @@
 //! `check`: what in an image would break a fleet.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use muster_agent::distro::kubeadm::FLAGS_VARIABLE;
 use serde::Serialize;
@@ -81,11 +82,12 @@ fn mount(image: &Path, dir: &Path) -> Result<Root> {
 
 fn report(root: &Root, output: Output) -> Result<ExitCode> {
     let faults = faults(root)?;
-    match output {
-        Output::Json => println!("{:#}", json!({"version": 1, "faults": faults})),
-        Output::Text if faults.is_empty() => println!("no faults"),
-        Output::Text => faults.iter().for_each(|fault| println!("{fault}")),
-    }
+    let text = match output {
+        Output::Json => format!("{:#}\n", json!({"version": 1, "faults": faults})),
+        Output::Text if faults.is_empty() => "no faults\n".to_owned(),
+        Output::Text => faults.iter().map(|fault| format!("{fault}\n")).collect(),
+    };
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write the report")?;
     Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -76,3 +76,11 @@ fn either_unit_of_k3s_will_do() {
     fs::remove_file(test.path(&format!("{UNITS}/k3s.service"))).unwrap();
     assert!(test.run(1, "check root").contains("k3s has no unit"));
 }
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let test = Fixture::new();
+    let mut check = std::process::Command::new(env!("CARGO_BIN_EXE_muster-image"));
+    check.arg("check").arg(test.path("root")).stdout(fs::File::create("/dev/full").unwrap());
+    assert_eq!(check.output().unwrap().status.code(), Some(2));
+}

@@ -13,9 +13,10 @@ use crate::program::Processor;
 use crate::root::{Root, name_of};
 use crate::tool::{Run, progress, tool};
 
-const CNI_PLUGINS: &str = "v1.8.0";
-const CONTAINERD: &str = "2.1.5";
-const RUNC: &str = "v1.3.3";
+// A long-term release of containerd, and the two that its source names.
+const CNI_PLUGINS: &str = "v1.9.1";
+const CONTAINERD: &str = "2.3.4";
+const RUNC: &str = "v1.4.3";
 
 /// One file of a release.
 pub struct Release {

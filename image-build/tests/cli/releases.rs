@@ -47,15 +47,17 @@ fn downloads_are_verified_and_cached() {
 
     test.put_program(KUBELET, "v1.34.3");
     let place = |project: &str, file: &str| format!("www/github.com/{project}/releases/download/{file}");
-    let plugins = place("containernetworking/plugins", "v1.8.0/cni-plugins-linux-amd64-v1.8.0.tgz");
+    let plugins = place("containernetworking/plugins", "v1.9.1/cni-plugins-linux-amd64-v1.9.1.tgz");
     test.put_archive(&plugins, &["loopback"]);
-    publish(&test, &plugins, "cni-plugins-linux-amd64-v1.8.0.tgz.sha256");
-    let containerd = place("containerd/containerd", "v2.1.5/containerd-static-2.1.5-linux-amd64.tar.gz");
+    publish(&test, &plugins, "cni-plugins-linux-amd64-v1.9.1.tgz.sha256");
+    let containerd = place("containerd/containerd", "v2.3.4/containerd-static-2.3.4-linux-amd64.tar.gz");
     test.put_archive(&containerd, &["bin/containerd"]);
-    publish(&test, &containerd, "containerd-static-2.1.5-linux-amd64.tar.gz.sha256sum");
-    let runc = place("opencontainers/runc", "v1.3.3/runc.amd64");
+    publish(&test, &containerd, "containerd-static-2.3.4-linux-amd64.tar.gz.sha256sum");
+    let runc = place("opencontainers/runc", "v1.4.3/runc.amd64");
     test.put_program(&runc, "");
     publish(&test, &runc, "runc.sha256sum");
+    let sums = runc.replace("amd64", "sha256sum");
+    test.put(&sums, format!("-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n{}", test.text(&sums)));
     test.install(&options);
     test.run(0, "check root");
 

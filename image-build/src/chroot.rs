@@ -27,7 +27,7 @@ impl<'a> Chroot<'a> {
             ensure!(root.make_dir(dir)? == root.entry(dir)?, "{dir} in the image must not be a symlink");
         }
         let mut command =
-            tool!("setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child");
+            tool!("setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--uts", "--kill-child");
         command.args(["sh", "-c", ENTER, "enter-image"]).arg(root.top()).arg(root.resolve(RESOLV_CONF)?);
         let is_kept = |name: &str| name == "PATH" || name.to_lowercase().ends_with("_proxy");
         command

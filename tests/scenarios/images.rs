@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use muster_lab::runner::Scenario;
-use muster_lab::{Lab, scenario};
+use muster_lab::{HostSpec, Lab, scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_build_clears_identity_last_and_leaves_its_source_alone).alone().full_only(),
     scenario!(a_failure_or_a_signal_leaves_nothing_behind).alone().full_only(),
     scenario!(a_second_install_in_a_real_root_changes_nothing).alone().full_only(),
     scenario!(a_folder_and_an_archive_become_disks).alone().full_only(),
+    scenario!(a_script_gets_neither_the_build_hosts_name_nor_its_disk).full_only(),
 ];
 
 /// `open RAW` mounts the root of a disk at `root`, and `build` is the command's constant part.
@@ -114,4 +115,24 @@ fn a_folder_and_an_archive_become_disks(lab: &Lab) -> Result<()> {
         done
         umount folder; rm ./*.raw root.tar"#,
     )
+}
+
+/// The build host is a lab host. Its disks are tmpfs mounts, named after device nodes that have no driver.
+fn a_script_gets_neither_the_build_hosts_name_nor_its_disk(lab: &Lab) -> Result<()> {
+    let host = lab.boot(HostSpec::new(&lab.network()?)?)?;
+    host.receive(&std::env::current_exe()?.with_file_name("muster-image"), "muster-image")?;
+    host.sh(r#"cd /srv; name=$(hostname)
+        disk() { mknod /dev/$1 b 240 $2; mkdir -p $3; mount -t tmpfs /dev/$1 $3; }
+        disk hosts 0 disk; mkdir disk/folder root; mount --bind disk/folder root
+        disk images 1 root/boot
+        disk subvolumes 2 top; mkdir top/var root/var; mount --make-private root
+        mount --bind top/var root/var; umount top
+        cp -a --parents /bin /lib* /usr/bin/sh /usr/bin/dash /usr/bin/env /usr/bin/hostname /usr/lib/os-release           /usr/lib/systemd/systemd /usr/lib*/ld-* /usr/lib/*/ld-* /usr/lib/*/libc.so.6 root
+        echo 'hostname renamed; echo /dev/* >/seen' >script
+        /opt/muster-image install --root root --agent /usr/bin/muster-agent --agent-only --run script
+        set -x
+        test "$(hostname)" = "$name"
+        grep /dev/images root/seen | grep /dev/subvolumes
+        test "$(grep -c /dev/hosts root/seen)" = 0"#)
+        .map(drop)
 }

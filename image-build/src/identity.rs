@@ -47,7 +47,9 @@ const PLACES: &[Place] = &[
 ];
 
 /// Harmless to a cluster, but wrong to share.
-const ALSO_CLEARED: [&str; 3] = [
+const ALSO_CLEARED: [&str; 4] = [
+    // The name servers of the machine that bootstrapped the system.
+    "/etc/.resolv.conf.systemd-resolved.bak",
     "/var/lib/systemd/random-seed",
     "/var/lib/systemd/credential.secret",
     "/var/lib/NetworkManager/secret_key",
@@ -93,4 +95,25 @@ pub fn clear(root: &Root) -> Result<()> {
         root.link(wanted, Path::new("..").join(HOST_KEYS_UNIT))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_belongs_to_one_machine_is_cleared() {
+        let (root, _guard) = Root::temporary().unwrap();
+        let files = [
+            ("/etc/.resolv.conf.systemd-resolved.bak", false),
+            ("/etc/rancher/k3s/muster-token", false),
+            ("/etc/rancher/k3s/config.yaml.d/50-muster.yaml", false),
+            ("/etc/rancher/k3s/config.yaml.d/10-site.yaml", true),
+            ("/var/lib/rancher/k3s/agent/images/airgap.tar", true),
+            ("/etc/ssh/sshd_config", true),
+        ];
+        files.iter().for_each(|(path, _)| root.write(path, "text", 0o600).unwrap());
+        clear(&root).unwrap();
+        assert_eq!(files.map(|(path, _)| (path, root.has(path))), files);
+    }
 }

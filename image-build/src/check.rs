@@ -1,9 +1,10 @@
 //! `check`: what in an image would break a fleet.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use muster_agent::distro::kubeadm::FLAGS_VARIABLE;
 use serde::Serialize;
@@ -14,6 +15,17 @@ use crate::install::runtime;
 use crate::root::Root;
 use crate::tool::{Run, tool};
 use crate::{config, identity, os, program, units, workspace};
+
+/// `build` does not clear these: a host that had them is likely to hold further copies.
+const CONTROL_PLANE_FILES: [&str; 7] = [
+    "/etc/kubernetes/pki/ca.key",
+    "/etc/kubernetes/admin.conf",
+    "/var/lib/etcd/member",
+    "/var/lib/rancher/k3s/server/token",
+    "/var/lib/rancher/k3s/server/db",
+    "/var/lib/rancher/rke2/server/token",
+    "/var/lib/rancher/rke2/server/db",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,11 +82,12 @@ fn mount(image: &Path, dir: &Path) -> Result<Root> {
 
 fn report(root: &Root, output: Output) -> Result<ExitCode> {
     let faults = faults(root)?;
-    match output {
-        Output::Json => println!("{:#}", json!({"version": 1, "faults": faults})),
-        Output::Text if faults.is_empty() => println!("no faults"),
-        Output::Text => faults.iter().for_each(|fault| println!("{fault}")),
-    }
+    let text = match output {
+        Output::Json => format!("{:#}\n", json!({"version": 1, "faults": faults})),
+        Output::Text if faults.is_empty() => "no faults\n".to_owned(),
+        Output::Text => faults.iter().map(|fault| format!("{fault}\n")).collect(),
+    };
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write the report")?;
     Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -94,6 +107,12 @@ pub fn faults(root: &Root) -> Result<Vec<Fault>> {
     }
     let mut add =
         |kind, found: Option<String>, next| faults.extend(found.map(|message| Fault { kind, message, next }));
+    let found = CONTROL_PLANE_FILES.into_iter().find(|path| root.has(path));
+    add(
+        "control-plane",
+        found.map(|path| format!("{path} is baked in, so whoever has the image could control the cluster")),
+        "start from a system that was never a control plane",
+    );
     let install = "run `muster-image install`";
     add("agent", agent(root).err().map(|error| error.to_string()), install);
     add("unit", unit_fault(root, units::AGENT), install);
@@ -103,12 +122,9 @@ pub fn faults(root: &Root) -> Result<Vec<Fault>> {
     let install = "run `muster-image install` with --kubernetes, --k3s or --rke2";
     match ["k3s", "rke2"].into_iter().find(|name| root.program(name).is_some()) {
         Some(name) => {
-            let unit = format!("{name}-agent.service");
-            add(
-                "unit",
-                units::find(root, &unit).is_none().then(|| format!("{unit} is absent or masked")),
-                install,
-            );
+            let has_one =
+                units::RANCHER.iter().any(|unit| unit.starts_with(name) && units::find(root, unit).is_some());
+            add("unit", (!has_one).then(|| format!("{name} has no unit, or it is masked")), install);
         }
         None => {
             add("kubelet", kubelet_fault(root)?, install);

@@ -19,8 +19,16 @@ struct Place {
 }
 
 const AS_ONE_NODE: &str = "every machine would speak as the same node";
-const RANCHER_CREDENTIALS: &[&str] =
-    &["client-", "serving-", "server-ca", "kubelet.kubeconfig", "kubeproxy.kubeconfig"];
+const RANCHER_CREDENTIALS: &[&str] = &[
+    "client-",
+    "serving-",
+    "server-ca",
+    "kubelet.kubeconfig",
+    "kubeproxy.kubeconfig",
+    "k3scontroller.",
+    "rke2controller.",
+];
+const HOLDS_THE_TOKEN: &str = "whoever has the image could join the cluster";
 
 #[rustfmt::skip]
 const PLACES: &[Place] = &[
@@ -29,13 +37,19 @@ const PLACES: &[Place] = &[
     Place { kind: "kubelet-certificate", dir: "/etc/kubernetes", names: &["kubelet.conf", "bootstrap-kubelet.conf"], harm: AS_ONE_NODE },
     Place { kind: "kubelet-certificate", dir: "/var/lib/rancher/k3s/agent", names: RANCHER_CREDENTIALS, harm: AS_ONE_NODE },
     Place { kind: "kubelet-certificate", dir: "/var/lib/rancher/rke2/agent", names: RANCHER_CREDENTIALS, harm: AS_ONE_NODE },
+    Place { kind: "join-files", dir: "/etc/rancher/k3s", names: &["muster-token"], harm: HOLDS_THE_TOKEN },
+    Place { kind: "join-files", dir: "/etc/rancher/rke2", names: &["muster-token"], harm: HOLDS_THE_TOKEN },
+    Place { kind: "join-files", dir: "/etc/rancher/k3s/config.yaml.d", names: &["50-muster.yaml"], harm: AS_ONE_NODE },
+    Place { kind: "join-files", dir: "/etc/rancher/rke2/config.yaml.d", names: &["50-muster.yaml"], harm: AS_ONE_NODE },
     Place { kind: "node-password", dir: "/etc/rancher/node", names: &["password", "id"], harm: "any machine could take another's name" },
     Place { kind: "muster-record", dir: muster_agent::host::store::DIRECTORY, names: &[""], harm: "every machine would start with another's past" },
     Place { kind: "cloud-init-state", dir: "/var/lib/cloud", names: &["instance", "data", "sem"], harm: "cloud-init may skip a machine's first-boot work" },
 ];
 
 /// Harmless to a cluster, but wrong to share.
-const ALSO_CLEARED: [&str; 3] = [
+const ALSO_CLEARED: [&str; 4] = [
+    // The name servers of the machine that bootstrapped the system.
+    "/etc/.resolv.conf.systemd-resolved.bak",
     "/var/lib/systemd/random-seed",
     "/var/lib/systemd/credential.secret",
     "/var/lib/NetworkManager/secret_key",
@@ -81,4 +95,25 @@ pub fn clear(root: &Root) -> Result<()> {
         root.link(wanted, Path::new("..").join(HOST_KEYS_UNIT))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_belongs_to_one_machine_is_cleared() {
+        let (root, _guard) = Root::temporary().unwrap();
+        let files = [
+            ("/etc/.resolv.conf.systemd-resolved.bak", false),
+            ("/etc/rancher/k3s/muster-token", false),
+            ("/etc/rancher/k3s/config.yaml.d/50-muster.yaml", false),
+            ("/etc/rancher/k3s/config.yaml.d/10-site.yaml", true),
+            ("/var/lib/rancher/k3s/agent/images/airgap.tar", true),
+            ("/etc/ssh/sshd_config", true),
+        ];
+        files.iter().for_each(|(path, _)| root.write(path, "text", 0o600).unwrap());
+        clear(&root).unwrap();
+        assert_eq!(files.map(|(path, _)| (path, root.has(path))), files);
+    }
 }

@@ -13,9 +13,10 @@ use crate::program::Processor;
 use crate::root::{Root, name_of};
 use crate::tool::{Run, progress, tool};
 
-const CNI_PLUGINS: &str = "v1.8.0";
-const CONTAINERD: &str = "2.1.5";
-const RUNC: &str = "v1.3.3";
+// A long-term release of containerd, and the two that its source names.
+const CNI_PLUGINS: &str = "v1.9.1";
+const CONTAINERD: &str = "2.3.4";
+const RUNC: &str = "v1.4.3";
 
 /// One file of a release.
 pub struct Release {
@@ -210,8 +211,8 @@ fn published_sum(listing: &str, file: &str) -> Option<String> {
 /// Unpacks outside the image, where tar cannot be misled by its symlinks, and copies from there.
 /// `program`, a path in the archive, must suit the processor.
 pub fn unpack(archive: &Path, program: &str, processor: Processor, root: &Root, to: &str) -> Result<()> {
-    let stage = tempfile::tempdir()?;
-    let content = Root::open(stage.path())?.make_dir("/content")?;
+    let (stage, _guard) = Root::temporary()?;
+    let content = stage.make_dir("/content")?;
     tool!("tar", "--force-local", "--no-same-owner", "-xpf", archive, "-C", &content).read()?;
     let name = format!("{program} in {}", archive.display());
     processor.ensure_runs(

@@ -66,6 +66,8 @@ fn an_existing_runtime_and_a_wired_kubelet_are_kept() {
 fn an_unfit_agent_kubelet_or_root_is_refused() {
     let test = Fixture::new();
     test.refuses("--kubernetes 1.33.0 --binaries binaries", "is not version v1.33.0");
+    test.put_program("binaries/kubelet", "v1.34.30");
+    test.refuses(KUBERNETES, "is not version v1.34.3");
     test.refuses("--k3s 1.34.1 --binaries binaries", "lacks k3s");
     test.refuses("--agent-only --copy absent:/a", "cannot read absent");
     test.refuses("--agent-only --run absent", "--run takes a file");
@@ -92,17 +94,26 @@ fn a_bad_config_is_refused_and_so_is_a_secret_unless_allowed() {
 
     test.put("token.yaml", format!("token: {TOKEN}\n"));
     test.put("key.yaml", "config-key: 0123456789abcdef0123\n");
-    test.put("file.yaml", "token-file: /etc/muster/token\n");
+    test.put("file.yaml", "token-file: /srv/token\n");
     test.put("token", TOKEN);
+    test.put("list.yaml", format!("k3s-config: {{agent-token: [{TOKEN}]}}\n"));
+    test.put("plus.yaml", format!("k3s-config: {{agent-token+: {TOKEN}}}\n"));
     for options in [
         "--config token.yaml",
         "--config key.yaml",
+        "--config list.yaml",
+        "--config plus.yaml",
         "--copy token.yaml:/etc/muster/config.d/",
-        "--config file.yaml --copy token:/etc/muster/token",
+        "--copy token.yaml:/etc/muster/config.d",
+        "--copy token.yaml:/etc/muster/config.d/A.YAML",
+        "--copy token:/etc/muster/token",
+        "--copy token:/etc/muster/serve.pem",
+        "--copy token:/etc/credstore/muster.token",
+        "--config file.yaml --copy token:/srv/token",
     ] {
         assert!(!test.refuses(&format!("--agent-only {options}"), "--allow-secrets").contains(TOKEN));
     }
-    test.install("--agent-only --config file.yaml");
+    test.install("--agent-only --config file.yaml --copy typo.yaml:/etc/muster/config.d/.unread.yaml");
     test.install("--agent-only --config token.yaml --allow-secrets");
     assert_eq!(test.path("root/usr/lib/muster/config.yaml").metadata().unwrap().mode() & 0o777, 0o600);
 }
@@ -166,10 +177,19 @@ fn a_build_never_writes_over_its_source_or_a_strangers_files() {
         ("--from agent --format raw -o new", "no qcow2 or raw disk"),
         ("--from debian:12 --format raw -o new", "debian:13"),
         ("--from root --format raw -o new --size 8", "M, G or T"),
+        ("--from root --format raw -o new --config /dev/stdin", "save it to a file"),
+        ("--from root --format raw -o new --run /dev/stdin", "save it to a file"),
     ] {
         let before = test.listing(".");
         let text = test.run(2, &format!("build --agent agent --agent-only {arguments}"));
         assert!(text.contains(cause), "{arguments}: {text}");
         assert_eq!(test.listing("."), before);
     }
+}
+
+#[test]
+fn a_folder_that_holds_the_image_is_not_copied_into_it() {
+    let test = Fixture::new();
+    let text = test.run(2, "install --root root --agent agent --agent-only --copy .:/opt/site");
+    assert!(text.contains("into itself") && !test.has("root/opt/site"), "{text}");
 }

@@ -3,13 +3,13 @@
 //! Requests go through a `kubectl proxy` on the control plane: starting kubectl for each poll would
 //! take more CPU than the clusters do.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{Host, seconds};
+use crate::{Host, PATIENCE, seconds};
 
 #[derive(Clone)]
 pub struct Api(pub(crate) Host);
@@ -42,7 +42,17 @@ impl Api {
         Ok(self.request("DELETE", path, None)?.is_some())
     }
 
-    fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
+    /// Each state of the objects that `query` selects, from the present one on, as it comes.
+    pub fn watch(&self, path: &str, query: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
+        let stream = self.send("GET", &format!("{path}?watch=true&{query}"), None)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut lines = BufReader::new(stream).lines();
+        let head: Vec<_> = lines.by_ref().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        ensure!(head.first().is_some_and(|line| line.contains(" 200 ")), "watching {path}: {head:?}");
+        Ok(lines.map(|line| Ok(serde_json::from_str::<Value>(&line?)?["object"].take())))
+    }
+
+    fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream> {
         let mut stream =
             UnixStream::connect(self.0.outside_path("/run/lab-api.sock")?).context("API proxy")?;
         stream.set_read_timeout(Some(seconds(60)))?;
@@ -55,8 +65,14 @@ impl Api {
             body.len()
         );
         stream.write_all(request.as_bytes())?;
+        Ok(stream)
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
         let mut answer = String::new();
-        stream.read_to_string(&mut answer).with_context(|| format!("{method} {path}"))?;
+        self.send(method, path, body)?
+            .read_to_string(&mut answer)
+            .with_context(|| format!("{method} {path}"))?;
         let (head, body) = answer.split_once("\r\n\r\n").context("the API proxy hung up")?;
         let code = head.split(' ').nth(1).unwrap_or_default();
         if code == "404" {

@@ -19,6 +19,7 @@ pub(crate) struct Binaries {
     pub dir: PathBuf,
     /// Such as `v1.34.3`.
     pub version: String,
+    pub minor: u32,
 }
 
 /// This machine's architecture, as Kubernetes and container images name it.
@@ -39,7 +40,8 @@ pub(crate) fn find() -> Result<Binaries> {
         ensure!(dir.join(program).is_file(), "{} lacks {program}", dir.display());
     }
     let version = command!(dir.join("kubeadm"), "version", "--output=short").run()?;
-    Ok(Binaries { dir, version })
+    let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
+    Ok(Binaries { dir, minor: minor.with_context(|| format!("kubeadm is {version}"))?, version })
 }
 
 fn fetch(dir: &Path, version: &str) -> Result<()> {

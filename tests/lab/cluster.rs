@@ -43,11 +43,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn prepare(lab: &Lab, spec: &ClusterSpec, version: &str) -> Result<Self> {
+    pub(crate) fn prepare(lab: &Lab, spec: &ClusterSpec) -> Result<Self> {
         let network = spec.network.clone().map_or_else(|| lab.network(), Ok)?;
         let host = HostSpec::new(&network)?;
         let (name, token) = (format!("cp{}", host.address.octets()[3]), Token::random()?);
-        let config = kubeadm::init_config(spec, host.address, &token, version);
+        let config = kubeadm::init_config(spec, host.address, &token, &lab.sandbox.binaries);
         let host =
             lab.boot(host.hostname(&name).control_plane().also_at(spec.vip).file(INIT_CONFIG, config))?;
         host.sh(
@@ -113,6 +113,15 @@ impl Cluster {
         format!("join {} --token {} --discovery-token-ca-cert-hash {}", self.endpoint(), self.token, self.pin)
     }
 
+    /// That line for kubeadm itself, as it must be on a lab host.
+    pub fn kubeadm_join(&self) -> String {
+        format!(
+            "kubeadm {} --ignore-preflight-errors {}",
+            self.join_arguments(),
+            kubeadm::WAIVED_CHECKS.join(",")
+        )
+    }
+
     /// A new machine on this cluster's network, with no config, no CNI and the service disabled.
     pub fn blank(&self) -> Result<HostSpec> {
         HostSpec::new(self.network())
@@ -138,12 +147,14 @@ impl Cluster {
     /// A token that was good, and whose time has run out.
     pub fn expired_token(&self) -> Result<Token> {
         let token = self.new_token()?;
+        self.expire(&token)?;
+        Ok(token)
+    }
+
+    pub fn expire(&self, token: &Token) -> Result<()> {
         let secret = format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", token.id);
         self.api.patch(&secret, &json!({"stringData": {"expiration": "2020-01-01T00:00:00Z"}}))?;
-        eventually("the token to lapse", || {
-            (!self.has_signed(&token)?).then_some(()).context("it is signed")
-        })?;
-        Ok(token)
+        eventually("the token to lapse", || (!self.has_signed(token)?).then_some(()).context("it is signed"))
     }
 
     /// Whether `cluster-info` holds a signature for `token`, as it does while the token lives.
@@ -199,6 +210,15 @@ impl Cluster {
         self.api.create(PODS, &json!({"metadata": {"name": name}, "spec": spec}))?;
         self.wait_pod(host, &name)?;
         Ok(name)
+    }
+
+    pub fn delete_pod(&self, name: &str) -> Result<()> {
+        self.api.delete(&format!("{PODS}/{name}")).map(drop)
+    }
+
+    /// Says whether there was one.
+    pub fn delete_node(&self, name: &str) -> Result<bool> {
+        self.api.delete(&format!("/api/v1/nodes/{name}"))
     }
 
     /// Waits until the pod is Running and has a process on the host, whose number it gives.

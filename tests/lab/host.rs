@@ -1,10 +1,12 @@
 //! A host that a scenario can boot, run commands on and switch off.
 
+use std::fs::File;
+use std::io;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::command::{CommandExt, command};
 use crate::machine::{self, Boot, WRITE_FILE};
@@ -64,11 +66,16 @@ impl Host {
 
     /// Boots from the disk as it is, and returns once containerd is up.
     pub fn power_on(&self) -> Result<()> {
-        ensure!(!self.is_on(), "{} is already on", self.name());
-        let boot = Boot::start(&self.0.sandbox, self.spec(), self.dir())?;
-        let booted = boot.outside_path("/run/lab-booted");
-        *locked(&self.0.boot) = Some(boot);
+        self.start_boot()?;
+        let booted = self.outside_path("/run/lab-booted")?;
         eventually(&format!("{} to boot", self.name()), || Ok(booted.metadata().map(drop)?))
+    }
+
+    /// Returns as soon as the host's systemd runs.
+    pub fn start_boot(&self) -> Result<()> {
+        ensure!(!self.is_on(), "{} is already on", self.name());
+        *locked(&self.0.boot) = Some(Boot::start(&self.0.sandbox, self.spec(), self.dir())?);
+        Ok(())
     }
 
     /// Kills every process at once. The page cache survives, so it is no true power cut.
@@ -82,14 +89,34 @@ impl Host {
         self.power_on()
     }
 
-    fn pull_plug(&self) -> Result<()> {
+    /// As `power_off`, but at once: the journals are not saved for a report.
+    pub fn pull_plug(&self) -> Result<()> {
         let boot = locked(&self.0.boot).take();
         boot.map_or(Ok(()), |boot| boot.pull_plug(self.spec()))
     }
 
-    pub(crate) fn destroy(&self) -> Result<()> {
+    /// Switches the host off and erases its disk.
+    pub fn destroy(&self) -> Result<()> {
         self.pull_plug()?;
         machine::erase(self.dir())
+    }
+
+    /// Where a file on the host's disk is seen from outside. The path must hold no absolute symlink.
+    pub fn disk_path(&self, path: &str) -> PathBuf {
+        machine::disk_path(self.dir(), path)
+    }
+
+    /// Leaves only `spare` bytes of a small disk free, until [`Self::free_disk`].
+    pub fn fill_disk(&self, spare: u64) -> Result<()> {
+        ensure!(self.spec().small_disk, "the disk of {} is the real machine's", self.name());
+        let mut filler = File::options().create(true).append(true).open(self.dir().join("disk/filler"))?;
+        let Err(error) = io::copy(&mut io::repeat(0), &mut filler) else { bail!("the disk has no end") };
+        ensure!(error.kind() == io::ErrorKind::StorageFull, "filling the disk: {error}");
+        Ok(filler.set_len(filler.metadata()?.len().saturating_sub(spare))?)
+    }
+
+    pub fn free_disk(&self) -> Result<()> {
+        crate::cache::remove_tree(&self.dir().join("disk/filler"))
     }
 
     pub(crate) fn outside_path(&self, path: &str) -> Result<PathBuf> {
@@ -180,6 +207,12 @@ impl Host {
         self.sh("cat /proc/sys/kernel/random/boot_id")
     }
 
+    /// A figure of `/proc/PID/status`, such as `VmRSS`, for a unit's main process, in MB.
+    pub fn memory(&self, unit: &str, figure: &str) -> Result<f64> {
+        let status = format!("/proc/{}/status", self.unit(unit, "MainPID")?);
+        Ok(self.sh(&format!("awk '/^{figure}:/ {{print $2}}' {status}"))?.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
     /// Does what a CNI's DaemonSet would.
     pub fn install_cni(&self) -> Result<()> {
         self.write(Self::CNI_CONFIG, self.spec().cni_config())
@@ -198,7 +231,7 @@ impl Host {
     }
 
     /// The status file and the ends of the journals, for a scenario that failed.
-    pub(crate) fn report(&self) -> String {
+    pub fn report(&self) -> String {
         let script = format!(
             "set +e; echo '-- status'; cat {STATUS_FILE}; echo; systemctl --failed --no-legend
              show() {{ echo \"-- $1\"; journalctl -q --no-hostname -o short-precise -u $1 -n $2 | cut -c-400; }}

@@ -38,6 +38,7 @@ pub struct HostSpec {
     pub(crate) preparations: Vec<String>,
     pub(crate) kubernetes_tools: bool,
     pub(crate) disk_of: Option<Host>,
+    pub(crate) small_disk: bool,
     /// Against other hosts, when the CPUs are short.
     pub(crate) cpu_share: usize,
 }
@@ -67,6 +68,7 @@ impl HostSpec {
             preparations: Vec::new(),
             kubernetes_tools: false,
             disk_of: None,
+            small_disk: false,
             cpu_share: 1,
         }
     }
@@ -161,6 +163,12 @@ impl HostSpec {
         self.file("/var/lib/cloud/seed/nocloud/meta-data", meta_data)
             .file("/var/lib/cloud/seed/nocloud/user-data", user_data)
             .prepare("rm -f /etc/cloud/cloud-init.disabled")
+    }
+
+    /// A disk in memory, which [`Host::fill_disk`] can fill. containerd keeps its images on another.
+    pub fn small_disk(mut self) -> Self {
+        self.small_disk = true;
+        self
     }
 
     /// Starts from a copy of that host's disk, as it is when this one is booted.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -183,7 +184,9 @@ impl Supervisor {
             let [verb, uri, user, user_agent] = ["verb", "uri", "user", "user_agent"]
                 .map(|field| entry[field].as_str().unwrap_or_default().to_lowercase());
             let code = entry["code"].as_u64().unwrap_or_default();
-            (Request { verb, uri, user, user_agent, code }, entry["has_secret"] == true)
+            let address = host.address().to_string();
+            let time = UNIX_EPOCH + Duration::from_secs_f64(entry["time"].as_f64().unwrap_or_default());
+            (Request { verb, uri, user, user_agent, code, address, time }, entry["has_secret"] == true)
         };
         Ok(entries.filter(|entry| entry["from"] == host.address().to_string()).map(request).collect())
     }

@@ -4,9 +4,12 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
+use crate::binaries::Binaries;
 use crate::images::{CONTROL_PLANE, ETCD_TAG};
 use crate::{HostSpec, Network, Token, audit, cgroups};
 
+/// The preflight checks that a lab host cannot pass. kubeadm wants crictl before 1.31.
+pub const WAIVED_CHECKS: [&str; 3] = ["SystemVerification", "NumCPU", "FileExisting-crictl"];
 pub(crate) const INIT_CONFIG: &str = "/root/kubeadm.yaml";
 const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
 
@@ -45,32 +48,47 @@ impl HostSpec {
     }
 }
 
-pub(crate) fn init_config(spec: &ClusterSpec, address: Ipv4Addr, token: &Token, version: &str) -> String {
+pub(crate) fn init_config(
+    spec: &ClusterSpec,
+    address: Ipv4Addr,
+    token: &Token,
+    binaries: &Binaries,
+) -> String {
+    let is_old = binaries.minor < 31;
+    let format = if is_old { "kubeadm.k8s.io/v1beta3" } else { "kubeadm.k8s.io/v1beta4" };
+    let arguments = |pairs: &[(&str, &str)]| -> Value {
+        match is_old {
+            true => pairs.iter().copied().collect(),
+            false => pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect(),
+        }
+    };
     let [api_server, controller_manager, scheduler] = CONTROL_PLANE
         .map(|name| volume("program", &format!("/opt/kubernetes/{name}"), &format!("/bin/{name}"), "File"));
     let election = ("leader-elect", if spec.leader_election { "true" } else { "false" });
-    let audit_log = format!("{}/audit.log", audit::LOG_DIR);
+    // In megabytes: a log that is rotated would lose what scenarios count.
+    let auditing =
+        [("audit-policy-file", AUDIT_POLICY), ("audit-log-path", audit::LOG), ("audit-log-maxsize", "10000")];
     let documents = [
         json!({
-            "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration",
+            "apiVersion": format, "kind": "InitConfiguration",
             "bootstrapTokens": [{"token": token.to_string()}],
             "localAPIEndpoint": {"advertiseAddress": address},
             "nodeRegistration": {
                 "imagePullPolicy": "Never",
-                "ignorePreflightErrors": ["SystemVerification", "NumCPU"],
+                "ignorePreflightErrors": WAIVED_CHECKS,
                 "kubeletExtraArgs": arguments(&[("node-ip", &address.to_string())]),
             },
             "skipPhases": ["addon"],
         }),
         json!({
-            "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
-            "kubernetesVersion": version,
+            "apiVersion": format, "kind": "ClusterConfiguration",
+            "kubernetesVersion": binaries.version,
             "controlPlaneEndpoint": format!("{}:6443", spec.vip),
             "imageRepository": "lab.invalid",
             "networking": {"podSubnet": "10.244.0.0/16"},
             "etcd": {"local": {"imageTag": ETCD_TAG, "extraArgs": arguments(&[("unsafe-no-fsync", "true")])}},
             "apiServer": {
-                "extraArgs": arguments(&[("audit-policy-file", AUDIT_POLICY), ("audit-log-path", &audit_log)]),
+                "extraArgs": arguments(&auditing),
                 "extraVolumes": [
                     api_server,
                     volume("audit-policy", AUDIT_POLICY, AUDIT_POLICY, "File"),
@@ -92,10 +110,6 @@ pub(crate) fn init_config(spec: &ClusterSpec, address: Ipv4Addr, token: &Token, 
         }),
     ];
     documents.map(|document| format!("---\n{document:#}\n")).concat()
-}
-
-fn arguments(pairs: &[(&str, &str)]) -> Value {
-    pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }
 
 fn volume(name: &str, on_host: &str, in_pod: &str, kind: &str) -> Value {

@@ -34,7 +34,12 @@ impl Lab {
 
     /// A cluster whose pin and token are known, but which does not answer until [`Cluster::init`].
     pub fn prepare_cluster(&self, spec: ClusterSpec) -> Result<Cluster> {
-        Cluster::prepare(self, &spec, &self.sandbox.binaries.version)
+        Cluster::prepare(self, &spec)
+    }
+
+    /// The 34 of Kubernetes 1.34.
+    pub fn kubernetes_minor(&self) -> u32 {
+        self.sandbox.binaries.minor
     }
 
     /// An empty network.
@@ -75,7 +80,7 @@ impl Lab {
     /// Each host's status file and journals.
     pub fn report(&self) -> String {
         let section = |host: &Host| format!("==== {} at {}\n{}", host.name(), host.address(), host.report());
-        self.hosts().iter().map(section).collect()
+        self.hosts().iter().filter(|host| host.dir().exists()).map(section).collect()
     }
 
     /// Frees the CPU and disk that the hosts use. Without this they go when the run ends.

@@ -43,7 +43,7 @@ pub use host::Host;
 pub use host_spec::{Hardware, HostSpec};
 pub use images::PAUSE;
 pub use k3s::{Product, Supervisor};
-pub use kubeadm::ClusterSpec;
+pub use kubeadm::{ClusterSpec, WAIVED_CHECKS};
 pub use lab::Lab;
 pub use network::Network;
 pub use node::Node;

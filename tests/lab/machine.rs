@@ -21,21 +21,28 @@ pub(crate) const WRITE_FILE: &str = r#"mkdir -p "${1%/*}/" && cat >"$1.lab~" && 
 
 /// Makes the disk in `dir` and mounts it, for the rest of the host's life.
 pub(crate) fn install(sandbox: &Sandbox, spec: &HostSpec, dir: &Path) -> Result<()> {
-    for part in ["disk/upper", "work", "root", "hardware"] {
+    let disk = dir.join("disk");
+    if spec.small_disk {
+        command!("mount", "--mkdir", "-t", "tmpfs", "-o", "size=64M", "tmpfs", &disk).run()?;
+        command!("mount", "--mkdir", "-t", "tmpfs", "tmpfs", disk.join("containerd")).run()?;
+    }
+    for part in ["disk/work", "root", "hardware"] {
         fs::create_dir_all(dir.join(part))?;
     }
-    if let Some(original) = &spec.disk_of {
-        // A running original may rename a file during the copy.
-        eventually("a whole copy of the disk", || {
-            command!("cp", "-aT", "--remove-destination", original.dir().join("disk"), dir.join("disk")).run()
-        })?;
-    }
-    for state in STATE_DIRS {
-        fs::create_dir_all(dir.join("disk").join(state))?;
+    for part in STATE_DIRS.iter().chain(&["upper"]) {
+        fs::create_dir_all(disk.join(part))?;
+        if let Some(original) = &spec.disk_of {
+            let source = original.dir().join("disk").join(part);
+            // A running original may rename a file during the copy.
+            eventually("a whole copy of the disk", || {
+                command!("cp", "-aT", "--remove-destination", &source, disk.join(part)).run()
+            })?;
+        }
     }
     let ([layer, debian], at) = (&sandbox.image, dir.display());
     let (layer, debian) = (layer.display(), debian.display());
-    let options = format!("lowerdir={layer}:{debian},upperdir={at}/disk/upper,workdir={at}/work,index=off");
+    let options =
+        format!("lowerdir={layer}:{debian},upperdir={at}/disk/upper,workdir={at}/disk/work,index=off");
     command!("mount", "-t", "overlay", "overlay", "-o", options, dir.join("root")).run()?;
 
     let chroot = |script: &str| {
@@ -65,9 +72,20 @@ pub(crate) fn install(sandbox: &Sandbox, spec: &HostSpec, dir: &Path) -> Result<
     Ok(fs::write(hardware.join("swaps"), SWAPS_HEADER)?)
 }
 
+/// Where a file on the disk is seen from outside, whether or not the host runs.
+pub(crate) fn disk_path(dir: &Path, path: &str) -> PathBuf {
+    let in_state = |rest: &&str| STATE_DIRS.iter().any(|state| Path::new(rest).starts_with(state));
+    match path.strip_prefix("/var/lib/").filter(in_state) {
+        Some(rest) => dir.join("disk").join(rest),
+        None => dir.join("root").join(path.trim_start_matches('/')),
+    }
+}
+
 pub(crate) fn erase(dir: &Path) -> Result<()> {
-    if command!("mountpoint", "-q", dir.join("root")).run().is_ok() {
-        command!("umount", dir.join("root")).run()?;
+    for mount in ["root", "disk/containerd", "disk"].map(|part| dir.join(part)) {
+        if command!("mountpoint", "-q", &mount).run().is_ok() {
+            command!("umount", mount).run()?;
+        }
     }
     crate::cache::remove_tree(dir)
 }

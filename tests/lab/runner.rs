@@ -123,6 +123,14 @@ impl Options {
     }
 }
 
+/// A number from the environment.
+pub fn setting(variable: &str, default: u64) -> Result<u64> {
+    let given = std::env::var(variable).ok();
+    given.map_or(Ok(default), |text| {
+        text.parse().with_context(|| format!("{variable} must be a whole number"))
+    })
+}
+
 /// The whole of a scenario program's `main`.
 pub fn main(all: &[Scenario]) -> Result<ExitCode> {
     let options = Options::parse(std::env::args().skip(1))?;

@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_expired_certificate_is_replaced),
     scenario!(a_truncated_certificate_is_replaced),
     scenario!(a_half_written_certificate_is_replaced),
+    scenario!(a_lost_ca_file_and_an_empty_serving_certificate_need_no_token),
     scenario!(the_leavings_of_a_failed_kubeadm_join_are_no_obstacle),
 ];
 
@@ -50,6 +51,17 @@ fn the_clusters_ca_is_rotated(lab: &Lab) -> Result<()> {
     let ca = "/etc/kubernetes/pki/ca.crt";
     ensure!(host.read(ca)?.trim() == cluster.host().read(ca)?.trim(), "the node has the old CA");
     workload.ensure_still_running()
+}
+
+/// The latter is what a kubelet leaves if the disk is full when it makes its own.
+fn a_lost_ca_file_and_an_empty_serving_certificate_need_no_token(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined(lab, &cluster, cluster.worker()?)?;
+    host.sh(&format!(
+        ": >{SERVING_CERTIFICATE}; rm /etc/kubernetes/pki/ca.crt; sed -i /^token:/d {CONFIG_FILE}"
+    ))?;
+    host.reboot()?;
+    wait_joined(&cluster, &host).map(drop)
 }
 
 /// Puts what `damage` gives in place of the certificate while the kubelet and agent are stopped.
@@ -101,8 +113,7 @@ fn the_leavings_of_a_failed_kubeadm_join_are_no_obstacle(lab: &Lab) -> Result<()
     const BOOTSTRAP: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
     let cluster = lab.shared_cluster()?;
     let host = lab.boot(cluster.blank()?.config(&cluster.config()).cni().kubeadm())?;
-    let kubeadm =
-        format!("kubeadm {} --ignore-preflight-errors SystemVerification", cluster.join_arguments());
+    let kubeadm = cluster.kubeadm_join();
     // It refuses a name that is taken, but only after it has written files.
     host.try_sh(&format!("{kubeadm} --node-name {}", cluster.host().name()))?.exits(1)?;
     let retried = host.try_sh(&kubeadm)?.exits(1)?;

@@ -102,9 +102,7 @@ fn five_thousand_machines_fetch_and_report(lab: &Lab) -> Result<()> {
     )?;
     let (counts, _page) = (service.fleet()?["counts"].clone(), service.view("")?);
     let process = service.host.unit(UNIT, "MainPID")?;
-    let kibibytes = service.host.sh(&format!("awk '/^VmHWM/ {{print $2}}' /proc/{process}/status"))?;
-    let (seconds, peak) =
-        (run["seconds"].as_f64().context("no time")?, kibibytes.parse::<f64>()? * 1024.0 / 1e6);
+    let (seconds, peak) = (run["seconds"].as_f64().context("no time")?, service.host.memory(UNIT, "VmHWM")?);
     lab.figure("5,000 machines", format_args!("{seconds:.1} s, {} errors", run["errors"]));
     lab.figure("the service's peak memory", format_args!("{peak:.1} MB"));
     let cpu = service.host.sh(&format!("awk '{{print ($14 + $15) / 100}}' /proc/{process}/stat"))?;

@@ -36,7 +36,6 @@ fn the_service_at_rest_costs_next_to_nothing(lab: &Lab) -> Result<()> {
     let requests = || -> Result<Vec<Request>> {
         Ok(cluster.requests_from(&host)?.into_iter().filter(Request::is_from_agent).collect())
     };
-    let process = host.unit("muster-agent", "MainPID")?;
     stays_ready(seconds(10))?;
 
     let earlier = requests()?;
@@ -46,9 +45,7 @@ fn the_service_at_rest_costs_next_to_nothing(lab: &Lab) -> Result<()> {
     let (watches, others): (Vec<_>, Vec<_>) =
         requests()?.split_off(earlier.len()).into_iter().partition(|request| request.verb == "watch");
     let span = started.elapsed().as_secs();
-    let kibibytes =
-        host.sh(&format!("sed -n 's/^VmRSS:\\s*\\([0-9]*\\) kB/\\1/p' /proc/{process}/status"))?;
-    let resident = kibibytes.parse::<f64>()? * 1024.0 / MB;
+    let resident = host.memory("muster-agent", "VmRSS")?;
 
     lab.figure("resident", format_args!("{resident:.1} MB"));
     lab.figure(
@@ -56,7 +53,7 @@ fn the_service_at_rest_costs_next_to_nothing(lab: &Lab) -> Result<()> {
         format_args!("{}, and {} new watches", others.len(), watches.len()),
     );
     let allowed = usize::try_from(span / 60 + 1)?;
-    ensure!(resident <= 15.0, "{resident:.1} MB are resident");
+    ensure!(resident <= 10.0, "{resident:.1} MB are resident");
     ensure!(others.len() <= allowed, "it made these requests: {others:#?}");
     ensure!(watches.len() <= allowed, "it polls with watches: {watches:#?}");
     Ok(())

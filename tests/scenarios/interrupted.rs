@@ -85,7 +85,7 @@ fn a_join_at_every_step(lab: &Lab) -> Result<()> {
         cluster.wait_ready_as(&host, &name)?;
         ensure!(host.is_enabled("kubelet")?, "the kubelet is not enabled");
         host.agent("gate")?.exits(0)?;
-        cluster.api.delete(&format!("/api/v1/nodes/{name}"))?;
+        cluster.delete_node(&name)?;
         Ok(killed)
     })
 }

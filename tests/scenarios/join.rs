@@ -31,6 +31,11 @@ fn at_boot_without_kubeadm(lab: &Lab) -> Result<()> {
     for path in [CERTIFICATE, KUBECONFIG] {
         ensure!(host.sh(&format!("stat -Lc %a {path}"))? == "600", "{path} is not private");
     }
+    let served =
+        host.sh("openssl s_client -connect 127.0.0.1:10250 </dev/null | openssl x509 -noout -text")?;
+    ensure!(served.contains("id-ecPublicKey"), "the kubelet made its own serving certificate:\n{served}");
+    cluster.kubectl(&format!("get --raw /api/v1/nodes/{}/proxy/healthz", host.name()))?;
+    ensure!(host.unit("kubelet", "NeedDaemonReload")? == "no", "systemd now calls its units outdated");
     ensure!(host.exists(RECORD_FILE)?, "there is no record");
     let lease = cluster.lease(host.name())?;
     ensure!(lease["metadata"]["annotations"]["muster.dev/machine"].is_string(), "no claim in {lease}");
@@ -41,7 +46,10 @@ fn with_the_line_that_kubeadm_prints(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let host = lab.boot(cluster.blank()?.cni())?;
     let line = cluster.host().sh("kubeadm token create --print-join-command")?;
-    let joined = host.try_sh(&line.replacen("kubeadm", "muster-agent", 1))?.exits(0)?;
+    let joined =
+        host.try_sh(&line.replacen("kubeadm", "env time -f %M -o /run/peak muster-agent", 1))?.exits(0)?;
+    let peak: u32 = host.read("/run/peak")?.trim().parse()?;
+    ensure!(peak < 20_000, "it ran a program as large as the kubelet: {peak} KiB");
     ensure!(cluster.node(host.name())?.boot_id() == host.boot_id()?, "it returned before it was registered");
     ensure!(joined.stderr.lines().count() > 1, "it showed no steps: {joined}");
     cluster.wait_ready(&host)?;

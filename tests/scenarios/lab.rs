@@ -48,7 +48,7 @@ fn a_clone_has_the_disk_but_not_the_hardware(lab: &Lab) -> Result<()> {
 fn kubeadm_can_join(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let host = lab.boot(cluster.blank()?.kubeadm().cni())?;
-    host.sh(&format!("kubeadm {} --ignore-preflight-errors SystemVerification", cluster.join_arguments()))?;
+    host.sh(&cluster.kubeadm_join())?;
     let node = cluster.wait_ready(&host)?;
     ensure!(node.system_uuid() == host.spec().hardware.uuid, "the Node shows {}", node.system_uuid());
     cluster.run_pod(&host)?;

@@ -17,7 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
 fn a_node_that_kubeadm_joined_is_adopted(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let host = lab.boot(cluster.blank()?.config(&cluster.config()).kubeadm().cni().enable("kubelet"))?;
-    host.sh(&format!("kubeadm {} --ignore-preflight-errors SystemVerification", cluster.join_arguments()))?;
+    host.sh(&cluster.kubeadm_join())?;
     cluster.wait_ready(&host)?;
     let workload = Workload::start(&cluster, &host)?;
 

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, ClusterSpec, Lab, Network, eventually, scenario, seconds, throughout};
+use muster_lab::{
+    CONFIG_FILE, ClusterSpec, Lab, Network, Token, eventually, scenario, seconds, throughout, within,
+};
 
 use crate::support::*;
 
@@ -15,6 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(names_are_resolved_anew),
     scenario!(proxy_variables_are_ignored),
     scenario!(an_expired_token_then_a_fresh_one),
+    scenario!(the_signer_is_waited_for_without_polling),
     scenario!(a_runtime_that_does_not_answer_is_waited_for),
 ];
 
@@ -129,5 +132,32 @@ fn a_runtime_that_does_not_answer_is_waited_for(lab: &Lab) -> Result<()> {
     ensure!(!host.is_active("kubelet")?, "the kubelet was started without a runtime");
 
     signal_runtime(&host, "CONT")?;
+    wait_joined(&cluster, &host).map(drop)
+}
+
+fn the_signer_is_waited_for_without_polling(lab: &Lab) -> Result<()> {
+    let mut cluster = lab.shared_cluster()?;
+    // This group may ask for a certificate, but nothing approves it.
+    let (group, token) = ("system:bootstrappers:unapproved", Token::random()?);
+    cluster.kubectl(&format!(
+        "create clusterrolebinding unapproved --clusterrole system:node-bootstrapper --group {group}"
+    ))?;
+    cluster.host().sh(&format!("kubeadm token create --groups {group} {token}"))?;
+    cluster.token = token;
+    let host = lab.boot(cluster.worker()?)?;
+    let status = host.wait_reason("CsrPending")?;
+    let request =
+        status.text("message").split(' ').find(|word| word.starts_with("muster-")).context("no name")?;
+
+    let sent = cluster.requests_from(&host)?.len();
+    throughout(seconds(20), "the agent only listens", || {
+        let requests = cluster.requests_from(&host)?.split_off(sent);
+        ensure!(requests.is_empty(), "it sent {requests:#?}");
+        Ok(())
+    })?;
+    cluster.kubectl(&format!("delete csr {request}"))?;
+    // Both steps are sooner than the agent would look again by itself.
+    within(seconds(30), "it to ask again", || cluster.kubectl(&format!("certificate approve {request}")))?;
+    within(seconds(30), "credentials", || host.read(KUBECONFIG))?;
     wait_joined(&cluster, &host).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{Cluster, Host, Lab, eventually, scenario};
+use muster_lab::{Cluster, Host, Lab, WAIVED_CHECKS, eventually, scenario};
 use serde_json::json;
 
 use crate::support::*;
@@ -53,7 +53,7 @@ fn settings_survive_kubeadm_upgrade_node(lab: &Lab) -> Result<()> {
 
     // Stopped, so that the agent cannot put back what the upgrade takes away.
     host.sh("systemctl stop muster-agent")?;
-    host.sh("kubeadm upgrade node --ignore-preflight-errors SystemVerification")?;
+    host.sh(&format!("kubeadm upgrade node --ignore-preflight-errors {}", WAIVED_CHECKS.join(",")))?;
     ensure!(listing(&host, "/var/lib/kubelet/config.yaml")? != before, "kubeadm wrote no config");
     host.sh("systemctl restart kubelet")?;
     ensure_role(&cluster, &host)?;

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use muster_lab::{Cluster, Host, HostSpec, Lab, Node, eventually};
 
 pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const WRONG_PIN: &str = "sha256:5a0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1";
 

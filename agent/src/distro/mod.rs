@@ -161,7 +161,7 @@ impl Distro {
         self,
         applicant: Applicant<'_>,
         token: &Secret,
-        request: &CertificateRequest,
+        request: &mut CertificateRequest,
     ) -> Result<Secret, Problem> {
         match self.k3s() {
             Some(k3s) => k3s.certify(applicant, token, request).await,
@@ -169,24 +169,37 @@ impl Distro {
         }
     }
 
+    /// The kubelet config that the cluster gives its nodes. Only kubeadm's give one.
+    pub async fn published_config(self, client: &Client) -> Result<Map<String, Value>, ApiError> {
+        match self.distribution {
+            Distribution::Kubeadm => kubeadm::cluster_kubelet_config(client).await,
+            _ => Ok(Map::new()),
+        }
+    }
+
     /// The config that the kubelet will run with, as far as Muster has a hand in it.
-    pub async fn kubelet_config(
+    pub fn kubelet_config(
         self,
         host: &Host,
-        client: &Client,
+        published: Map<String, Value>,
         settings: &Settings,
         cgroup_driver: Option<&str>,
-    ) -> Result<Map<String, Value>, ApiError> {
+    ) -> Map<String, Value> {
         let base = match self.distribution {
-            Distribution::Kubeadm => kubeadm::cluster_kubelet_config(client).await?,
+            Distribution::Kubeadm => published,
             Distribution::Talos => talos::kubelet_config(settings, cgroup_driver),
-            Distribution::K3s | Distribution::Rke2 => return Ok(k3s::kubelet_config(settings)),
+            Distribution::K3s | Distribution::Rke2 => return k3s::kubelet_config(settings),
         };
-        Ok(kubeadm::fit_kubelet_config(host, base, settings))
+        kubeadm::fit_kubelet_config(host, base, settings)
     }
 
     pub fn files(self, joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
         self.k3s().map_or_else(|| kubeadm::files(joining), |k3s| k3s.files(joining))
+    }
+
+    /// What a kubelet would fail on at every start, as far as it can be put right without the cluster.
+    pub fn mendings(self, host: &Host, state: &LocalState) -> io::Result<Vec<FileChange>> {
+        self.k3s().map_or_else(|| kubeadm::mendings(host, state), |_| Ok(Vec::new()))
     }
 
     pub fn server_change(self, host: &Host, server: &Endpoint) -> io::Result<FileChange> {

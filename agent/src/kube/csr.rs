@@ -12,7 +12,9 @@ use super::{ApiError, Client};
 use crate::model::Secret;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+/// After this the wait is reported, and goes on between passes.
 const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
+const WATCH_LENGTH: Duration = Duration::from_secs(1800);
 
 /// A new key, which exists only in memory, and the request for its certificate.
 #[derive(Debug)]
@@ -22,8 +24,12 @@ pub struct CertificateRequest {
     pub der: Vec<u8>,
     key: Secret,
     request: String,
+    /// Kept open: a thousand machines that wait for the signer must not also poll it.
+    watch: Option<Watch>,
+    answer: Option<Issued>,
 }
 
+#[derive(Debug)]
 pub enum Issued {
     /// The certificate and its key, as one PEM text.
     Identity(Secret),
@@ -46,11 +52,37 @@ impl CertificateRequest {
             der: request.der().to_vec(),
             request: request.pem()?,
             key: Secret::new(key.serialize_pem()),
+            watch: None,
+            answer: None,
         })
     }
 
     /// Submits the request, unless it is there already, and waits a little for the signer.
-    pub async fn submit(&self, client: &Client) -> Result<Issued, ApiError> {
+    pub async fn submit(&mut self, client: &Client) -> Result<Issued, ApiError> {
+        if !self.is_under_way() {
+            self.post(client).await?;
+            let _ = tokio::time::timeout(WAIT_FOR_SIGNER, self.follow()).await;
+        }
+        Ok(self.answer.take().unwrap_or(Issued::Pending))
+    }
+
+    /// Whether `submit` needs no request: the server will send the answer, or has.
+    pub fn is_under_way(&self) -> bool {
+        self.watch.is_some() || self.answer.is_some()
+    }
+
+    /// Ends when there is an answer, or none can come any more. Safe to cancel.
+    pub async fn follow(&mut self) {
+        while let Some(watch) = &mut self.watch {
+            let event = watch.next().await.filter(|event| event.kind != "DELETED");
+            self.answer = event.as_ref().and_then(|event| self.verdict(&event.object));
+            if event.is_none() || self.answer.is_some() {
+                self.watch = None;
+            }
+        }
+    }
+
+    async fn post(&mut self, client: &Client) -> Result<(), ApiError> {
         let object = json!({
             "metadata": { "name": self.object_name },
             "spec": {
@@ -65,17 +97,12 @@ impl CertificateRequest {
             }
             other => other?,
         };
-        if let Some(issued) = self.verdict(&object) {
-            return Ok(issued);
+        self.answer = self.verdict(&object);
+        if self.answer.is_none() {
+            let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+            self.watch = Some(Watch::open(client, REQUESTS, &self.object_name, version, WATCH_LENGTH).await?);
         }
-        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let mut watch = Watch::open(client, REQUESTS, &self.object_name, version, WAIT_FOR_SIGNER).await?;
-        while let Some(event) = watch.next().await {
-            if let Some(issued) = self.verdict(&event.object) {
-                return Ok(issued);
-            }
-        }
-        Ok(Issued::Pending)
+        Ok(())
     }
 
     fn verdict(&self, object: &Value) -> Option<Issued> {

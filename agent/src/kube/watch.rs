@@ -5,15 +5,21 @@ use std::time::Duration;
 use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use super::client::{LARGEST_OBJECT, escaped};
 use super::{ApiError, Client};
 use crate::net::http::{Failure, REQUEST_DEADLINE, Reply};
 
+/// The API server sends a bookmark each minute. A proxy whose server has hung sends nothing, and
+/// still answers keep-alives.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+
 #[derive(Debug)]
 pub(super) struct Watch {
     response: Response,
     buffer: Vec<u8>,
+    heard: Instant,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +52,7 @@ impl Watch {
             let refusal = ApiError::decode::<Value>(&Reply::read(response, LARGEST_OBJECT).await?);
             return Err(refusal.err().unwrap_or_else(ApiError::garbled));
         }
-        Ok(Self { response, buffer: Vec::new() })
+        Ok(Self { response, buffer: Vec::new(), heard: Instant::now() })
     }
 
     /// The next event; `None` once the watch has ended, in whatever way. Safe to cancel.
@@ -59,8 +65,37 @@ impl Watch {
             if self.buffer.len() > LARGEST_OBJECT {
                 return None;
             }
-            let chunk = self.response.chunk().await.ok()??;
+            let chunk =
+                timeout_at(self.heard + LONGEST_SILENCE, self.response.chunk()).await.ok()?.ok()??;
+            self.heard = Instant::now();
             self.buffer.extend_from_slice(&chunk);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_stays_open_and_silent_ends() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let answer = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.readable().await.unwrap();
+            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            stream
+        };
+        let (response, _open) =
+            tokio::join!(client.get(format!("http://{}", listener.local_addr().unwrap())).send(), answer);
+        tokio::time::pause();
+        let mut watch = Watch { response: response.unwrap(), buffer: Vec::new(), heard: Instant::now() };
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        assert!(timeout_at(after(70), watch.next()).await.is_err());
+        assert!(timeout_at(after(30), watch.next()).await.unwrap().is_none());
     }
 }

@@ -96,7 +96,11 @@ impl Pass {
         }
         record.kubelet_restarts = record.kubelet_restarts.after_one_more(self.facts.now);
         // A full disk must not keep it down: it is what frees space.
-        if let Err(error) = self.save(record).and(self.host.apply(self.token_refresh().as_slice())) {
+        let mended =
+            self.distro.mendings(&self.host, &self.facts.state).and_then(|changes| self.host.apply(&changes));
+        if let Err(error) =
+            self.save(record).and(self.host.apply(self.token_refresh().as_slice())).and(mended)
+        {
             tracing::warn!("warning: {error}");
         }
         self.start_unit(&Unit::read(self.distro.unit()).await?).await.and(changed)

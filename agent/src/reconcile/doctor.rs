@@ -11,7 +11,7 @@ use crate::model::{Endpoint, Question};
 
 impl Pass {
     pub(super) async fn examine(mut self, memory: &mut Memory) -> Vec<Check> {
-        let (endpoints, trust) = (self.named_endpoints(), self.trust());
+        let (endpoints, trust) = self.sought();
         let mut by_endpoint =
             join_all(endpoints.iter().map(|one| checks::endpoint(self.distro, one, &trust, self.token())))
                 .await
@@ -79,11 +79,9 @@ impl Pass {
             Survey::take(&self.host, self.distro, &self.settings, self.unit.as_ref().ok(), None).await;
         let (mut kubelet_config, mut server_version) = (None, None);
         if let Some(client) = self.member().map(|(client, _)| client.clone()).or_else(with_token) {
-            kubelet_config = self
-                .distro
-                .kubelet_config(&self.host, &client, &self.settings, survey.cgroup_driver())
-                .await
-                .ok();
+            kubelet_config = self.distro.published_config(&client).await.ok().map(|published| {
+                self.distro.kubelet_config(&self.host, published, &self.settings, survey.cgroup_driver())
+            });
             server_version = client.version().await.ok();
         }
         checks::host_checks(&self.subject(&survey, kubelet_config.as_ref(), server_version.as_deref()))

@@ -12,6 +12,8 @@ use crate::checks::{self, Survey, Verdict};
 use crate::distro::Applicant;
 use crate::distro::kubeadm::control_plane::{Admission, require_shared_endpoint};
 use crate::distro::kubeadm::etcd::Etcd;
+use crate::host::stamped_version;
+use crate::host::systemd::Unit;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
     CaBundle, Cluster, NameFacts, NodeType, Problem, Reason, Record, Registration, Secret, StaleMember, Trust,
@@ -29,27 +31,33 @@ pub struct Enrolment {
     pub etcd: Option<Etcd>,
 }
 
+/// What a new certificate shows of the cluster.
+struct Seen {
+    client: Client,
+    identity: Secret,
+    registration: Registration,
+    kubelet_config: Map<String, Value>,
+    server_version: String,
+}
+
 impl Pass {
     pub(super) async fn enrol(&mut self, name: &str, memory: &mut Memory) -> Result<NameFacts, Problem> {
         let Some(Ok(cluster)) = self.facts.cluster.clone() else {
             return Err(Problem::new(Reason::Joining, "the cluster has not been found yet", ""));
         };
         let address = self.await_host(name)?;
-        let bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.ca == cluster.ca) {
-            Some(bid) => bid,
+        let bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.cluster.ca == cluster.ca)
+        {
+            Some(bid) => Candidate { cluster: cluster.clone(), sought: self.sought(), ..bid },
             None => self.new_bid(name, &cluster)?,
         };
         let bid = memory.candidate.insert(bid);
         let applicant =
             Applicant { host: &self.host, settings: &self.settings, cluster: &cluster, name, address };
         let is_first = bid.identity.is_none();
-        let survey = Survey::take(
-            &self.host,
-            self.distro,
-            &self.settings,
-            self.unit.as_ref().ok(),
-            bid.version.take(),
-        );
+        let program = self.unit.as_ref().ok().and_then(Unit::program).filter(|_| self.distro.k3s().is_none());
+        let version = bid.version.take().or_else(|| stamped_version(program?));
+        let survey = Survey::take(&self.host, self.distro, &self.settings, self.unit.as_ref().ok(), version);
         let (survey, seen) = if self.distro.k3s().is_some() {
             // Asking stores the node password, so a host that cannot work must not ask.
             let survey = survey.await;
@@ -58,18 +66,20 @@ impl Pass {
         } else {
             tokio::join!(survey, self.look(applicant, bid))
         };
-        let details = async {
-            let (client, ..) = seen.as_ref().map_err(Problem::clone)?;
-            let config =
-                self.distro.kubelet_config(&self.host, client, &self.settings, survey.cgroup_driver());
-            tokio::try_join!(config, client.version()).map_err(|error| error.problem(&cluster.server))
-        };
-        let details = details.await;
+        let seen = seen.map(|mut seen| {
+            seen.kubelet_config = self.distro.kubelet_config(
+                &self.host,
+                seen.kubelet_config,
+                &self.settings,
+                survey.cgroup_driver(),
+            );
+            seen
+        });
         let (config, version) =
-            details.as_ref().ok().map(|(config, version)| (config, version.as_str())).unzip();
-        self.check_host(&survey, config, version, is_first && details.is_ok())?;
-        let ((client, identity, registration), (kubelet_config, _)) = (seen?, details?);
+            seen.as_ref().ok().map(|seen| (&seen.kubelet_config, seen.server_version.as_str())).unzip();
+        self.check_host(&survey, config, version, is_first && seen.is_ok())?;
         bid.version = survey.version.as_ref().ok().cloned();
+        let Seen { client, identity, registration, kubelet_config, .. } = seen?;
         let (etcd, stale_member) = self.look_at_etcd(applicant, &client).await?;
         let facts = NameFacts { stale_member, ..bid.polls.observe(registration.clone()) };
         let name = name.to_owned();
@@ -122,8 +132,16 @@ impl Pass {
             self.remember_ca(&cluster.ca).map_err(|error| host_fault(&error))?;
         }
         let request = CertificateRequest::new(name).map_err(|error| host_fault(&io::Error::other(error)))?;
-        let (name, ca) = (name.to_owned(), cluster.ca.clone());
-        Ok(Candidate { name, ca, request, identity: None, version: None, polls: Polls::default() })
+        let (name, cluster, sought) = (name.to_owned(), cluster.clone(), self.sought());
+        Ok(Candidate {
+            name,
+            cluster,
+            sought,
+            request,
+            identity: None,
+            version: None,
+            polls: Polls::default(),
+        })
     }
 
     /// First use ends here, before the token is sent, whether or not the join succeeds.
@@ -138,27 +156,26 @@ impl Pass {
         self.token().ok_or_else(lacking)
     }
 
-    /// The new certificate, and what it shows of the name.
-    async fn look(
-        &self,
-        applicant: Applicant<'_>,
-        bid: &mut Candidate,
-    ) -> Result<(Client, Secret, Registration), Problem> {
+    /// Gets the certificate, unless the bid has it, and asks the cluster with it.
+    async fn look(&self, applicant: Applicant<'_>, bid: &mut Candidate) -> Result<Seen, Problem> {
         let Applicant { cluster, name, .. } = applicant;
         let identity = match &bid.identity {
             Some(identity) => identity.clone(),
             None => {
-                let identity = self.distro.certify(applicant, self.required_token()?, &bid.request).await?;
+                let identity =
+                    self.distro.certify(applicant, self.required_token()?, &mut bid.request).await?;
                 step(format_args!("got a certificate for {name}"));
                 bid.identity.insert(identity).clone()
             }
         };
         let ask = async {
             let client = self.distro.client(&cluster.server, &cluster.ca, Some(&identity), None)?;
+            let (kubelet_config, server_version) =
+                (self.distro.published_config(&client).await?, client.version().await?);
             // The Lease first: if it changes after this, the claim fails.
             let lease = client.lease(name).await?;
             let registration = Registration { lease, node: client.node(name).await?.node };
-            Ok((client, identity, registration))
+            Ok(Seen { client, identity, registration, kubelet_config, server_version })
         };
         ask.await.map_err(|error: ApiError| {
             // The certificate may expire during a long wait.

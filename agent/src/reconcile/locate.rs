@@ -14,10 +14,15 @@ const SECOND_CHANCE: Duration = Duration::from_millis(500);
 
 impl Pass {
     pub(super) async fn locate(&mut self, memory: &mut Memory) -> Result<Cluster, Problem> {
-        let found = self.find_cluster().await;
+        // An open watch on the certificate request shows that the cluster is still there.
+        let found = match memory.awaited_bid().filter(|bid| bid.sought == self.sought()) {
+            Some(bid) => Ok(bid.cluster.clone()),
+            None => self.find_cluster().await,
+        };
         let answering_for = memory.answering.observe(found.is_ok());
         let mut cluster = Cluster { answering_for, ..found? };
-        if memory.candidate.as_ref().is_some_and(|bid| bid.identity.is_some() && bid.ca == cluster.ca) {
+        if memory.candidate.as_ref().is_some_and(|bid| bid.identity.is_some() && bid.cluster.ca == cluster.ca)
+        {
             // The token has done its work, and may expire while the name is waited for.
             cluster.obstacle = cluster.obstacle.filter(|problem| problem.reason != Reason::TokenRejected);
         }
@@ -36,7 +41,7 @@ impl Pass {
         {
             return Err(problem.clone());
         }
-        let (named, trust) = (self.named_endpoints(), self.trust());
+        let (named, trust) = self.sought();
         if named.is_empty() {
             let next = "set server, a token and ca-cert-hash in /etc/muster/config.yaml, or pass them to `muster-agent join`";
             return Err(Problem::new(
@@ -65,6 +70,10 @@ impl Pass {
             lasting_token: contact.lasting_token,
             ca: contact.ca,
         })
+    }
+
+    pub(super) fn sought(&self) -> (Vec<Endpoint>, Trust) {
+        (self.named_endpoints(), self.trust())
     }
 
     /// A node whose settings name no address still knows the one that its kubelet uses.

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::kube::{CertificateRequest, NodeWatch};
 use crate::model::{
-    CaBundle, Endpoint, Facts, Lease, NameFacts, Outcome, Reason, Registration, Secret, Standing,
+    CaBundle, Cluster, Endpoint, Facts, Lease, NameFacts, Outcome, Reason, Registration, Secret, Standing,
+    Trust,
 };
 use crate::net::backoff::Backoff;
 
@@ -33,7 +34,9 @@ pub struct Streak(Option<Instant>);
 /// A bid for one name in one cluster.
 pub struct Candidate {
     pub name: String,
-    pub ca: CaBundle,
+    pub cluster: Cluster,
+    /// The endpoints and trust by which it was found.
+    pub sought: (Vec<Endpoint>, Trust),
     pub request: CertificateRequest,
     pub identity: Option<Secret>,
     /// The kubelet's, kept while the host checks pass.
@@ -90,6 +93,12 @@ impl Polls {
 impl Memory {
     pub fn last_reason(&self) -> Option<Reason> {
         self.last.map(|(_, reason)| reason)
+    }
+
+    /// The bid, if the last pass ended in a wait for its certificate which the server will answer.
+    pub fn awaited_bid(&mut self) -> Option<&mut Candidate> {
+        let is_pending = self.last_reason() == Some(Reason::CsrPending);
+        self.candidate.as_mut().filter(|bid| is_pending && bid.request.is_under_way())
     }
 
     /// Ends every streak that this pass did not confirm.

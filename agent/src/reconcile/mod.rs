@@ -25,7 +25,7 @@ use crate::decide::decide;
 use crate::host::changes::Snapshot;
 use crate::host::{Host, store};
 use crate::model::{
-    Facts, Outcome, Pace, Problem, Question, Reason, Record, Request, Settings, Status, Step, Then,
+    Exit, Facts, Outcome, Pace, Problem, Question, Reason, Record, Request, Settings, Status, Step, Then,
 };
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
@@ -106,6 +106,9 @@ impl Agent {
         let outcome = pass.with_last_words(outcome).await;
         self.memory.end_pass(&pass.facts, &outcome);
         let status = Status { attempts: self.memory.attempts, ..pass.status(&outcome) };
+        if self.request.by_hand && status.reason.exit() != Exit::NotReached {
+            self.reporter.leave_unsaid(&status);
+        }
         self.reporter.publish(&status, pass.member()).await;
         Report { status, outcome, settings_complete: pass.settings.incomplete.is_none() }
     }

@@ -12,11 +12,14 @@ use crate::model::{Outcome, Reason};
 const SHORTEST: Duration = Duration::from_millis(50);
 
 impl Agent {
-    /// Waits until it is time to look again, the Node changes, or the settings or the record do.
+    /// Waits until it is time to look again, the cluster has news, or the settings or the record change.
     pub async fn pause(&mut self, outcome: &Outcome) {
         let asked = outcome.dissent.as_ref().unwrap_or(&outcome.why).retry_after;
         let wait = self.interval(outcome, asked);
-        let node_changed = async {
+        let news = async {
+            if let Some(bid) = self.memory.awaited_bid() {
+                return bid.request.follow().await;
+            }
             let Some((_, watch)) = &mut self.memory.watch else { return std::future::pending().await };
             // A watch that has lived through a pass was a good one.
             if watch.is_live() {
@@ -32,7 +35,7 @@ impl Agent {
         };
         tokio::select! {
             () = sleep(wait) => {}
-            () = node_changed => {}
+            () = news => {}
             _ = select_all(self.files.iter().map(|files| Box::pin(files.changed()))) => {}
         }
     }
@@ -44,6 +47,7 @@ impl Agent {
             // The watch brings the news; this only notices a kubelet that has died.
             Reason::Joining | Reason::KubeletFailed | Reason::NodeDeleted => between(2, 4),
             Reason::WaitingForPredecessor | Reason::WaitingForHost => between(1, 2),
+            Reason::CsrPending if self.memory.awaited_bid().is_some() => between(65, 85),
             // One request a pass, so under one a minute.
             reason if !retries && (outcome.registered || reason == Reason::Left) => between(65, 85),
             // Time lost on a silent server counts towards the wait, but not towards what a server asked for.

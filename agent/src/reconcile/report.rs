@@ -59,6 +59,11 @@ impl Reporter {
         }
     }
 
+    /// Keeps this status out of the log, since the caller will say it.
+    pub fn leave_unsaid(&mut self, status: &Status) {
+        self.said = Some(status.clone());
+    }
+
     /// `member` may post the Node's Events.
     pub async fn publish(&mut self, status: &Status, member: Option<(&Client, &str)>) {
         // The file, and not `said`, so that the service and a command do not both post one change.

@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -143,6 +144,7 @@ class Handler(BaseHTTPRequestHandler):
             "has_secret": "Authorization" in headers or f"{PRODUCT}-Node-Password" in headers,
             "user_agent": headers.get("User-Agent", ""),
             "code": int(code),
+            "time": time.time(),
         }
         with REQUEST_LOG.open("a") as log:
             log.write(json.dumps(entry) + "\n")

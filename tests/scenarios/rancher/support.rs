@@ -43,7 +43,7 @@ pub fn wait_active(host: &Host, unit: &str) -> Result<()> {
 }
 
 pub fn delete_node(supervisor: &Supervisor, host: &Host) -> Result<()> {
-    ensure!(supervisor.cluster.api.delete(&format!("/api/v1/nodes/{}", host.name()))?, "there was no Node");
+    ensure!(supervisor.cluster.delete_node(host.name())?, "there was no Node");
     Ok(())
 }
 

@@ -8,11 +8,13 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::{BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, PKI};
+use super::{
+    BOOTSTRAP_KUBECONFIG, CA, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, PKI, serving,
+};
 use crate::distro::{Applicant, Joining, SERVICE_NAME, partial_kubelet_config, to_yaml};
 use crate::host::Host;
 use crate::kube::{ApiError, Client};
-use crate::model::{CaBundle, Endpoint, FileChange, Secret, Settings, balancer, yaml};
+use crate::model::{CaBundle, Endpoint, FileChange, LocalState, Secret, Settings, balancer, yaml};
 
 const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// An upgrade writes `config.yaml` anew, so the node's own settings are also kept here.
@@ -54,7 +56,8 @@ pub fn files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
     let Applicant { host, cluster, .. } = joining.applicant;
     let server = if joining.balanced { balancer::endpoint()? } else { cluster.server.clone() };
     let config = if joining.credentials_only { Vec::new() } else { kubelet_files(joining)? };
-    Ok([config, credential_files(host, &server, &cluster.ca, joining.identity)?].concat())
+    Ok([config, serving::files(joining)?, credential_files(host, &server, &cluster.ca, joining.identity)?]
+        .concat())
 }
 
 /// The config and flags.
@@ -135,6 +138,15 @@ pub fn credential_files(
         FileChange::Link { path: IDENTITY.into(), target: dated.file_name().unwrap_or_default().into() },
         FileChange::write(KUBECONFIG, to_yaml(&kubeconfig)?, 0o600),
     ]);
+    Ok(changes)
+}
+
+pub fn mendings(host: &Host, state: &LocalState) -> io::Result<Vec<FileChange>> {
+    let mut changes = serving::clear_if_damaged(host)?;
+    // The kubeconfig holds a copy.
+    if !host.exists(CA)? && host.read_value(CONFIG).is_some_and(|config| config.contains(CA)) {
+        changes.extend(state.ca.as_ref().map(|ca| FileChange::write(CA, ca.to_pem(), 0o644)));
+    }
     Ok(changes)
 }
 

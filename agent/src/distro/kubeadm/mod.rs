@@ -6,12 +6,15 @@ mod discovery;
 pub mod etcd;
 mod files;
 mod inspect;
+mod serving;
 mod token;
 
 use std::path::PathBuf;
 
 pub(super) use discovery::contact;
-pub(super) use files::{address_change, cluster_kubelet_config, files, fit_kubelet_config, server_change};
+pub(super) use files::{
+    address_change, cluster_kubelet_config, files, fit_kubelet_config, mendings, server_change,
+};
 pub(super) use inspect::inspect;
 pub(super) use token::{certify, try_token};
 

@@ -13,11 +13,12 @@ pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Re
 pub async fn certify(
     cluster: &Cluster,
     token: &Secret,
-    request: &CertificateRequest,
+    request: &mut CertificateRequest,
 ) -> Result<Secret, Problem> {
     let submit = async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
+    let issued = submit.await.map_err(|error| refusal(&cluster.server, &error))?;
     let object = &request.object_name;
-    match submit.await.map_err(|error| refusal(&cluster.server, &error))? {
+    match issued {
         Issued::Identity(identity) => Ok(identity),
         Issued::Pending => Err(Problem::new(
             Reason::CsrPending,

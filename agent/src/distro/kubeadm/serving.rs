@@ -1,0 +1,92 @@
+//! The kubelet's self-signed serving certificate. Left to make its own, a kubelet spends a fifth of its
+//! first start on two RSA keys, and never starts again if their files were left half written.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose, date_time_ymd};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::{Map, Value};
+
+use crate::distro::{Applicant, Joining};
+use crate::host::Host;
+use crate::model::FileChange;
+
+const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
+const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Nothing if the kubelet has a whole pair, or must choose for itself.
+pub fn files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
+    let Applicant { host, settings, name, .. } = joining.applicant;
+    if is_whole(host)? || is_customised(joining.kubelet_config, &settings.kubelet_args) {
+        return clear_if_damaged(host);
+    }
+    self_signed(name).map_err(io::Error::other)
+}
+
+/// So that the kubelet makes a new pair.
+pub fn clear_if_damaged(host: &Host) -> io::Result<Vec<FileChange>> {
+    let paths: &[_] = if is_whole(host)? { &[] } else { &[CERTIFICATE, KEY] };
+    Ok(paths.iter().map(|path| FileChange::Remove { path: path.into() }).collect())
+}
+
+/// Only the form is judged: a site's own pair may be of a kind that the kubelet knows and we do not.
+fn is_whole(host: &Host) -> io::Result<bool> {
+    let (certificate, key) =
+        (host.read(CERTIFICATE)?.unwrap_or_default(), host.read(KEY)?.unwrap_or_default());
+    Ok(CertificateDer::from_pem_slice(&certificate).is_ok() && PrivateKeyDer::from_pem_slice(&key).is_ok())
+}
+
+/// The kubelet gets its certificate elsewhere, or has a list of ciphers that may need an RSA key.
+fn is_customised(config: &Map<String, Value>, arguments: &[String]) -> bool {
+    let is_set = |key: &&str| config.get(*key).is_some_and(|value| *value != false && *value != "");
+    let flags = ["rotate-server-certificates", "tls-cert-file", "tls-cipher-suites"];
+    ["serverTLSBootstrap", "tlsCertFile", "tlsCipherSuites"].iter().any(is_set)
+        || arguments.iter().any(|argument| flags.iter().any(|flag| argument.starts_with(flag)))
+}
+
+/// With the name, use and lifetime that the kubelet would give it.
+fn self_signed(name: &str) -> Result<Vec<FileChange>, rcgen::Error> {
+    let now = date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut params = CertificateParams::new([name.to_owned()])?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    (params.not_before, params.not_after) = (now - HOUR, now + HOUR * 24 * 365);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    let key = KeyPair::generate()?;
+    Ok(vec![
+        FileChange::write(KEY, key.serialize_pem(), 0o600),
+        FileChange::write(CERTIFICATE, params.self_signed(&key)?.pem(), 0o644),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn a_pair_is_cleared_only_if_one_of_its_files_is_cut_short() {
+        for (damaged, left) in [("/elsewhere", 2), (CERTIFICATE, 0), (KEY, 0)] {
+            let test = TestHost::new();
+            test.host.apply(&self_signed("w1").unwrap()).unwrap();
+            test.put(damaged, "-----BEGIN CERTIFICATE-----\nMIIB");
+            test.host.apply(&clear_if_damaged(&test.host).unwrap()).unwrap();
+            assert_eq!(test.host.list("/var/lib/kubelet/pki").unwrap().len(), left, "{damaged}");
+        }
+    }
+
+    #[test]
+    fn a_kubelet_with_tls_settings_chooses_for_itself() {
+        let customised =
+            |config: Value, flag: &str| is_customised(config.as_object().unwrap(), &[flag.into()]);
+        assert!(!customised(json!({"serverTLSBootstrap": false, "tlsCertFile": ""}), "max-pods=9"));
+        assert!(customised(json!({"serverTLSBootstrap": true}), ""));
+        assert!(customised(json!({"tlsCipherSuites": ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"]}), ""));
+        assert!(customised(json!({}), "tls-cert-file=/etc/site.crt"));
+    }
+}

@@ -1,0 +1,13 @@
+//! Benchmarks: the release binary beside kubeadm and the floors, taking turns in one lab.
+//!
+//! A missed target is printed and is no failure. A join that does not succeed is one.
+
+mod herd;
+mod joins;
+mod memory;
+mod samples;
+mod stand_ins;
+
+fn main() -> anyhow::Result<std::process::ExitCode> {
+    muster_lab::runner::main(&[joins::SCENARIOS, memory::SCENARIOS, herd::SCENARIOS].concat())
+}

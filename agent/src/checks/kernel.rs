@@ -1,5 +1,10 @@
 //! Checks of the kernel's state. They only read: these settings are the site's to make.
 
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use tokio::net::TcpSocket;
+
 use super::{Check, Subject, Verdict};
 use crate::distro::k3s::PROTECTED_SYSCTLS;
 use crate::host::Host;
@@ -74,10 +79,6 @@ pub fn ports(subject: &Subject<'_>) -> Check {
     if subject.unit.is_ok_and(|unit| unit.activity() != Kubelet::Stopped) {
         return Check::skip("ports", "the kubelet is running");
     }
-    let tables =
-        ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| subject.host.read_value(path).unwrap_or_default());
-    let listening: Vec<_> =
-        tables.iter().flat_map(|table| table.lines()).filter_map(listening_port).collect();
     let port = subject.kubelet_setting("port", "port").and_then(|port| port.parse().ok()).unwrap_or(10250);
     let health = subject
         .kubelet_setting("healthz-port", "healthzPort")
@@ -85,7 +86,7 @@ pub fn ports(subject: &Subject<'_>) -> Check {
         .unwrap_or(10248);
     let taken = |port: u16, verdict| {
         let next = format!("stop what `ss -ltnp sport = {port}` shows");
-        listening.contains(&port).then(|| {
+        is_listened_on(port).then(|| {
             Check::new("ports", verdict, format!("port {port}, which the node needs, is in use"), next)
         })
     };
@@ -100,9 +101,32 @@ pub fn ports(subject: &Subject<'_>) -> Check {
         .unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
 }
 
-fn listening_port(line: &str) -> Option<u16> {
-    match line.split_whitespace().collect::<Vec<_>>().as_slice() {
-        [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
-        _ => None,
+/// Binds without listening, which keeps no server out. Reading `/proc/net/tcp` would walk every connection.
+fn is_listened_on(port: u16) -> bool {
+    let bind = |socket: io::Result<TcpSocket>, any: IpAddr| {
+        let socket = socket?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((any, port).into())
+    };
+    [
+        bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()),
+        bind(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into()),
+    ]
+    .iter()
+    .any(|bound| bound.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_on_any_one_address_takes_the_port() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(is_listened_on(listener.local_addr().unwrap().port()));
+        let idle = TcpSocket::new_v4().unwrap();
+        idle.set_reuseaddr(true).unwrap();
+        idle.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        assert!(!is_listened_on(idle.local_addr().unwrap().port()));
     }
 }

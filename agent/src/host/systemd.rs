@@ -96,7 +96,8 @@ impl Unit {
         }
         // Enabled first: a running unit is never looked at again.
         if self.get("UnitFileState") == "disabled" {
-            systemctl(&["enable", "--quiet", "--no-reload", self.name]).await?;
+            // On the disk alone. Asked itself, systemd would reload, or else call every unit outdated.
+            systemctl(&["enable", "--quiet", "--root=/", self.name]).await?;
         }
         Ok(())
     }
@@ -110,7 +111,7 @@ impl Unit {
     }
 
     pub async fn disable(&self) -> io::Result<()> {
-        // "disabled" may be stale: systemd does not look again after an `enable --no-reload`.
+        // "disabled" may be stale: systemd does not look again after `prepare` has enabled it.
         if !matches!(self.get("UnitFileState"), "enabled" | "disabled") {
             return Ok(());
         }

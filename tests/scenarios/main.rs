@@ -2,6 +2,7 @@
 
 mod balancer;
 mod boots;
+mod campaign;
 mod clones;
 mod control_planes;
 mod credentials;
@@ -36,6 +37,7 @@ mod units;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let themes = [
+        campaign::SCENARIOS,
         interrupted::SCENARIOS,
         footprint::SCENARIOS,
         outages::SCENARIOS,

@@ -50,15 +50,6 @@ fn the_checked_in_schema_is_current() {
 }
 
 #[test]
-fn the_docs_have_a_row_for_every_key() {
-    let schema: Value = serde_json::from_str(&read("config.schema.json")).unwrap();
-    let page = read("config.md");
-    for key in schema["properties"].as_object().unwrap().keys() {
-        assert!(page.contains(&format!("\n| `{key}` |")), "docs/config.md has no row for {key}");
-    }
-}
-
-#[test]
 fn every_example_is_valid() {
     let files = std::fs::read_dir(docs().join("examples")).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "yaml"));

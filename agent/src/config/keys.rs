@@ -1,6 +1,7 @@
-//! The table of keys. Files, flags, variables, kernel arguments and the schema all follow from it,
-//! so a new key is a row here and a reader in `values`.
+//! The table of keys. Files, flags, variables, kernel arguments, the schema and the tables of
+//! docs/config.md all follow from it, so a new key is a row here and a reader in `values`.
 
+use self::Section::{Cluster, More, Node, Only};
 use super::values::{self, Draft};
 
 /// How a value is written.
@@ -22,6 +23,7 @@ pub enum Shape {
 /// Takes one text, list entry or `key=value` pair into the draft. No error quotes a secret.
 type Reader = fn(&mut Draft, &str) -> Result<(), String>;
 
+#[derive(Clone, Copy)]
 pub struct Key {
     pub name: &'static str,
     pub shape: Shape,
@@ -35,6 +37,29 @@ pub struct Key {
     pub has_placeholders: bool,
     pub is_secret: bool,
     pub is_path: bool,
+}
+
+/// A key, and what docs/config.md says of it in Markdown.
+pub struct Row {
+    pub key: Key,
+    pub section: Section,
+    pub value: &'static str,
+    pub default: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    Cluster,
+    More,
+    Node,
+    /// For these distributions or nodes alone.
+    Only(&'static str),
+}
+
+impl Row {
+    const fn default(self, default: &'static str) -> Self {
+        Self { default, ..self }
+    }
 }
 
 const fn key(name: &'static str, shape: Shape, read: Reader, help: &'static str) -> Key {
@@ -77,6 +102,10 @@ impl Key {
         Self { is_path: true, ..self }
     }
 
+    const fn doc(self, section: Section, value: &'static str) -> Row {
+        Row { key: self, section, value, default: "" }
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         KEYS.iter().find(|key| key.name == name)
     }
@@ -100,71 +129,140 @@ const COMMAS: Shape = Shape::List(&[',', '\n']);
 const BLANKS: Shape = Shape::List(&[' ', '\t', '\n']);
 
 #[rustfmt::skip]
-pub static KEYS: &[Key] = &[
-    key("version", Shape::Text, values::version, "The version of the document's format: 1"),
+pub const ROWS: &[Row] = &[
+    key("version", Shape::Text, values::version, "The version of the document's format: 1")
+        .doc(Cluster, "`1`. Only in documents").default("1"),
     key("distribution", Shape::Choice(&["kubeadm", "talos", "k3s", "rke2"]), values::distribution,
-        "The kind of cluster; detected when absent"),
-    key("server", WORDS, values::server, "An API server, as a URL, host or host:port"),
+        "The kind of cluster; detected when absent")
+        .doc(Cluster, "`kubeadm`, `talos`, [`k3s` or `rke2`](k3s.md)")
+        .default("`k3s` or `rke2` if its unit is installed, else `kubeadm`"),
+    key("server", WORDS, values::server, "An API server, as a URL, host or host:port")
+        .doc(Cluster, "One or more API servers, best first: a URL, `host:port`, or a host, which means port \
+            6443").default("discovered"),
     key("ca-cert-hash", COMMAS, values::ca_cert_hash, "A pin of the cluster's CA: sha256:...")
-        .form_of("ca").alias(&["discovery-token-ca-cert-hash"]),
-    key("ca", Shape::Text, values::ca, "The cluster's CA, as PEM"),
-    key("ca-file", Shape::Text, values::later, "A file with the cluster's CA").form_of("ca").path(),
+        .form_of("ca").alias(&["discovery-token-ca-cert-hash"])
+        .doc(Cluster, "One or more pins of the cluster's CA, as `kubeadm token create --print-join-command` \
+            prints them"),
+    key("ca", Shape::Text, values::ca, "The cluster's CA, as PEM")
+        .doc(Cluster, "That CA instead, as PEM or base64 of PEM"),
+    key("ca-file", Shape::Text, values::later, "A file with the cluster's CA").form_of("ca").path()
+        .doc(Cluster, "A file with that CA instead"),
     key("trust-on-first-use", Shape::Switch, values::first_use, "With no pin or CA, accept the first CA seen")
-        .alias(&["discovery-token-unsafe-skip-ca-verification"]),
+        .alias(&["discovery-token-unsafe-skip-ca-verification"])
+        .doc(Cluster, "With none of those three, accept the first CA seen and keep to it until `reset`")
+        .default("`false`"),
     key("token", Shape::Text, values::token, "A bootstrap token, or any token of k3s or RKE2")
-        .secret().alias(&["discovery-token", "tls-bootstrap-token"]),
-    key("token-file", Shape::Text, values::later, "A file with the token, waited for").form_of("token").path(),
-    key("config-url", Shape::Text, values::config_url, "An HTTPS URL with more settings").filled(),
+        .secret().alias(&["discovery-token", "tls-bootstrap-token"])
+        .doc(Cluster, "A bootstrap token; for k3s and RKE2 also a `K10` token or a password. A joined node \
+            needs none until it must be repaired"),
+    key("token-file", Shape::Text, values::later, "A file with the token, waited for").form_of("token").path()
+        .doc(Cluster, "A file with the token instead. One that is absent or empty is waited for"),
+    key("config-url", Shape::Text, values::config_url, "An HTTPS URL with more settings").filled()
+        .doc(More, "An HTTPS URL with [more of this document](#fetching-a-document)"),
     key("config-ca-cert-hash", COMMAS, values::config_pin, "A pin of the config server's certificate or CA")
-        .form_of("config-ca"),
+        .form_of("config-ca")
+        .doc(More, "One or more pins of that server's own key, or of a CA in the chain that it sends"),
     key("config-ca-file", Shape::Text, values::later, "A file with the config server's CA")
-        .form_of("config-ca").path(),
-    key("config-key", Shape::Text, values::config_key, "Sent to the config server as a Bearer token").secret(),
+        .form_of("config-ca").path()
+        .doc(More, "A file with that server's CA or certificate instead"),
+    key("config-key", Shape::Text, values::config_key, "Sent to the config server as a Bearer token").secret()
+        .doc(More, "Sent to that server as a Bearer token"),
     key("config-key-file", Shape::Text, values::later, "A file with that key, waited for")
-        .form_of("config-key").path(),
-    key("role", Shape::Text, values::role_name, "The entry of roles to use, instead of the first that matches"),
-    key("roles", Shape::Roles, values::later, "Settings by kind of machine, as a YAML or JSON map"),
-    key("type", Shape::Choice(&["worker", "control-plane"]), values::node_type, "The kind of node").per_role(),
+        .form_of("config-key").path()
+        .doc(More, "A file with that key instead. One that is absent or empty is waited for"),
+    key("role", Shape::Text, values::role_name, "The entry of roles to use, instead of the first that matches")
+        .doc(More, "The entry of `roles` to use, instead of the first whose `match` fits"),
+    key("roles", Shape::Roles, values::later, "Settings by kind of machine, as a YAML or JSON map")
+        .doc(More, "A map from a name to a [role](#roles)"),
+    key("type", Shape::Choice(&["worker", "control-plane"]), values::node_type, "The kind of node").per_role()
+        .doc(Node, "`worker` or `control-plane`, which is a server to k3s and RKE2. Talos has workers only")
+        .default("`worker`"),
     key("labels", Shape::Labels, values::label, "Node labels: key=value")
-        .per_role().filled().alias(&["node-label", "node-labels"]),
+        .per_role().filled().alias(&["node-label", "node-labels"])
+        .doc(Node, "A map, or a list of `key=value`. Labels that a kubelet may not give itself, such as \
+            `node-role.kubernetes.io/*`, are refused"),
     key("taints", WORDS, values::taint, "Node taints: key=value:Effect")
-        .per_role().filled().alias(&["node-taint"]),
+        .per_role().filled().alias(&["node-taint"])
+        .doc(Node, "A list of `key=value:Effect` or `key:Effect`"),
     key("kubelet-args", BLANKS, values::kubelet_arg, "Kubelet arguments: name=value")
-        .per_role().filled().alias(&["kubelet-arg"]),
+        .per_role().filled().alias(&["kubelet-arg"])
+        .doc(Node, "A list of `name=value`, or a map. No value may hold a blank, a quote, `$` or `\\`"),
     key("kubelet-config", Shape::Tree, values::later, "Kubelet config over the cluster's, as a YAML or JSON map")
-        .per_role().filled(),
+        .per_role().filled()
+        .doc(Node, "Fields of a KubeletConfiguration, laid over the cluster's"),
     key("node-name", Shape::Text, values::node_name, "The node's name, instead of the hostname")
-        .per_role().filled(),
+        .per_role().filled()
+        .doc(Node, "At most 63 characters; lower-cased. A host still called `localhost` waits for a name")
+        .default("the hostname"),
     key("node-ip", Shape::Text, values::node_ip, "The node's address, or its subnet or interface, waited for")
-        .per_role(),
+        .per_role()
+        .doc(Node, "An address, a subnet or an interface, waited for")
+        .default("the source of the route to the server, never the VIP"),
     key("wait-for-files", COMMAS, values::awaited_file, "Files that must exist before the node joins")
-        .per_role().path(),
+        .per_role().path()
+        .doc(Node, "Paths that must exist before the node joins, for a site's own set-up"),
     key("container-runtime-endpoint", Shape::Text, values::runtime, "The runtime's socket; detected when absent")
-        .per_role().alias(&["cri-socket"]),
-    key("reset", Shape::Choice(&["auto", "always", "never"]), values::reset, "When old state may be cleared"),
-    key("take-name-after", Shape::Text, values::take_name_after, "How long a silent node keeps its name: 5m, never"),
+        .per_role().alias(&["cri-socket"])
+        .doc(Node, "The runtime's socket").default("detected"),
+    key("reset", Shape::Choice(&["auto", "always", "never"]), values::reset, "When old state may be cleared")
+        .doc(Cluster, "`auto` clears state that no cluster accepts. `always` also leaves a working cluster \
+            for this one. `never` only reports").default("`auto`"),
+    key("take-name-after", Shape::Text, values::take_name_after, "How long a silent node keeps its name: 5m, never")
+        .doc(Cluster, "How long another machine's Node must be silent before its name is taken: from `30s`, \
+            or `never`").default("`5m`"),
     key("ignore-checks", WORDS, values::ignored_check, "Host checks that may fail, or all")
-        .per_role().alias(&["ignore-preflight-errors"]),
+        .per_role().alias(&["ignore-preflight-errors"])
+        .doc(Node, "Names of `doctor`'s host checks whose failure does not hold up a join, or `all`. \
+            `runtime` cannot be ignored"),
     key("status-listen", Shape::Text, values::status_listen, "Where the service answers with its status: 0.0.0.0:9440")
-        .per_role(),
-    key("report-url", Shape::Text, values::report_url, "An HTTPS URL to which the service posts its status"),
+        .per_role()
+        .doc(Node, "Where the service answers with its status over HTTP: `10.0.0.5:9440`, `[::]:9440`, or a \
+            port, which means every IPv4 address").default("off"),
+    key("report-url", Shape::Text, values::report_url, "An HTTPS URL to which the service posts its status")
+        .doc(More, "An HTTPS URL to which the service [posts its status](serve.md#reports). The config \
+            service names itself here"),
     key("k3s-config", Shape::Tree, values::later, "Keys for k3s or RKE2, passed through, as a YAML or JSON map")
-        .per_role().filled(),
+        .per_role().filled()
+        .doc(Only("k3s, RKE2"), "Keys of their `config.yaml`, passed through: each a value or a list of \
+            values"),
     key("node-password-seed", Shape::Text, values::password_seed, "Derives the k3s or RKE2 node password from the name")
-        .secret(),
+        .secret()
+        .doc(Only("k3s, RKE2"), "At least 16 characters. The node password is derived from it and the name, \
+            so that a replaced machine is let back in").default("a random password"),
     key("node-password-seed-file", Shape::Text, values::later, "A file with that seed, waited for")
-        .form_of("node-password-seed").path(),
-    key("cluster-dns", WORDS, values::cluster_dns, "On Talos, an address of the cluster's DNS service"),
-    key("cluster-domain", Shape::Text, values::cluster_domain, "On Talos, the cluster's DNS domain"),
+        .form_of("node-password-seed").path()
+        .doc(Only("k3s, RKE2"), "A file with that seed instead. One that is absent or empty is waited for"),
+    key("cluster-dns", WORDS, values::cluster_dns, "On Talos, an address of the cluster's DNS service")
+        .doc(Only("Talos"), "One or more addresses of the cluster's DNS service").default("`10.96.0.10`"),
+    key("cluster-domain", Shape::Text, values::cluster_domain, "On Talos, the cluster's DNS domain")
+        .doc(Only("Talos"), "The cluster's DNS domain").default("`cluster.local`"),
     key("local-balancer", Shape::Switch, values::local_balancer, "Reach the API through a balancer on this worker")
-        .per_role(),
+        .per_role()
+        .doc(Only("kubeadm and Talos workers"), "Whether the kubelet reaches the API through a balancer on \
+            `127.0.0.1:7445`").default("`true` on Talos, else `false`"),
     key("certificate-key", Shape::Text, values::certificate_key, "The key to the certificates that kubeadm uploaded")
-        .secret(),
+        .secret()
+        .doc(Only("kubeadm control planes"), "The 64 hex digits that `kubeadm init phase upload-certs \
+            --upload-certs` prints"),
     key("certificate-key-file", Shape::Text, values::later, "A file with that key, waited for")
-        .form_of("certificate-key").path(),
+        .form_of("certificate-key").path()
+        .doc(Only("kubeadm control planes"), "A file with that key instead. A control-plane node waits for \
+            one that is absent or empty"),
     key("replace-etcd-member", Shape::Switch, values::replace_member, "Remove this host's own dead etcd member to rejoin")
-        .per_role(),
+        .per_role()
+        .doc(Only("kubeadm control planes"), "Whether a re-imaged host may remove its own dead etcd member")
+        .default("`false`"),
 ];
+
+/// The rows without their text for the docs, which so stays out of the binary.
+pub static KEYS: &[Key] = &{
+    let (mut keys, mut index) = ([ROWS[0].key; ROWS.len()], 0);
+    while index < keys.len() {
+        keys[index] = ROWS[index].key;
+        index += 1;
+    }
+    keys
+};
 
 /// The known name that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

@@ -30,6 +30,7 @@ mod values;
 
 pub(crate) use fetch::pinned as pinned_tls;
 pub use flags::Flags;
+pub use keys::{ROWS, Row, Section};
 pub(crate) use keys::{nearest, quotable};
 pub use kubelet::check_node_name;
 pub use loader::{Loaded, Loader};

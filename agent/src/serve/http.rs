@@ -26,6 +26,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const LARGEST_HEAD: usize = 16 << 10;
 /// Connections past the limit wait here, in the kernel.
 const BACKLOG: u32 = 4096;
+/// What an address may hold however busy the service is: a machine fetches and reports at once.
+const SURE_CONNECTIONS: usize = 4;
 
 pub type Answer = Response<String>;
 
@@ -67,7 +69,8 @@ impl Listener {
                 audience.key()
             )
         })?;
-        Ok(Self { address, audience, task: tokio::spawn(accept(socket, audience, shared.clone())) })
+        let task = tokio::spawn(accept(socket, audience.most_connections(), audience, shared.clone()));
+        Ok(Self { address, audience, task })
     }
 
     /// Stays where it is if the new address cannot be had.
@@ -94,18 +97,31 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn accept(listener: TcpListener, audience: Audience, shared: Shared) {
-    let places = Arc::new(Semaphore::new(audience.most_connections()));
+/// An address gets no further connection once it holds more than are left for all others.
+pub async fn accept(listener: TcpListener, most: usize, audience: Audience, shared: Shared) {
+    let places = Arc::new(Semaphore::new(most));
+    let mut open: Vec<(IpAddr, JoinHandle<()>)> = Vec::new();
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let connection = connect(stream, peer.ip().to_canonical(), audience, shared.clone());
-        tokio::spawn(async move {
+        let peer = peer.ip().to_canonical();
+        open.retain(|(_, task)| !task.is_finished());
+        let held = open.iter().filter(|(address, _)| *address == peer).count();
+        // People share one address, that of a tunnel or of loopback.
+        if matches!(audience, Audience::Machines)
+            && held >= SURE_CONNECTIONS
+            && held > places.available_permits()
+        {
+            continue;
+        }
+        let connection = connect(stream, peer, audience, shared.clone());
+        let task = tokio::spawn(async move {
             let _ = timeout(TIME_PER_CONNECTION, connection).await;
             drop(place);
         });
+        open.push((peer, task));
     }
 }
 

@@ -123,11 +123,11 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
     };
     let named = |cause: String| format!("enrolment-key-file: {}: {cause}", path.display());
     let text = yaml::decode(&files.require("enrolment-key-file", path)?).map_err(named)?;
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("# "));
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let keys = lines.map(config_key).collect::<Result<Vec<_>, _>>().map_err(named)?;
     if keys.is_empty() || keys.iter().any(|key| key.expose().len() < SHORTEST_KEY) {
         return Err(named(format!(
-            "a key has {SHORTEST_KEY} characters or more, as `openssl rand -hex 32` prints"
+            "a key has {SHORTEST_KEY} characters or more and does not start with #, as `openssl rand -hex 32` prints"
         )));
     }
     Ok(keys.iter().map(|key| digest(&SHA256, key.expose().as_bytes())).collect())

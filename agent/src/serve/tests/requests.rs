@@ -79,3 +79,13 @@ async fn a_report_needs_admission_and_stays_text() {
     let metrics = running.view("/metrics");
     assert!(metrics.contains("muster_machines{state=\"failed\"} 1\n") && !metrics.contains("New"));
 }
+
+#[tokio::test]
+async fn a_comment_in_the_key_file_is_no_key() {
+    let running = Running::start(SITE, TABLE).unwrap();
+    let (ruler, revoked, new_key) = ("#".repeat(20), format!("#{KEY}"), "fedcba9876543210fedc");
+    assert_eq!(running.edit("/etc/muster/key", &format!("{ruler}\n#\n{revoked}\n{new_key}\n")), [""; 0]);
+    for (key, code) in [(&*ruler, 403), (&revoked, 403), (KEY, 403), (new_key, 200)] {
+        assert_eq!(running.ask("10.0.0.1", key, "/v1/config", "").await.status(), code, "{key}");
+    }
+}

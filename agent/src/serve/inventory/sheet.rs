@@ -83,13 +83,12 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         }
     }
     let mut below: Vec<_> = below.collect();
-    if let Some((line, _)) = below.pop().filter(|(_, last)| last.get(0) != Some(END)) {
+    let (line, last) = below.pop().unwrap_or((header_line, StringRecord::new()));
+    if last.get(0) != Some(END) {
         return Err(format!("{file}:{line}: a quote is never closed"));
     }
     // Sheets that were pasted together repeat the header.
-    below.retain(|(_, record)| {
-        *record != header && !record.get(0).is_some_and(|first| first.starts_with('#'))
-    });
+    below.retain(|(_, record)| *record != header && !record.get(0).is_some_and(is_comment));
     let row = |(line, record): (usize, StringRecord)| {
         let cell = |(column, text): (&Option<Column>, &str)| Some(((*column)?, value(text)?.to_owned()));
         let is_too_wide = record.iter().skip(columns.len()).any(|text| !text.is_empty());
@@ -100,6 +99,11 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         rows: below.into_iter().map(row).filter(|row| !row.cells.is_empty() || row.is_too_wide).collect(),
         ignored: ignored.map(|heading| one_line(heading, 40)).collect(),
     })
+}
+
+/// `#N/A` is an empty cell.
+fn is_comment(first_cell: &str) -> bool {
+    first_cell.starts_with('#') && value(first_cell).is_some()
 }
 
 fn is_header(record: &StringRecord) -> bool {

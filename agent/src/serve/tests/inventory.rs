@@ -52,6 +52,13 @@ fn faults_name_their_line() {
 }
 
 #[test]
+fn no_row_is_lost_in_silence() {
+    assert_eq!(parse("serial,name\n#N/A,w1\n#AB2,w2\n").unwrap().entries[0].name, "w1");
+    let error = parse("name,mac,\"rack\nw1,,\n").err().unwrap();
+    assert_eq!(error, "nodes.csv:1: a quote is never closed");
+}
+
+#[test]
 fn a_row_with_hardware_is_found_by_that_alone() {
     let inventory = parse(format!("{CLEAN}w3,,,10.0.0.3\nw4\n")).unwrap();
     let find = |stated: &str, peer: &str| {

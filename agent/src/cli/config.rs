@@ -141,17 +141,9 @@ async fn convert(host: &Host, source: &str, ttl: Duration) -> Result<Imported, P
     }
 }
 
-fn administrator(host: &Host, bytes: &[u8], directory: &Path) -> Result<Client, Box<dyn std::error::Error>> {
-    let kubeconfig = Kubeconfig::parse(bytes, directory)?;
-    let read = |path: &Path| host.read(path);
-    let (server, ca) = (&kubeconfig.server, kubeconfig.load_ca(read)?);
-    match (&kubeconfig.certificate, &kubeconfig.token) {
-        (None, Some(token)) => Ok(Client::with_token(server, &ca, token)?),
-        (None, None) if kubeconfig.uses_plugin => {
-            Err("its credentials come from a plugin or token file, which Muster does not use".into())
-        }
-        _ => Ok(Client::new(server, &ca, Some(&kubeconfig.load_identity(read)?))?),
-    }
+fn administrator(host: &Host, bytes: &[u8], directory: &Path) -> anyhow::Result<Client> {
+    let (kubeconfig, read) = (Kubeconfig::parse(bytes, directory)?, |path: &Path| host.read(path));
+    kubeconfig.client(&kubeconfig.load_ca(read)?, read)
 }
 
 async fn mint(client: &Client, ttl: Duration) -> Result<Imported, Problem> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Client;
 use crate::model::{CaBundle, Endpoint, Secret, yaml};
 
 #[derive(Debug)]
@@ -47,9 +48,8 @@ impl Kubeconfig {
             (named(&document, "cluster", &context["cluster"]), named(&document, "user", &context["user"]));
         let damaged = |what: String| KubeconfigError::Damaged(what);
         let material = |section: &Value, key: &str| {
-            let given = |key: &str| section[key].as_str().filter(|text| !text.is_empty());
-            let Some(data) = given(&format!("{key}-data")) else {
-                return Ok(given(key).map(|path| Material::File(directory.join(path))));
+            let Some(data) = given(section, &format!("{key}-data")) else {
+                return Ok(given(section, key).map(|path| Material::File(directory.join(path))));
             };
             let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
             let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -61,13 +61,15 @@ impl Kubeconfig {
             .ok_or_else(|| damaged("its current context names no server".into()))?;
         Ok(Self {
             server: server.parse().map_err(damaged)?,
-            server_name: cluster["tls-server-name"].as_str().map(str::to_owned),
+            server_name: given(cluster, "tls-server-name").map(str::to_owned),
             ca: material(cluster, "certificate-authority")?,
             certificate: material(user, "client-certificate")?,
             key: material(user, "client-key")?,
-            token: user["token"].as_str().map(Secret::new),
-            token_file: user["tokenFile"].as_str().map(|path| directory.join(path)),
-            uses_plugin: ["exec", "auth-provider", "tokenFile"].iter().any(|key| !user[key].is_null()),
+            token: given(user, "token").map(Secret::new),
+            token_file: given(user, "tokenFile").map(|path| directory.join(path)),
+            uses_plugin: ["exec", "auth-provider", "tokenFile"]
+                .iter()
+                .any(|key| !user[key].is_null() && user[key] != ""),
         })
     }
 
@@ -78,6 +80,26 @@ impl Kubeconfig {
     ) -> Result<CaBundle, KubeconfigError> {
         CaBundle::from_pem(load(self.ca.as_ref(), "CA", &read)?.expose().as_bytes())
             .map_err(KubeconfigError::Damaged)
+    }
+
+    /// A client for the user. As with kubectl, a certificate outranks a token file, and that a token.
+    pub fn client(
+        &self,
+        ca: &CaBundle,
+        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
+    ) -> anyhow::Result<Client> {
+        let name = self.server_name.as_deref();
+        let token = match (&self.certificate, &self.token_file, &self.token) {
+            (None, Some(path), _) => {
+                Secret::new(load(Some(&Material::File(path.clone())), "tokenFile", &read)?.expose().trim())
+            }
+            (None, None, Some(token)) => token.clone(),
+            (None, None, None) if self.uses_plugin => {
+                anyhow::bail!("no credential plugin is run; give a client certificate, token or tokenFile")
+            }
+            _ => return Ok(Client::named(&self.server, ca, Some(&self.load_identity(read)?), name)?),
+        };
+        Ok(Client::named_with_token(&self.server, ca, &token, name)?)
     }
 
     /// The client certificate and its key, as one PEM text.
@@ -97,6 +119,11 @@ impl Kubeconfig {
             load(self.key.as_ref(), "client key", &read)?.expose()
         )))
     }
+}
+
+/// To kubectl, an empty text is no value.
+fn given<'a>(section: &'a Value, key: &str) -> Option<&'a str> {
+    section[key].as_str().filter(|text| !text.is_empty())
 }
 
 /// The `kind` entry of this name, or the only one if no name is given.
@@ -126,5 +153,32 @@ fn load(
             Ok(Some(bytes)) => Ok(Secret::new(String::from_utf8_lossy(&bytes))),
             Ok(None) => Err(KubeconfigError::Missing(format!("its {what}, {}, is absent", path.display()))),
         },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestCa;
+
+    #[test]
+    fn the_credential_is_the_one_that_kubectl_would_be_known_by() {
+        let ca = TestCa::new();
+        let identity = ca.issue(&rcgen::CertificateParams::default());
+        let read = |path: &Path| Ok(Some(if path.ends_with("pem") { &identity } else { "filed\n" }.into()));
+        for (user, expected) in [
+            ("token: given", Some("Bearer given")),
+            ("token: given, tokenFile: ''", Some("Bearer given")),
+            ("token: given, tokenFile: t", Some("Bearer filed")),
+            ("token: '', client-certificate: pem, client-key: pem", None),
+            ("token: given, client-certificate: pem, client-key: pem", None),
+        ] {
+            let text = format!("clusters: [cluster: {{server: a}}]\nusers: [user: {{{user}}}]");
+            let kubeconfig = Kubeconfig::parse(text.as_bytes(), Path::new("/")).unwrap();
+            let client = kubeconfig.client(&ca.bundle(), read).unwrap();
+            let request = client.request(reqwest::Method::GET, "/").build().unwrap();
+            let sent = request.headers().get("authorization").map(|value| value.to_str().unwrap());
+            assert_eq!(sent, expected, "{user}");
+        }
     }
 }

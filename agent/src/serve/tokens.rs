@@ -67,24 +67,8 @@ impl Access {
         let bytes = files.require("kubeconfig", &path)?;
         let read = || -> anyhow::Result<Self> {
             let config = Kubeconfig::parse(&bytes, path.parent().unwrap_or(Path::new("")))?;
-            let (ca, name) = (config.load_ca(|path| files.read(path))?, config.server_name.as_deref());
-            let from_file = config.token_file.as_ref().map(|path| files.require("tokenFile", path));
-            let from_file = from_file.transpose().map_err(anyhow::Error::msg)?;
-            let from_file = from_file.map(|bytes| Secret::new(String::from_utf8_lossy(&bytes).trim()));
-            let client = match from_file.as_ref().or(config.token.as_ref()) {
-                Some(token) => Client::named_with_token(&config.server, &ca, token, name)?,
-                None if config.uses_plugin => {
-                    anyhow::bail!(
-                        "no credential plugin is run; give a client certificate, token or tokenFile"
-                    )
-                }
-                None => Client::named(
-                    &config.server,
-                    &ca,
-                    Some(&config.load_identity(|path| files.read(path))?),
-                    name,
-                )?,
-            };
+            let ca = config.load_ca(|path| files.read(path))?;
+            let client = config.client(&ca, |path| files.read(path))?;
             Ok(Self {
                 client,
                 ca,

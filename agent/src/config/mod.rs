@@ -39,3 +39,4 @@ pub use placeholders::place;
 pub use schema::schema;
 pub(crate) use served::{ServedDocument, config_key};
 pub use validate::validate;
+pub(crate) use values::listen_address;

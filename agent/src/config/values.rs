@@ -13,6 +13,8 @@ use crate::model::{
     Trust, is_bootstrap_token,
 };
 
+pub const MAX_SERVERS: usize = 32;
+
 /// The settings while they are being read, with those that only this module needs.
 #[derive(Default)]
 pub struct Draft {
@@ -77,7 +79,6 @@ pub fn node_type(draft: &mut Draft, text: &str) -> Outcome {
 }
 
 pub fn server(draft: &mut Draft, text: &str) -> Outcome {
-    const MAX_SERVERS: usize = 32;
     if is_bootstrap_token(text) {
         return Err("this is a token, not an address; give it as token".to_owned());
     }
@@ -296,13 +297,18 @@ pub fn ignored_check(draft: &mut Draft, text: &str) -> Outcome {
 }
 
 pub fn status_listen(draft: &mut Draft, text: &str) -> Outcome {
-    let port_alone = text.strip_prefix(':').unwrap_or(text).parse().ok();
-    let address = port_alone.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
-    let address = address.or_else(|| text.parse().ok()).filter(|address| address.port() != 0);
+    let address = listen_address(text, Ipv4Addr::UNSPECIFIED);
     draft.settings.status_listen = Some(
         address.ok_or("write a port from 1 to 65535, or an address with one: 10.0.0.5:9440, [::]:9440")?,
     );
     Ok(())
+}
+
+pub fn listen_address(text: &str, for_port_alone: Ipv4Addr) -> Option<SocketAddr> {
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| (for_port_alone, port).into());
+    let address = address.or_else(|_| text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>());
+    address.ok().filter(|address| address.port() != 0)
 }
 
 pub fn password_seed(draft: &mut Draft, text: &str) -> Outcome {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::files::Files;
 use crate::config::tree::{self, Node, Origin, Value};
-use crate::config::{ServedDocument, nearest, quotable};
+use crate::config::{ServedDocument, listen_address, nearest, quotable};
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
@@ -154,10 +154,7 @@ impl Settings {
 }
 
 fn address(text: &str, for_port_alone: Ipv4Addr) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
-    let address = port.map(|port| (for_port_alone, port).into());
-    let address = address.or_else(|_| text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>());
-    let address = address.ok().filter(|address| address.port() != 0);
+    let address = listen_address(text, for_port_alone);
     address.ok_or("write a port from 1 to 65535, or an address with one: 10.0.0.100:9443, [::]:9443")
 }
 

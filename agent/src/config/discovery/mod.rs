@@ -10,8 +10,8 @@ use super::keys::Key;
 use super::layer::{Layer, Rank, Reader, Word};
 use super::machine::Machine;
 use super::tree::Origin;
+use super::values::MAX_SERVERS;
 
-const MAX_SERVERS: usize = 32;
 const MAX_CONFIG_URLS: usize = 4;
 
 #[derive(Default)]

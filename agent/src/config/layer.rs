@@ -74,8 +74,13 @@ impl Reader<'_> {
             let mut node = Node::from_text(&origin, text.trim());
             match key.shape {
                 Shape::List(_) | Shape::Labels => {
-                    let earlier = map.get(key.name).map_or(&[][..], Node::items);
-                    node = Node::new(&origin, Value::List([earlier, &[node]].concat()));
+                    let mut items = match map.get_mut(key.name).map(|earlier| &mut earlier.value) {
+                        Some(Value::List(earlier)) => std::mem::take(earlier),
+                        _ => Vec::new(),
+                    };
+                    items.push(node);
+                    map.insert(key.name.to_owned(), Node::new(&origin, Value::List(items)));
+                    continue;
                 }
                 Shape::Tree | Shape::Roles => match self.faults.keep(tree::parse(text.as_bytes(), &origin)) {
                     Some(parsed) => node.value = parsed.value,

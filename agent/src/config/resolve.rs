@@ -22,13 +22,16 @@ pub struct Resolved {
 }
 
 /// Merges the layers, which come weakest first. Within one source the role's entries win over the
-/// top level; a stronger source wins over both.
+/// top level; a stronger source wins over both. `roles` is kept only while no role is chosen, as there
+/// may be thousands.
 pub fn merge(layers: &[Layer], role: Option<&str>) -> Map {
     let mut entries = Map::new();
     for source in layers.chunk_by(|a, b| a.rank == b.rank) {
         let of_role = source.iter().filter_map(|layer| layer.entries.get("roles")?.get(role?)?.map());
         for (name, node) in source.iter().map(|layer| &layer.entries).chain(of_role).flatten() {
-            layer::set(&mut entries, name, node);
+            if role.is_none() || name != "roles" {
+                layer::set(&mut entries, name, node);
+            }
         }
     }
     entries.retain(|name, node| name != "match" && node.text() != Some(""));

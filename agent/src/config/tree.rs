@@ -137,6 +137,7 @@ pub fn parse_all(bytes: &[u8], source: &Origin) -> Result<Vec<Node>, String> {
         at: source.clone(),
         anchors: HashMap::new(),
         size: Size::default(),
+        anchored_nodes: 0,
     };
     let mut documents = Vec::new();
     while let Some(node) = builder.node(0).map_err(|cause| format!("{}: {cause}", builder.at))? {
@@ -159,6 +160,8 @@ struct Builder<'a> {
     at: Origin,
     anchors: HashMap<usize, (Node, Size)>,
     size: Size,
+    /// Each anchor keeps a copy of its value, those within it included.
+    anchored_nodes: usize,
 }
 
 impl Builder<'_> {
@@ -205,6 +208,10 @@ impl Builder<'_> {
         let node = Node { origin, value };
         if let Some(id) = event.anchor_id() {
             let size = Size { nodes: self.size.nodes - before.nodes, bytes: self.size.bytes - before.bytes };
+            self.anchored_nodes += size.nodes;
+            if self.anchored_nodes > 2 * MAX_NODES {
+                return Err("too many values stand under anchors within anchors; remove some".to_owned());
+            }
             self.anchors.insert(id, (node.clone(), size));
         }
         Ok(Some(node))

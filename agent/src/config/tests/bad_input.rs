@@ -130,6 +130,7 @@ fn input_past_a_limit_is_refused_quickly() {
         ("a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>(), "what aliases repeat"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(20_000)), "what aliases repeat"),
         ("a0: &a0 x\n".to_owned() + &(1..50).map(nest).collect::<String>(), "deeper than 32"),
+        ("&a [".repeat(30) + &"x,".repeat(40_000) + &"]".repeat(30), "anchors within anchors"),
         ("a: &a [*a]".to_owned(), "holds it"),
         (format!("taints: {}", "a:NoSchedule,".repeat(70_000)), "limit of 1000"),
         (unknown_keys, "and 4960 more"),
@@ -139,6 +140,17 @@ fn input_past_a_limit_is_refused_quickly() {
         assert!(message.contains(expected), "{message}");
         assert!(started.elapsed() < Duration::from_secs(20), "{expected}: {:?}", started.elapsed());
     }
+}
+
+#[test]
+fn the_work_does_not_grow_with_the_square_of_the_input() {
+    let started = Instant::now();
+    let roles: String = (0..8000).map(|n| format!("\n  r{n}: {{match: {{serial: s{n}}}}}")).collect();
+    validate(format!("roles:{roles}").as_bytes(), "doc", false).unwrap();
+    let line = format!("kubeadm join --v 2 {}", "a ".repeat(100_000));
+    let refusal = crate::config::import::import(line.as_bytes(), "line").err().unwrap();
+    assert!(refusal.message.contains("limit of 1000"), "{refusal}");
+    assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
 }
 
 #[test]

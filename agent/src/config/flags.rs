@@ -9,6 +9,7 @@ use super::k3s::{self, Takes};
 use super::keys::{KEYS, Key, Shape};
 use super::layer::Word;
 use super::tree::Origin;
+use crate::model::yaml;
 
 const HEADING: &str = "Settings";
 /// As k3s has them.
@@ -132,7 +133,7 @@ impl clap::FromArgMatches for Flags {
                 Takes::Many => serde_json::json!({name: texts}),
                 _ => serde_json::json!({name: texts.pop()}),
             };
-            self.passed.push((name, config.to_string()));
+            self.passed.push((name, yaml::escape(&config.to_string())));
         }
         if matches.get_flag(&id("control-plane")) {
             self.given.extend(Key::named("type").map(|key| (key, "control-plane".to_owned())));

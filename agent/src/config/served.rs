@@ -5,7 +5,7 @@ use super::layer::{Rank, Reader};
 use super::tree::{Map, Node, Origin, Value};
 use super::values::{self, Draft};
 use super::{k3s, validate};
-use crate::model::{Distribution, Secret};
+use crate::model::{Distribution, Secret, yaml};
 
 /// Every open connection may hold a copy.
 const LARGEST: usize = 128 << 10;
@@ -71,7 +71,8 @@ impl ServedDocument {
                 }
             }
         }
-        serde_json::to_string(&Node::new(&origin, Value::Map(entries))).unwrap_or_default() + "\n"
+        yaml::escape(&serde_json::to_string(&Node::new(&origin, Value::Map(entries))).unwrap_or_default())
+            + "\n"
     }
 }
 

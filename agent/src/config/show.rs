@@ -6,7 +6,7 @@ use super::keys::{KEYS, Key};
 use super::loader::Loaded;
 use super::tree::{Node, Value};
 use super::{fetch, k3s};
-use crate::model::plain_text;
+use crate::model::{plain_text, yaml};
 
 const HIDDEN: &str = "[hidden]";
 
@@ -82,7 +82,7 @@ pub fn outline(head: &str, node: &Node, indent: &str, lines: &mut Vec<(String, S
             lines.push((format!("{indent}{head}"), String::new()));
             map.iter().for_each(|(name, item)| outline(&format!("{}:", scalar(name)), item, &deeper, lines));
         }
-        Value::Text(pem) if pem.starts_with("-----") && pem.contains('\n') => {
+        Value::Text(pem) if is_pem(pem) => {
             lines.push((format!("{indent}{head} |"), source));
             lines.extend(pem.lines().map(|line| (format!("{deeper}{}", line.trim()), String::new())));
         }
@@ -91,13 +91,19 @@ pub fn outline(head: &str, node: &Node, indent: &str, lines: &mut Vec<(String, S
     }
 }
 
+fn is_pem(text: &str) -> bool {
+    text.starts_with("-----BEGIN")
+        && text.contains('\n')
+        && text.chars().all(|c| matches!(c, ' '..='~' | '\n'))
+}
+
 /// Text as any YAML reader gives it back: bare where that is safe, else quoted.
 fn scalar(text: &str) -> String {
     let is_bare = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c))
         && !text.ends_with(':')
         && !["true", "false", "yes", "no", "on", "off", "y", "n", "null"].contains(&&*text.to_lowercase());
-    if is_bare { text.to_owned() } else { Json::from(text).to_string() }
+    if is_bare { text.to_owned() } else { yaml::escape(&Json::from(text).to_string()) }
 }
 
 fn origins(node: &Node) -> Json {

@@ -69,6 +69,20 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// JSON that a YAML reader takes alike. JSON may hold as they are some characters that YAML refuses or drops.
+pub fn escape(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                escaped += &format!("\\u{:04x}", u32::from(c));
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -106,6 +120,12 @@ mod tests {
             let error = parse::<Value>(text.as_bytes()).unwrap_err();
             assert!(error.contains("too many"), "{error}");
         }
+    }
+
+    #[test]
+    fn every_character_passes_through_escaped_json() {
+        let text = Value::from(('\0'..='\u{10001}').collect::<String>());
+        assert!(parse::<Value>(escape(&text.to_string()).as_bytes()).unwrap() == text);
     }
 
     proptest! {

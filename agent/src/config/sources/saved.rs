@@ -11,6 +11,7 @@ use crate::config::k3s;
 use crate::config::keys::Key;
 use crate::config::layer::{self, Layer, Rank, Reader};
 use crate::config::tree::{self, Map, Node, Origin, Value};
+use crate::model::yaml;
 
 const DIRECTORY: &str = "/var/lib/muster";
 /// A config document, with one more key: `config`, the path that `--config` gave.
@@ -101,6 +102,8 @@ pub fn save(sources: &Sources, fetched: Option<&Layer>) -> io::Result<Vec<String
     }
     let after = saved.to_json()?;
     if after != before {
+        // A file that cannot be read back would hold up every later boot.
+        tree::parse(after.as_bytes(), &Origin::new(PATH)).map_err(io::Error::other)?;
         sources.host.create_directory(DIRECTORY, 0o700)?;
         sources.host.write(PATH, after, 0o600)?;
         notes.insert(0, format!("Saved the flags in {PATH} for later boots."));
@@ -166,7 +169,7 @@ fn outranked(name: &str, node: &Node, stronger: &Map) -> Option<String> {
 
 impl Saved {
     fn to_json(&self) -> io::Result<String> {
-        Ok(serde_json::to_string_pretty(self)? + "\n")
+        Ok(yaml::escape(&serde_json::to_string_pretty(self)?) + "\n")
     }
 }
 

@@ -92,3 +92,20 @@ fn flags_saved_by_a_newer_agent_are_not_guessed_at() {
     let message = problem(loader(&test, &[]).local(), Reason::InvalidConfig);
     assert!(message.contains("version 1 only") && message.contains("delete it"), "{message}");
 }
+
+#[test]
+fn flags_that_would_not_read_back_are_not_saved() {
+    let test = machine();
+    let deep = format!("--kubelet-config={{a: {}1{}}}", "[".repeat(31), "]".repeat(31));
+    let loader = loader(&test, &["--server=a", &deep]);
+    complete(loader.local());
+    assert!(loader.save_flags().unwrap_err().to_string().contains("deeper than 32"));
+    assert!(!test.host.exists(SAVED).unwrap());
+}
+
+#[test]
+fn characters_that_yaml_does_not_take_as_they_are_read_back() {
+    let (test, odd) = (machine(), "a\u{7f}\u{85}\u{feff}b");
+    save(&test, &["--server=a", "--distribution=k3s", &format!("--pause-image={odd}")]);
+    assert_eq!(after_reboot(&test).k3s_config["pause-image"], odd);
+}

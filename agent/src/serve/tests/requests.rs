@@ -89,3 +89,10 @@ async fn a_comment_in_the_key_file_is_no_key() {
         assert_eq!(running.ask("10.0.0.1", key, "/v1/config", "").await.status(), code, "{key}");
     }
 }
+
+#[tokio::test]
+async fn a_character_that_yaml_refuses_is_served_escaped() {
+    let running = Running::start(&SITE.replace("64", r#""a\x7f""#), TABLE).unwrap();
+    let text = running.ask("10.0.0.1", KEY, "/v1/config", "").await.into_body();
+    validate(text.as_bytes(), "served", true).unwrap();
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{Taint, TaintEffect};
+use crate::model::{Taint, TaintEffect, plain_text};
 
 pub const LABEL_WORD: &str =
     "at most 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit";
@@ -164,8 +164,9 @@ pub fn quote_quantities(config: &mut Map<String, Value>) {
     }
 }
 
-/// Outside text for a message: short, and on one line.
+/// Outside text for a message: short, and on one line. A token is hidden while it is still whole.
 pub fn quoted(text: &str) -> String {
+    let text = plain_text(text);
     let start: String = text.chars().take(80).collect();
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }

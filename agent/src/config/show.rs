@@ -52,7 +52,7 @@ impl Loaded {
             let node = self.entries.get(key.name)?;
             let text = match node.text() {
                 Some(_) if key.is_secret => HIDDEN.to_owned(),
-                Some(url) if key.name == "config-url" => fetch::shown(url),
+                Some(url) if key.name.ends_with("-url") => fetch::shown(url),
                 _ => return Some((key, without_k3s_secrets(key, node.clone()))),
             };
             Some((key, Node::from_text(&node.origin, text)))

@@ -48,30 +48,35 @@ impl std::error::Error for Problem {}
 /// typed in the wrong place or echoed by a server.
 pub fn plain_text(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
-    let mut rest = text;
-    while let Some(first) = rest.chars().next() {
+    // Tokens are looked for within hidden text too: a look-alike may end in the start of a real one.
+    let (mut bootstrap_end, mut k10_end) = (0, 0);
+    for (at, first) in text.char_indices() {
+        let (rest, was_hidden) = (&text[at..], at < bootstrap_end.max(k10_end));
         if let Some((token, after)) = rest.split_at_checked(TOKEN_LENGTH)
             && is_bootstrap_token(token)
             && !after.starts_with(|c: char| c.is_ascii_alphanumeric())
         {
-            plain.push_str("[hidden]");
-            rest = after;
-            continue;
+            bootstrap_end = at + TOKEN_LENGTH;
         }
-        if let Some(length) = k10_token_length(rest) {
-            plain.push_str("[hidden]");
-            rest = &rest[length..];
-            continue;
+        if at >= k10_end {
+            k10_end = at + k10_token_length(rest).unwrap_or(0);
         }
-        plain.push(if first.is_control() && first != '\n' { ' ' } else { first });
-        rest = &rest[first.len_utf8()..];
+        if at >= bootstrap_end.max(k10_end) {
+            plain.push(if first.is_control() && first != '\n' { ' ' } else { first });
+        } else if !was_hidden {
+            plain.push_str("[hidden]");
+        }
     }
     plain
 }
 
-/// The length of the `K10<hash>::<credentials>` that the text starts with, even if its hash is cut short.
+/// The length of the `K10<hash>::<credentials>` that the text starts with, even if its hash is cut short
+/// or it was taken for a name, and so lower-cased.
 fn k10_token_length(text: &str) -> Option<usize> {
-    let after_hash = text.strip_prefix("K10")?.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+    let after_hash = text
+        .strip_prefix(['K', 'k'])?
+        .strip_prefix("10")?
+        .trim_start_matches(|c: char| c.is_ascii_hexdigit());
     let credentials = after_hash.strip_prefix("::")?.split(char::is_whitespace).next()?;
     let credentials = credentials.trim_end_matches(['\'', '"', '`']);
     (!credentials.is_empty()).then_some(text.len() - after_hash.len() + "::".len() + credentials.len())
@@ -91,6 +96,12 @@ mod tests {
     #[test]
     fn a_k10_token_is_hidden_and_a_lone_hash_is_not() {
         assert_eq!(plain_text("got 'K10ab::server:pä:ss' for K10ab:: x"), "got '[hidden]' for K10ab:: x");
+    }
+
+    #[test]
+    fn a_look_alike_does_not_uncover_the_token_that_it_runs_into() {
+        assert_eq!(plain_text("a 525400.0123456789abcdef.hunter2012345678 b"), "a [hidden] b");
+        assert_eq!(plain_text("525400.0123456789abck10::node:hunter2"), "[hidden]");
     }
 
     proptest! {

@@ -154,6 +154,19 @@ fn the_work_does_not_grow_with_the_square_of_the_input() {
 }
 
 #[test]
+fn a_token_given_for_another_key_is_not_quoted() {
+    for token in [format!("K10{}::node:hunter2-and-more", "ab".repeat(32)), "abcdef.hunter2012345678".into()]
+    {
+        let forms = ["KEY: TOKEN", "KEY: {TOKEN: TOKEN}", "roles: {a: {match: {KEY: TOKEN}}}"];
+        let keys = KEYS.iter().map(|key| key.name).chain(["hostname", "mac", "uuid", "subnet"]);
+        for text in keys.flat_map(|key| forms.map(|form| form.replace("KEY", key).replace("TOKEN", &token))) {
+            let message = validate(text.as_bytes(), "doc", false).err().map(|problem| problem.message);
+            assert!(!message.as_ref().is_some_and(|it| it.contains("hun")), "{text}: {message:?}");
+        }
+    }
+}
+
+#[test]
 fn a_fetched_document_sets_no_trust_for_itself_and_names_no_file() {
     for key in ["token-file", "ca-file", "config-url", "config-key", "config-key-file", "config-ca-cert-hash"]
     {

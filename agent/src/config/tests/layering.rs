@@ -152,6 +152,14 @@ fn what_is_awaited_is_watched() {
 }
 
 #[test]
+fn showing_hides_the_query_of_every_url() {
+    let flags = ["--config-url=https://a/?sig=hunter2", "--report-url=https://a/hook?key=hunter2"];
+    let loaded = loader(&machine(), &flags).local_with_sources();
+    let shown = loaded.to_text() + &loaded.to_json().to_string();
+    assert!(shown.contains("https://a/hook?[hidden]") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[test]
 fn showing_names_each_source_and_hides_secrets() {
     let test = machine();
     test.put(ETC, format!("token: {TOKEN}\nconfig-url: https://b/{{mac}}?sig=hunter2\nlabels:\n  a: 1.10"));

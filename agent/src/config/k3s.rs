@@ -118,7 +118,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
     match (counterpart(bare), objection(bare)) {
         (Some(key), _) => Err(format!("Muster sets {bare} itself; use {}, outside {KEY}", key.name)),
         (_, Some(objection)) => Err(format!("{bare} is refused: {objection}")),
-        _ => Ok(()),
+        _ => keys::check_not_a_secret(bare),
     }
 }
 

@@ -264,6 +264,14 @@ pub static KEYS: &[Key] = &{
     keys
 };
 
+/// Refuses a secret that was indented into a map that is passed on, where it would be shown and saved.
+pub fn check_not_a_secret(name: &str) -> Result<(), String> {
+    match Key::named(name) {
+        Some(key) if key.is_secret => Err(format!("{name} is Muster's own; move it to the top level")),
+        _ => Ok(()),
+    }
+}
+
 /// The known name that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let bare = |text: &str| text.to_lowercase().replace(['-', '_'], "").chars().take(64).collect::<String>();

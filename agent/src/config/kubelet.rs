@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{Taint, TaintEffect, plain_text};
+use super::keys::check_not_a_secret;
+use crate::model::{Taint, TaintEffect, is_bootstrap_token, plain_text};
 
 pub const LABEL_WORD: &str =
     "at most 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit";
@@ -61,6 +62,10 @@ pub fn check_pair(key: &str, value: &str) -> Result<(), String> {
 }
 
 pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+    // A label may be called token, but not hold one.
+    if key != "token" || is_bootstrap_token(value) || value.starts_with("K10") {
+        check_not_a_secret(key)?;
+    }
     check_pair(key, value)?;
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
     let under =
@@ -103,6 +108,7 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
     if !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(fits) {
         return Err("write each argument as name=value, with no blank and the name in lower case".to_owned());
     }
+    check_not_a_secret(name)?;
     // The kubelet reads _ in a name as -.
     let instead = match name.replace('_', "-").as_str() {
         "hostname-override" => "use node-name",
@@ -126,6 +132,7 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
 
 /// Refuses a field of the kubelet's config that Muster's own arguments would silently override.
 pub fn check_config_field(field: &str) -> Result<(), String> {
+    check_not_a_secret(field)?;
     match field {
         "containerRuntimeEndpoint" => {
             Err(format!("Muster sets {field} itself; use container-runtime-endpoint"))

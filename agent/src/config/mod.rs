@@ -24,10 +24,11 @@ mod show;
 mod sources;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tree;
+pub mod tree;
 mod validate;
 mod values;
 
+pub use discovery::lease_option;
 pub(crate) use fetch::pinned as pinned_tls;
 pub use flags::Flags;
 pub use keys::{ROWS, Row, Section};
@@ -37,6 +38,7 @@ pub use loader::{Loaded, Loader};
 pub(crate) use machine::mac;
 pub use placeholders::place;
 pub use schema::schema;
-pub(crate) use served::{ServedDocument, config_key};
+pub use served::ServedDocument;
+pub(crate) use served::config_key;
 pub use validate::validate;
 pub(crate) use values::listen_address;

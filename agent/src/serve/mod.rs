@@ -24,9 +24,11 @@ use std::time::Instant;
 use sd_notify::NotifyState;
 
 use self::files::Files;
-use self::fleet::Fleet;
+pub use self::fleet::{Caller, Fleet, Report};
 use self::http::{Audience, Listener};
+pub use self::inventory::Inventory;
 pub use self::overview::{Filter, Overview, State, one_line};
+pub use self::page::render as page;
 pub use self::settings::{DEFAULT_VIEW, Options};
 use self::site::Site;
 use self::tokens::{Access, Grant, Keeper};

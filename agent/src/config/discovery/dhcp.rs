@@ -18,19 +18,24 @@ pub fn options(machine: &Machine) -> Vec<(PathBuf, String)> {
     let own: Vec<_> = (machine.addresses)().unwrap_or_default().iter().map(|address| address.ip).collect();
     let paths = DIRECTORIES.iter().flat_map(|directory| machine.host.list(directory).unwrap_or_default());
     let option = |path: PathBuf| {
-        let name = path.file_name()?.to_str()?;
         let text = || machine.host.path(&path).is_file().then(|| machine.host.read_value(&path))?;
-        let bytes = if name.ends_with(".lease") || name.ends_with(".leases") {
-            of_dhclient(&text()?, &own)?
-        } else if name.bytes().all(|byte| byte.is_ascii_digit()) {
-            of_interface_state(&text()?)?
-        } else {
-            return None;
-        };
-        // Some servers end a string with a NUL.
-        Some((path, String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned()))
+        let option = lease_option(path.file_name()?.to_str()?, text, &own)?;
+        Some((path, option))
     };
     paths.filter_map(option).collect()
+}
+
+/// The option in a file of this name. `text` is asked for only if the name is a lease file's.
+pub fn lease_option(name: &str, text: impl Fn() -> Option<String>, own: &[IpAddr]) -> Option<String> {
+    let bytes = if name.ends_with(".lease") || name.ends_with(".leases") {
+        of_dhclient(&text()?, own)?
+    } else if name.bytes().all(|byte| byte.is_ascii_digit()) {
+        of_interface_state(&text()?)?
+    } else {
+        return None;
+    };
+    // Some servers end a string with a NUL.
+    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
 }
 
 /// networkd and NetworkManager keep `KEY=hex` lines in a file named after the interface's index.

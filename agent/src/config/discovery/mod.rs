@@ -5,6 +5,7 @@ mod srv;
 
 use std::path::PathBuf;
 
+pub use self::dhcp::lease_option;
 use super::faults::Faults;
 use super::keys::Key;
 use super::layer::{Layer, Rank, Reader, Word};

@@ -24,17 +24,21 @@ mod show;
 mod sources;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tree;
+pub mod tree;
 mod validate;
 mod values;
 
+pub use discovery::lease_option;
 pub(crate) use fetch::pinned as pinned_tls;
 pub use flags::Flags;
+pub use keys::{ROWS, Row, Section};
 pub(crate) use keys::{nearest, quotable};
 pub use kubelet::check_node_name;
 pub use loader::{Loaded, Loader};
 pub(crate) use machine::mac;
 pub use placeholders::place;
 pub use schema::schema;
-pub(crate) use served::{ServedDocument, config_key};
+pub use served::ServedDocument;
+pub(crate) use served::config_key;
 pub use validate::validate;
+pub(crate) use values::listen_address;

@@ -5,13 +5,14 @@ mod srv;
 
 use std::path::PathBuf;
 
+pub use self::dhcp::lease_option;
 use super::faults::Faults;
 use super::keys::Key;
 use super::layer::{Layer, Rank, Reader, Word};
 use super::machine::Machine;
 use super::tree::Origin;
+use super::values::MAX_SERVERS;
 
-const MAX_SERVERS: usize = 32;
 const MAX_CONFIG_URLS: usize = 4;
 
 #[derive(Default)]

@@ -51,6 +51,11 @@ fn each_mistake_has_its_line_and_cause() {
         ("labels: {a: 'b,c=d'}", "no valid value"),
         ("labels: {a=b: ''}", "no valid value"),
         ("labels: {Example.com/a: b}", "lower-case domain"),
+        ("labels: {token: abcdef.hunter2012345678}", "move it to the top level"),
+        ("labels: {config-key: hunter2}", "move it to the top level"),
+        ("kubelet-args: {token: hunter2}", "move it to the top level"),
+        ("kubelet-config: {token: hunter2}", "move it to the top level"),
+        ("k3s-config: {node-password-seed: hunter2}", "move it to the top level"),
         ("labels: {a: [b]}", "expected one value"),
         ("labels: {a: '{sreial}'}", "no placeholder here"),
         ("taints: a=b", ":NoSchedule"),
@@ -130,6 +135,7 @@ fn input_past_a_limit_is_refused_quickly() {
         ("a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>(), "what aliases repeat"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(20_000)), "what aliases repeat"),
         ("a0: &a0 x\n".to_owned() + &(1..50).map(nest).collect::<String>(), "deeper than 32"),
+        ("&a [".repeat(30) + &"x,".repeat(40_000) + &"]".repeat(30), "anchors within anchors"),
         ("a: &a [*a]".to_owned(), "holds it"),
         (format!("taints: {}", "a:NoSchedule,".repeat(70_000)), "limit of 1000"),
         (unknown_keys, "and 4960 more"),
@@ -138,6 +144,30 @@ fn input_past_a_limit_is_refused_quickly() {
         let message = refusal(text);
         assert!(message.contains(expected), "{message}");
         assert!(started.elapsed() < Duration::from_secs(20), "{expected}: {:?}", started.elapsed());
+    }
+}
+
+#[test]
+fn the_work_does_not_grow_with_the_square_of_the_input() {
+    let started = Instant::now();
+    let roles: String = (0..8000).map(|n| format!("\n  r{n}: {{match: {{serial: s{n}}}}}")).collect();
+    validate(format!("roles:{roles}").as_bytes(), "doc", false).unwrap();
+    let line = format!("kubeadm join --v 2 {}", "a ".repeat(100_000));
+    let refusal = crate::config::import::import(line.as_bytes(), "line").err().unwrap();
+    assert!(refusal.message.contains("limit of 1000"), "{refusal}");
+    assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
+}
+
+#[test]
+fn a_token_given_for_another_key_is_not_quoted() {
+    for token in [format!("K10{}::node:hunter2-and-more", "ab".repeat(32)), "abcdef.hunter2012345678".into()]
+    {
+        let forms = ["KEY: TOKEN", "KEY: {TOKEN: TOKEN}", "roles: {a: {match: {KEY: TOKEN}}}"];
+        let keys = KEYS.iter().map(|key| key.name).chain(["hostname", "mac", "uuid", "subnet"]);
+        for text in keys.flat_map(|key| forms.map(|form| form.replace("KEY", key).replace("TOKEN", &token))) {
+            let message = validate(text.as_bytes(), "doc", false).err().map(|problem| problem.message);
+            assert!(!message.as_ref().is_some_and(|it| it.contains("hun")), "{text}: {message:?}");
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use muster_agent::config::{holds_secret, is_drop_in};
 use muster_agent::model::yaml;
 use serde_json::Value;
 
@@ -14,19 +15,6 @@ pub const DROP_INS: &str = "/etc/muster/config.d";
 const CREDENTIALS: &str = "/etc/credstore";
 /// As the docs name them. The config that points at one may arrive only at boot.
 const USUAL_SECRET_FILES: [&str; 5] = ["token", "key", "seed", "certificate-key", "serve.pem"];
-
-/// How the names of secret keys end, those passed through to k3s included.
-const SECRET_ENDINGS: &[&str] = &[
-    "token",
-    "password",
-    "-seed",
-    "config-key",
-    "certificate-key",
-    "secret-key",
-    "access-key",
-    "vpn-auth",
-    "s3-proxy",
-];
 
 pub struct Document {
     pub bytes: Vec<u8>,
@@ -46,22 +34,19 @@ impl Document {
 
     /// The name of a secret that is given by value.
     pub fn secret(&self) -> Option<&str> {
-        self.settings.iter().map(|(key, _)| key.as_str()).find(|key| is_secret(key))
+        self.settings.iter().map(|(key, _)| key.as_str()).find(|key| holds_secret(key))
     }
 
     /// The files that it names as holding secrets, given the document's own place.
     pub fn secret_files(&self, own_path: &Path) -> Vec<PathBuf> {
-        let named = self.settings.iter().filter(|(key, _)| key.strip_suffix("-file").is_some_and(is_secret));
+        let named =
+            self.settings.iter().filter(|(key, _)| key.strip_suffix("-file").is_some_and(holds_secret));
         named.map(|(_, file)| own_path.with_file_name("").join(file)).collect()
     }
 
     pub fn names_a_control_plane(&self) -> bool {
         self.settings.iter().any(|(key, value)| key == "type" && value == "control-plane")
     }
-}
-
-fn is_secret(key: &str) -> bool {
-    SECRET_ENDINGS.iter().any(|ending| key.trim_end_matches('+').ends_with(ending))
 }
 
 fn flatten(key: &str, value: &Value, settings: &mut Vec<(String, String)>) {
@@ -74,12 +59,6 @@ fn flatten(key: &str, value: &Value, settings: &mut Vec<(String, String)>) {
         }
         _ => {}
     }
-}
-
-/// By the agent's own rule.
-fn is_drop_in(path: &Path) -> bool {
-    let name = name_of(path).to_lowercase();
-    !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
 }
 
 /// The config files that the agent would read in this image, each parsed or with its fault.
@@ -98,7 +77,7 @@ pub fn in_image(root: &Root) -> Result<Vec<(PathBuf, Result<Document>)>> {
 /// Describes a secret of the agent's that the image holds. `also` is a config that is yet to be baked.
 pub fn secret_in(root: &Root, also: Option<&Document>) -> Result<Option<String>> {
     let mut files = root.list(CREDENTIALS)?;
-    files.retain(|path| name_of(path).replace('_', "-").strip_prefix("muster.").is_some_and(is_secret));
+    files.retain(|path| name_of(path).replace('_', "-").strip_prefix("muster.").is_some_and(holds_secret));
     files.extend(USUAL_SECRET_FILES.map(|name| Path::new(ETC).with_file_name(name)));
     let found = in_image(root)?;
     let valid = found.iter().filter_map(|(path, document)| Some((path.as_path(), document.as_ref().ok()?)));

@@ -29,6 +29,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("record", node::record),
     ("report", serve::report),
     ("serve", serve::settings),
+    ("stamp", node::stamp),
     ("values", values::all),
 ];
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use muster_agent::config::lease_option;
 use muster_agent::distro::Distro;
 use muster_agent::host::mounts::{self, Scope};
-use muster_agent::host::store;
+use muster_agent::host::{stamp, store};
 use muster_agent::kube::Kubeconfig;
-use muster_agent::model::{Distribution, NodeType, Settings};
+use muster_agent::model::{Distribution, NodeType, Settings, minor_version};
 
 use crate::sandbox::*;
 
@@ -88,5 +88,12 @@ pub fn k3s(input: &[u8]) -> bool {
             assert_no_secret(&problem.to_string());
         }
     }
+    true
+}
+
+pub fn stamp(input: &[u8]) -> bool {
+    let Some(version) = stamp::only_version(input) else { return false };
+    assert!(String::from_utf8_lossy(input).contains(&format!("\0{version}\0")), "{version} was made up");
+    assert!(minor_version(&version).is_some(), "{version} has no minor");
     true
 }

@@ -8,8 +8,8 @@ use crate::binaries::Binaries;
 use crate::images::{CONTROL_PLANE, ETCD_TAG};
 use crate::{HostSpec, Network, Token, audit, cgroups};
 
-/// The preflight checks that a lab host cannot pass. kubeadm wants crictl before 1.31.
-pub const WAIVED_CHECKS: [&str; 3] = ["SystemVerification", "NumCPU", "FileExisting-crictl"];
+/// The preflight checks that a lab host cannot pass.
+pub const WAIVED_CHECKS: [&str; 2] = ["SystemVerification", "NumCPU"];
 pub(crate) const INIT_CONFIG: &str = "/root/kubeadm.yaml";
 const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
 

@@ -117,7 +117,8 @@ fn the_leavings_of_a_failed_kubeadm_join_are_no_obstacle(lab: &Lab) -> Result<()
     // It refuses a name that is taken, but only after it has written files.
     host.try_sh(&format!("{kubeadm} --node-name {}", cluster.host().name()))?.exits(1)?;
     let retried = host.try_sh(&kubeadm)?.exits(1)?;
-    ensure!(retried.mentions(BOOTSTRAP), "kubeadm left nothing in its own way: {retried}");
+    let left = if lab.kubernetes_minor() < 34 { "/etc/kubernetes/pki/ca.crt" } else { BOOTSTRAP };
+    ensure!(retried.mentions(left), "kubeadm left nothing in its own way: {retried}");
     host.write(RESET_MARKER, "")?;
 
     join(&host)?;

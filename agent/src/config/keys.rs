@@ -272,6 +272,11 @@ pub fn check_not_a_secret(name: &str) -> Result<(), String> {
     }
 }
 
+/// Whether the value of this key, ours or one that is passed through to k3s, is a secret.
+pub fn holds_secret(name: &str) -> bool {
+    Key::named(name).map_or_else(|| super::k3s::is_secret(name), |key| key.is_secret)
+}
+
 /// The known name that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let bare = |text: &str| text.to_lowercase().replace(['-', '_'], "").chars().take(64).collect::<String>();

@@ -15,7 +15,7 @@ mod rancher;
 mod rivals;
 pub mod runtime;
 mod shims;
-mod stamp;
+pub mod stamp;
 pub mod store;
 pub mod systemd;
 
@@ -24,7 +24,6 @@ use std::path::{Path, PathBuf};
 pub use files::MAX_FILE_BYTES;
 pub use lock::Lock;
 pub use process::{output_of, run_holding, within};
-pub use stamp::stamped_version;
 
 /// A file system root. Paths given to its methods are absolute as the machine sees them.
 #[derive(Clone, Debug)]

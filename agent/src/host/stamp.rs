@@ -26,7 +26,7 @@ pub fn stamped_version(program: &str) -> Option<String> {
 }
 
 /// Go's linker puts a value that it is given between zero bytes. Texts from the source have none.
-fn only_version(mut constants: impl Read) -> Option<String> {
+pub fn only_version(mut constants: impl Read) -> Option<String> {
     let (mut found, mut window) = (BTreeSet::new(), Vec::new());
     while found.len() < 2 && constants.by_ref().take(CHUNK).read_to_end(&mut window).ok()? > 0 {
         found.extend(memmem::find_iter(&window, b"\0v1.").filter_map(|at| version_at(&window[at + 1..])));

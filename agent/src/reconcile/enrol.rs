@@ -12,7 +12,7 @@ use crate::checks::{self, Survey, Verdict};
 use crate::distro::Applicant;
 use crate::distro::kubeadm::control_plane::{Admission, require_shared_endpoint};
 use crate::distro::kubeadm::etcd::Etcd;
-use crate::host::stamped_version;
+use crate::host::stamp::stamped_version;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_lab::{CONFIG_FILE, Cluster, Hardware, Host, Lab, seconds, within};
@@ -33,7 +33,8 @@ pub struct Lane<'a> {
 pub struct Settled {
     /// From the end of the lasting faults.
     pub after: Duration,
-    pub handovers: Vec<Duration>,
+    /// For each change of hands, when a former holder still wrote.
+    pub handovers: Vec<Vec<SystemTime>>,
     /// What the agents reported on the way, which shows that the faults were felt.
     pub reasons: BTreeSet<String>,
 }

@@ -7,6 +7,7 @@ mod plan;
 mod speakers;
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::{Scenario, setting};
@@ -56,14 +57,10 @@ fn every_node_settles_by_itself(lab: &Lab) -> Result<()> {
     }
     lab.figure("sequences in which each reason was reported", format_args!("{reasons:?}"));
     let handovers: Vec<_> = settled.iter().flat_map(|settled| &settled.handovers).collect();
-    let overlap = handovers.iter().copied().max().copied().unwrap_or_default();
-    lab.figure(
-        "names that changed hands",
-        format_args!(
-            "{}; the longest that a former holder went on writing was {overlap:.1?}",
-            handovers.len()
-        ),
-    );
+    let span = |times: &&Vec<SystemTime>| times.last()?.duration_since(*times.first()?).ok();
+    let overlaps: Vec<_> = handovers.iter().filter_map(span).collect();
+    lab.figure("names that changed hands", handovers.len());
+    lab.figure("for how long a former holder still wrote, where it did", format_args!("{overlaps:.1?}"));
     ensure!(settled.len() == outcomes.len(), "{} sequences failed", outcomes.len() - settled.len());
     Ok(())
 }

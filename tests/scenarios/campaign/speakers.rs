@@ -1,14 +1,14 @@
 //! Whose kubelet wrote under a node's name, from the API server's audit log.
 
-use std::time::Duration;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use muster_lab::Request;
 
 /// Fails if a kubelet wrote before its machine had claimed the name. `holder` is the address that had it at
-/// the start. Gives, for each change of hands, how long a former holder's kubelet then went on writing.
-pub fn handovers(requests: &[Request], holder: Option<String>) -> Result<Vec<Duration>> {
-    let (mut holders, mut overlaps, mut first_stray) = (Vec::from_iter(holder), Vec::new(), None);
+/// the start. Gives, for each change of hands, when a former holder's kubelet still wrote.
+pub fn handovers(requests: &[Request], holder: Option<String>) -> Result<Vec<Vec<SystemTime>>> {
+    let (mut holders, mut strays) = (Vec::from_iter(holder), Vec::<Vec<_>>::new());
     let mut writes: Vec<_> =
         requests.iter().filter(|request| request.is_write() && request.code < 300).collect();
     writes.sort_by_key(|request| request.time);
@@ -18,23 +18,26 @@ pub fn handovers(requests: &[Request], holder: Option<String>) -> Result<Vec<Dur
         }
         if !request.is_from_agent() {
             ensure!(holders.contains(&request.address), "a kubelet wrote without the claim: {request:?}");
-            if let Some(overlap) = overlaps.last_mut() {
-                *overlap = request.time.duration_since(*first_stray.get_or_insert(request.time))?;
+            if let Some(times) = strays.last_mut() {
+                times.push(request.time);
             }
         } else if request.uri.contains("/leases") {
-            overlaps.extend(holders.last().map(|_| Duration::ZERO));
+            strays.extend(holders.last().map(|_| Vec::new()));
             holders.push(request.address.clone());
-            first_stray = None;
         }
     }
-    Ok(overlaps)
+    Ok(strays)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn judge(writes: &[(&str, &str)]) -> Result<Vec<Duration>> {
+    fn at(second: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + muster_lab::seconds(second)
+    }
+
+    fn judge(writes: &[(&str, &str)]) -> Result<Vec<Vec<SystemTime>>> {
         let request = |(second, (address, program)): (u64, &(&str, &str))| Request {
             verb: "update".into(),
             uri: "/leases/w1".into(),
@@ -42,7 +45,7 @@ mod tests {
             user_agent: format!("{program}/1"),
             code: 200,
             address: (*address).into(),
-            time: std::time::UNIX_EPOCH + Duration::from_secs(second),
+            time: at(second),
         };
         handovers(&(0..).zip(writes).map(request).collect::<Vec<_>>(), Some("a".into()))
     }
@@ -51,6 +54,6 @@ mod tests {
     fn a_kubelet_needs_the_claim_and_a_former_holder_is_timed() {
         assert!(judge(&[("a", "kubelet"), ("b", "kubelet")]).is_err());
         let taken = [("b", "muster-agent"), ("a", "kubelet"), ("b", "kubelet"), ("a", "kubelet")];
-        assert_eq!(judge(&taken).unwrap(), [Duration::from_secs(2)]);
+        assert_eq!(judge(&taken).unwrap(), [[at(1), at(3)]]);
     }
 }

@@ -169,7 +169,7 @@ impl Sources {
 }
 
 /// Leaves out what editors and package managers drop beside a file.
-fn is_drop_in(path: &Path) -> bool {
+pub fn is_drop_in(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
 }

@@ -132,7 +132,7 @@ fn render(keys: &Map<String, Value>) -> String {
         format!("{}: {value}\n", if is_plain(key) { key.clone() } else { json!(key).to_string() })
     };
     let lines: String = keys.iter().filter(|(_, value)| !value.is_null()).map(line).collect();
-    format!("# Written by muster-agent, which replaces it at each repair.\n{lines}")
+    format!("# Written by muster-agent, which replaces it at each repair.\n{}", yaml::escape(&lines))
 }
 
 #[cfg(test)]

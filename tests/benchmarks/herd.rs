@@ -46,7 +46,7 @@ fn measure(lab: &Lab, count: usize) -> Result<()> {
         requests.iter().for_each(|request| *kinds.entry(request.code).or_insert(0) += 1);
         Ok(took)
     })?;
-    lab.figure("until the last has joined, s", &muster);
+    lab.figure("until the last would start its kubelet, s", &muster);
     lab.figure("signing alone, s", &floor);
     lab.figure("of the floor", at_most(muster.median() / floor.median(), 1.2));
     lab.figure("requests per join", per_join);

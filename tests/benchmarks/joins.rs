@@ -98,9 +98,10 @@ fn a_new_worker(lab: &Lab) -> Result<()> {
     lab.figure("muster-agent join, s", &muster);
     lab.figure("kubeadm join, s", &kubeadm);
     lab.figure("the floor, s", &floor);
-    lab.figure("the floor with a serving certificate, s", lower_floor);
+    lab.figure("the floor with a serving certificate, s", &lower_floor);
     lab.figure("of kubeadm's time", at_most(muster.median() / kubeadm.median(), 0.8));
     lab.figure("of the floor", at_most(muster.median() / floor.median(), 1.1));
+    lab.figure("of that lower floor", format_args!("{:.2}", muster.median() / lower_floor.median()));
     Ok(())
 }
 

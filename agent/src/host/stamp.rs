@@ -2,25 +2,30 @@
 //! costs more time and memory than all the rest of a join.
 
 use std::collections::BTreeSet;
+use std::env::consts::ARCH;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
 use elf::ElfStream;
+use elf::abi::{EM_AARCH64, EM_X86_64};
 use elf::endian::AnyEndian;
 use memchr::memmem;
+use nix::unistd::{AccessFlags, access};
 
 const CHUNK: u64 = 1 << 16;
 const LONGEST_VERSION: usize = 64;
 /// Several times that of any kubelet.
 const MOST_SEARCHED: u64 = 128 << 20;
 
-/// `None` in any doubt: the program must then be asked.
+/// `None` in any doubt, also whether it can run here: the program must then be asked.
 pub fn stamped_version(program: &str) -> Option<String> {
     let path = std::env::var_os("PATH")?;
     let file = std::env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file())?;
+    access(&file, AccessFlags::X_OK).ok()?;
     let mut file = File::open(file).ok()?;
-    let constants =
-        *ElfStream::<AnyEndian, _>::open_stream(&file).ok()?.section_header_by_name(".rodata").ok()??;
+    let mut headers = ElfStream::<AnyEndian, _>::open_stream(&file).ok()?;
+    let runs_here = matches!((ARCH, headers.ehdr.e_machine), ("x86_64", EM_X86_64) | ("aarch64", EM_AARCH64));
+    let constants = *headers.section_header_by_name(".rodata").ok()?.filter(|_| runs_here)?;
     file.seek(SeekFrom::Start(constants.sh_offset)).ok()?;
     only_version(file.take(constants.sh_size.min(MOST_SEARCHED)))
 }

@@ -6,10 +6,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::model::{CaBundle, Endpoint, FileChange, Record, Status};
+use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
 pub const RECORD: &str = "/var/lib/muster/record.json";
+/// A second copy of the record's identity.
+const OWNER: &str = "/var/lib/muster/owner.json";
 /// Holds the new key, so that a node killed during its reset still has credentials.
 const STAGED: &str = "/var/lib/muster/staged.json";
 const LEARNT: &str = "/var/lib/muster/balancer.json";
@@ -28,6 +30,11 @@ struct Staged {
     changes: Vec<FileChange>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Owner {
+    identity: Identity,
+}
+
 /// The API servers that the local balancer has learnt of, and whose they are.
 #[derive(Serialize, Deserialize)]
 pub struct Learnt {
@@ -44,13 +51,22 @@ impl Host {
         self.store(LEARNT, learnt)
     }
 
-    /// A damaged record counts as none: the node is then judged as one that Muster did not join.
+    /// A damaged record counts as none: the node is then judged as one that Muster did not join. On a
+    /// clone it still counts as another machine's.
     pub fn record(&self) -> io::Result<Option<Record>> {
-        self.load(RECORD)
+        if let Some(record) = self.load(RECORD)? {
+            return Ok(Some(record));
+        }
+        let is_other = |owner: &Owner| owner.identity.compare(&self.identity()) == Likeness::Different;
+        Ok(self
+            .load(OWNER)?
+            .filter(is_other)
+            .map(|Owner { identity }| Record { identity, ..Record::default() }))
     }
 
     pub fn save_record(&self, record: &Record) -> io::Result<()> {
-        self.store(RECORD, record)
+        self.store(RECORD, record)?;
+        self.store(OWNER, &Owner { identity: record.identity.clone() })
     }
 
     pub fn staged(&self) -> io::Result<Option<Vec<FileChange>>> {
@@ -121,6 +137,19 @@ mod tests {
         for (key, value) in serde_json::from_str::<Value>(stored).unwrap().as_object().unwrap() {
             assert_eq!(&saved[key], value, "{key}");
         }
+    }
+
+    #[test]
+    fn a_clone_knows_itself_even_if_the_record_is_damaged() {
+        const UUID: &str = "/sys/class/dmi/id/product_uuid";
+        let test = TestHost::new();
+        test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770001");
+        let record = Record { identity: test.host.identity(), ..Record::default() };
+        test.host.save_record(&record).unwrap();
+        test.put(RECORD, "{");
+        assert_eq!(test.host.record().unwrap(), None);
+        test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770002");
+        assert_eq!(test.host.record().unwrap(), Some(record));
     }
 
     #[test]

@@ -14,6 +14,8 @@ use crate::model::Secret;
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// After this the wait is reported, and goes on between passes.
 const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const ANY_VERSION: &str = "0";
 const WATCH_LENGTH: Duration = Duration::from_secs(1800);
 
 /// A new key, which exists only in memory, and the request for its certificate.
@@ -59,10 +61,12 @@ impl CertificateRequest {
 
     /// Submits the request, unless it is there already, and waits a little for the signer.
     pub async fn submit(&mut self, client: &Client) -> Result<Issued, ApiError> {
+        let mut wait = LOOK_AGAIN;
         if !self.is_under_way() {
             self.post(client).await?;
-            let _ = tokio::time::timeout(WAIT_FOR_SIGNER, self.follow()).await;
+            wait = WAIT_FOR_SIGNER;
         }
+        let _ = tokio::time::timeout(wait, self.follow()).await;
         Ok(self.answer.take().unwrap_or(Issued::Pending))
     }
 
@@ -91,15 +95,17 @@ impl CertificateRequest {
                 "usages": ["digital signature", "client auth"],
             },
         });
-        let object: Value = match client.create(REQUESTS, &object).await {
+        let (object, is_new): (Value, _) = match client.create(REQUESTS, &object).await {
             Err(error) if error.code() == Some(409) => {
-                client.get(&format!("{REQUESTS}/{}", self.object_name)).await?
+                (client.get(&format!("{REQUESTS}/{}", self.object_name)).await?, false)
             }
-            other => other?,
+            other => (other?, true),
         };
         self.answer = self.verdict(&object);
         if self.answer.is_none() {
-            let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+            // An earlier request's own version may be too old to watch from.
+            let version =
+                object["metadata"]["resourceVersion"].as_str().filter(|_| is_new).unwrap_or(ANY_VERSION);
             self.watch = Some(Watch::open(client, REQUESTS, &self.object_name, version, WATCH_LENGTH).await?);
         }
         Ok(())

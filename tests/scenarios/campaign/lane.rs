@@ -15,6 +15,8 @@ use crate::support::wait_for_heartbeat;
 
 /// A repair may be held back for five minutes.
 const TIME_TO_SETTLE: Duration = seconds(420);
+/// A reset deletes this, and the kubelet does not.
+const UNLESS_RESET: &str = "/var/lib/kubelet/plugins/kubernetes.io/lab-marker";
 
 pub struct Lane<'a> {
     lab: &'a Lab,
@@ -87,6 +89,7 @@ impl<'a> Lane<'a> {
     fn endure(&mut self, sequence: &Sequence) -> Result<Settled> {
         let (mark, first) = (self.cluster.audit_mark()?, self.machines[0].host.clone());
         self.machines[0].mount()?;
+        first.write(UNLESS_RESET, "")?;
         self.machines[0].take_reasons()?;
         self.names = [first.name().to_owned()].into();
         for blow in &sequence.blows {
@@ -97,18 +100,20 @@ impl<'a> Lane<'a> {
         self.mend()?;
         let after = self.settle()?;
         self.machines.iter().try_for_each(Machine::ensure_canaries)?;
+        ensure!(!first.is_on() || first.exists(UNLESS_RESET)?, "only a renamed clone needs a reset");
 
         let mut reasons = BTreeSet::new();
         for machine in &mut self.machines {
             reasons.extend(machine.take_reasons()?);
         }
-        let mut handovers = Vec::new();
+        let (mut handovers, was_freed) =
+            (Vec::new(), sequence.blows.iter().any(|blow| blow.fault == Fault::DeleteNode));
         for name in &self.names {
             let requests =
                 self.cluster.requests_since(mark, &format!(r#""username":"system:node:{name}""#))?;
             ensure!(name != first.name() || !requests.is_empty(), "the audit log has nothing of {name}");
             let holder = (name == first.name()).then(|| first.address().to_string());
-            handovers.extend(speakers::handovers(&requests, holder)?);
+            handovers.extend(speakers::handovers(&requests, holder, was_freed)?);
         }
         if self.holder(first.name())?.address() != first.address() {
             self.machines.reverse();

@@ -56,7 +56,7 @@ impl Machine {
         })
     }
 
-    /// Cuts short or deletes one of the files, if the host has it. The agent is restarted, so that it looks now.
+    /// Cuts short or deletes one of the files, if the host has it. Both programs start again, and so read it.
     pub fn damage_file(&self, variant: u8) -> Result<()> {
         let files = [CERTIFICATE, KUBECONFIG, "/etc/kubernetes/pki/ca.crt", SERVING_CERTIFICATE, RECORD_FILE];
         let path = self.host.disk_path(files[usize::from(variant) % files.len()]);
@@ -65,6 +65,7 @@ impl Machine {
             Ok(_) => fs::remove_file(path)?,
             Err(_) => {}
         }
+        self.kill("kubelet")?;
         self.kill("muster-agent")
     }
 

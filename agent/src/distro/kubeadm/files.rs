@@ -142,7 +142,7 @@ pub fn credential_files(
 }
 
 pub fn mendings(host: &Host, state: &LocalState) -> io::Result<Vec<FileChange>> {
-    let mut changes = serving::clear_if_damaged(host)?;
+    let mut changes = if state.configured { serving::clear_if_damaged(host)? } else { Vec::new() };
     // The kubeconfig holds a copy.
     if !host.exists(CA)? && host.read_value(CONFIG).is_some_and(|config| config.contains(CA)) {
         changes.extend(state.ca.as_ref().map(|ca| FileChange::write(CA, ca.to_pem(), 0o644)));

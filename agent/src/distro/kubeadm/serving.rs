@@ -2,6 +2,7 @@
 //! first start on two RSA keys, and never starts again if their files were left half written.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose, date_time_ymd};
@@ -9,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Map, Value};
 
+use super::{CONFIG, FLAGS};
 use crate::distro::{Applicant, Joining};
 use crate::host::Host;
 use crate::model::FileChange;
@@ -16,27 +18,44 @@ use crate::model::FileChange;
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
 const HOUR: Duration = Duration::from_secs(3600);
+/// Where a kubelet is told of a certificate, whose key may then be anywhere.
+const SETTINGS: [&str; 4] = [CONFIG, FLAGS, "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+const DROP_INS: &str = "/etc/systemd/system/kubelet.service.d";
 
-/// Nothing if the kubelet has a whole pair, or must choose for itself.
+/// Nothing if the kubelet has either file, or must choose for itself.
 pub fn files(joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
     let Applicant { host, settings, name, .. } = joining.applicant;
-    if is_whole(host)? || is_customised(joining.kubelet_config, &settings.kubelet_args) {
-        return clear_if_damaged(host);
+    if joining.credentials_only
+        || are_whole(host)?.contains(&true)
+        || is_customised(joining.kubelet_config, &settings.kubelet_args)
+    {
+        return Ok(Vec::new());
     }
     self_signed(name).map_err(io::Error::other)
 }
 
-/// So that the kubelet makes a new pair.
+/// So that the kubelet makes a new pair. It would not in place of a site's own.
 pub fn clear_if_damaged(host: &Host) -> io::Result<Vec<FileChange>> {
-    let paths: &[_] = if is_whole(host)? { &[] } else { &[CERTIFICATE, KEY] };
-    Ok(paths.iter().map(|path| FileChange::Remove { path: path.into() }).collect())
+    let settings = SETTINGS.iter().map(PathBuf::from).chain(host.list(DROP_INS)?);
+    let mut texts = settings.filter_map(|path| host.read_value(path));
+    if are_whole(host)? == [true; 2]
+        || texts.any(|text| text.contains("tlsCertFile") || text.contains("tls-cert-file"))
+    {
+        return Ok(Vec::new());
+    }
+    let set_aside = |path: &str| {
+        let copy =
+            host.read_value(path).map(|text| FileChange::write(format!("{path}.old"), text + "\n", 0o600));
+        copy.into_iter().chain([FileChange::Remove { path: path.into() }])
+    };
+    Ok([CERTIFICATE, KEY].into_iter().flat_map(set_aside).collect())
 }
 
-/// Only the form is judged: a site's own pair may be of a kind that the kubelet knows and we do not.
-fn is_whole(host: &Host) -> io::Result<bool> {
+/// The certificate and the key, by their form alone: the kubelet may know kinds that we do not.
+fn are_whole(host: &Host) -> io::Result<[bool; 2]> {
     let (certificate, key) =
         (host.read(CERTIFICATE)?.unwrap_or_default(), host.read(KEY)?.unwrap_or_default());
-    Ok(CertificateDer::from_pem_slice(&certificate).is_ok() && PrivateKeyDer::from_pem_slice(&key).is_ok())
+    Ok([CertificateDer::from_pem_slice(&certificate).is_ok(), PrivateKeyDer::from_pem_slice(&key).is_ok()])
 }
 
 /// The kubelet gets its certificate elsewhere, or has a list of ciphers that may need an RSA key.
@@ -71,13 +90,25 @@ mod tests {
 
     #[test]
     fn a_pair_is_cleared_only_if_one_of_its_files_is_cut_short() {
-        for (damaged, left) in [("/elsewhere", 2), (CERTIFICATE, 0), (KEY, 0)] {
+        for (damaged, end) in [("/elsewhere", ""), (CERTIFICATE, ".old"), (KEY, ".old")] {
             let test = TestHost::new();
             test.host.apply(&self_signed("w1").unwrap()).unwrap();
             test.put(damaged, "-----BEGIN CERTIFICATE-----\nMIIB");
             test.host.apply(&clear_if_damaged(&test.host).unwrap()).unwrap();
-            assert_eq!(test.host.list("/var/lib/kubelet/pki").unwrap().len(), left, "{damaged}");
+            assert_eq!(
+                test.host.list("/var/lib/kubelet/pki").unwrap(),
+                [CERTIFICATE, KEY].map(|path| PathBuf::from(format!("{path}{end}"))),
+                "{damaged}"
+            );
         }
+    }
+
+    #[test]
+    fn a_sites_certificate_stays_though_its_key_is_elsewhere() {
+        let test = TestHost::new();
+        test.host.apply(&self_signed("w1").unwrap()[1..]).unwrap();
+        test.put("/etc/default/kubelet", format!("KUBELET_EXTRA_ARGS=--tls-cert-file={CERTIFICATE}"));
+        assert!(clear_if_damaged(&test.host).unwrap().is_empty());
     }
 
     #[test]

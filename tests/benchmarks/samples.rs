@@ -23,7 +23,7 @@ impl Samples {
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let least = self.0.iter().copied().fold(f64::MAX, f64::min);
-        write!(f, "{:.2} ({least:.2} to {:.2}, {} runs)", self.median(), self.most(), self.0.len())
+        write!(f, "{:.2} ({least:.2} to {:.2}) from {:.2?}", self.median(), self.most(), self.0)
     }
 }
 
@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn the_median_is_the_middle_or_between_the_two_there() {
-        assert_eq!(Samples(vec![9.0, 1.0, 2.0]).to_string(), "2.00 (1.00 to 9.00, 3 runs)");
+        assert_eq!(Samples(vec![9.0, 1.0, 2.0]).to_string(), "2.00 (1.00 to 9.00) from [9.00, 1.00, 2.00]");
         assert_eq!(Samples(vec![9.0, 1.0, 4.0, 2.0]).median(), 3.0);
     }
 }

@@ -63,19 +63,23 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         return Err(format!("{file}: this is a workbook; save the sheet as CSV"));
     }
     let text = yaml::decode(bytes).map_err(|cause| format!("{file}: {cause}"))? + "\n" + END;
-    let (header_line, header, below) = SEPARATORS
-        .into_iter()
-        .filter_map(|separator| {
+    let find_header = |commented: bool| {
+        let candidates = SEPARATORS.into_iter().filter_map(|separator| {
             let mut rows = records(&text, separator);
-            let (line, header) = rows.by_ref().take(LONGEST_TITLE).find(|(_, record)| is_header(record))?;
+            let fits = |record: &StringRecord| {
+                is_header(record) && record.get(0).is_some_and(is_comment) == commented
+            };
+            let (line, header) = rows.by_ref().take(LONGEST_TITLE).find(|(_, record)| fits(record))?;
             Some((line, header, rows))
-        })
-        .min_by_key(|(line, ..)| *line)
-        .ok_or_else(|| {
-            format!(
-                "{file}: no header was found; it needs the column name, and one of mac, serial, address, role"
-            )
-        })?;
+        });
+        candidates.min_by_key(|(line, ..)| *line)
+    };
+    // A comment is the header only in a file that has no other, as in `#name,mac`.
+    let (header_line, header, below) = find_header(false).or_else(|| find_header(true)).ok_or_else(|| {
+        format!(
+            "{file}: no header was found; it needs the column name, and one of mac, serial, address, role"
+        )
+    })?;
     let columns: Vec<_> = header.iter().map(Column::headed).collect();
     for (index, column) in columns.iter().enumerate() {
         if let Some(column) = column.filter(|_| columns[..index].contains(column)) {

@@ -83,3 +83,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_comment_is_the_header_only_where_there_is_no_other() {
+    for text in [
+        "# name, mac, and role of each machine\nmac,name\n52:54:00:00:00:01,w1",
+        "#mac,name\n52:54:00:00:00:01,w1",
+    ] {
+        let entries = Inventory::parse(text.as_bytes(), "", &[]).unwrap().entries;
+        assert_eq!(entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>(), ["w1"]);
+    }
+}

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use muster_agent::config::{holds_secret, is_drop_in};
-use muster_agent::model::yaml;
-use serde_json::Value;
+use muster_agent::config::{self, holds_secret, is_drop_in};
 
 use crate::root::{Root, name_of};
 
@@ -18,46 +16,29 @@ const USUAL_SECRET_FILES: [&str; 5] = ["token", "key", "seed", "certificate-key"
 
 pub struct Document {
     pub bytes: Vec<u8>,
-    /// Every key that has a value, at any depth but for labels.
-    settings: Vec<(String, String)>,
+    read: config::Document,
 }
 
 impl Document {
     pub fn parse(bytes: Vec<u8>, name: &Path) -> Result<Self> {
-        let name = name.display().to_string();
-        muster_agent::config::validate(&bytes, &name, false).map_err(|problem| anyhow!("{problem}"))?;
-        let tree = yaml::parse::<Option<Value>>(&bytes).map_err(|cause| anyhow!("{name}: {cause}"))?;
-        let mut settings = Vec::new();
-        flatten("", &tree.unwrap_or_default(), &mut settings);
-        Ok(Self { bytes, settings })
+        // Relative paths are kept so, since the document's place in the image is not its place here.
+        let read = config::Document::read(&bytes, &name.display().to_string(), Some(Path::new("")));
+        Ok(Self { read: read.map_err(|problem| anyhow!("{problem}"))?, bytes })
     }
 
     /// The name of a secret that is given by value.
     pub fn secret(&self) -> Option<&str> {
-        self.settings.iter().map(|(key, _)| key.as_str()).find(|key| holds_secret(key))
+        self.read.values().map(|(key, _)| key).find(|key| holds_secret(key))
     }
 
     /// The files that it names as holding secrets, given the document's own place.
     pub fn secret_files(&self, own_path: &Path) -> Vec<PathBuf> {
-        let named =
-            self.settings.iter().filter(|(key, _)| key.strip_suffix("-file").is_some_and(holds_secret));
+        let named = self.read.values().filter(|(key, _)| key.strip_suffix("-file").is_some_and(holds_secret));
         named.map(|(_, file)| own_path.with_file_name("").join(file)).collect()
     }
 
     pub fn names_a_control_plane(&self) -> bool {
-        self.settings.iter().any(|(key, value)| key == "type" && value == "control-plane")
-    }
-}
-
-fn flatten(key: &str, value: &Value, settings: &mut Vec<(String, String)>) {
-    match value {
-        Value::String(text) if !text.is_empty() => settings.push((key.to_owned(), text.clone())),
-        Value::Number(number) => settings.push((key.to_owned(), number.to_string())),
-        Value::Array(items) => items.iter().for_each(|item| flatten(key, item, settings)),
-        Value::Object(map) if key != "labels" => {
-            map.iter().for_each(|(key, value)| flatten(key, value, settings))
-        }
-        _ => {}
+        self.read.names_a_control_plane()
     }
 }
 
@@ -93,4 +74,21 @@ pub fn secret_in(root: &Root, also: Option<&Document>) -> Result<Option<String>>
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_that_the_agent_takes_makes_a_control_plane() {
+        let names_one =
+            |text: &str| Document::parse(text.into(), Path::new("a")).unwrap().names_a_control_plane();
+        for text in
+            ["type: control-plane", "type: controlplane", "type: Server", "roles: {cp: {type: server}}"]
+        {
+            assert!(names_one(text), "{text}");
+        }
+        assert!(!names_one("kubelet-config: {type: control-plane}"));
+    }
 }

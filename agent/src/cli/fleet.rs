@@ -86,7 +86,8 @@ fn table(overview: &Overview) -> String {
         let (role, address) = (role.unwrap_or_default(), address.unwrap_or_default());
         let cells = [&row.name, &row.state.to_string(), &role, &address, &row.last_seen(), &row.reason];
         let details = [("", &row.message), ("Next: ", &row.next)].into_iter();
-        let details = details.filter(|(_, text)| !text.is_empty() && row.state != State::Ready);
+        let details =
+            details.filter(|(_, text)| !text.is_empty() && (row.state != State::Ready || row.warning));
         rows.push((
             cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { plain(cell) }),
             details.map(|(label, text)| format!("    {label}{}", plain(text))).collect(),

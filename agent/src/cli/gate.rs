@@ -3,9 +3,9 @@
 use super::Failure;
 use crate::config::{Flags, Loader};
 use crate::decide::gate;
-use crate::distro::{Distro, datastore};
+use crate::distro::{Distro, find_datastore};
 use crate::host::Host;
-use crate::model::{Distribution, Exit, NodeType, Token};
+use crate::model::{Datastore, Distribution, Exit, NodeType, Token};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,12 +15,14 @@ pub struct Args {
 }
 
 /// In doubt the kubelet starts: a fault here must not take a working node down.
-pub fn run(host: &Host, args: &Args) -> Result<(), Failure> {
+pub async fn run(host: &Host, args: &Args) -> Result<(), Failure> {
     let record = host.record().ok().flatten();
-    let why = record.and_then(|record| gate(&record, &host.identity(), &datastore(host)));
+    let why = record.and_then(|record| gate(&record, &host.identity(), &Datastore::Absent));
     match why.or_else(|| founds_by_accident(host, args.server.as_deref()?)) {
-        Some(why) => Err(Failure::new(Exit::Refused, format!("the kubelet must not start: {why}"))),
-        None => Ok(()),
+        Some(why) if find_datastore(host).await == Datastore::Absent => {
+            Err(Failure::new(Exit::Refused, format!("the kubelet must not start: {why}")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -36,7 +36,8 @@ pub async fn run(host: Host, mut args: Args) -> Result<(), Failure> {
     let loader = Loader::new(host.clone(), args.flags.clone());
     require_valid(&loader)?;
     require_root()?;
-    let mut agent = Agent::new(host, loader, Request { by_hand: true, take_name: args.take_name });
+    let mut agent =
+        Agent::new(host, loader, Request { by_hand: true, take_name: args.take_name, dry_run: false });
     let mut latest = None;
     tokio::time::timeout(args.timeout, pursue(&mut agent, &args, &mut latest)).await.unwrap_or_else(|_| {
         let why = latest.map_or_else(|| "the first attempt has not ended".to_owned(), |why| why.to_string());
@@ -62,7 +63,8 @@ async fn pursue(agent: &mut Agent, args: &Args, latest: &mut Option<Problem>) ->
                 Err(error) => to_stderr(&format!("warning: the flags were not saved: {error}")),
             }
         }
-        if in_our_cluster && report.status.reaches(args.wait) {
+        // A Node that an earlier kubelet left says nothing about this join.
+        if in_our_cluster && report.outcome.kubelet_works && report.status.reaches(args.wait) {
             to_stdout(&format!("{} is {}", report.status.node.unwrap_or_default(), args.wait));
             return Ok(());
         }

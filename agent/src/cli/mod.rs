@@ -125,7 +125,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
-            Self::Gate(args) => gate::run(&host, &args),
+            Self::Gate(args) => gate::run(&host, &args).await,
             Self::Serve(args) => serve::run(host, args).await,
             Self::Fleet(args) => fleet::run(&host, args).await,
             Self::Balance => balance::run(&host).await,

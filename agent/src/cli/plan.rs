@@ -8,7 +8,7 @@ use crate::config::{Flags, Loader};
 use crate::decide::{is_disowned, repair_for};
 use crate::host::Host;
 use crate::model::{
-    Credentials, Datastore, Facts, Kubelet, Likeness, Question, Record, Repair, Request, ResetPolicy,
+    Credentials, Datastore, Facts, Kubelet, Likeness, Pods, Question, Record, Repair, Request, ResetPolicy,
     Standing, Status, Then, plain_text,
 };
 use crate::reconcile::{Agent, Preview, reset};
@@ -35,7 +35,9 @@ pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     require_valid(&loader)?;
     require_root()?;
     let preview =
-        Agent::new(host.clone(), loader, Request { by_hand: true, take_name: false }).preview().await?;
+        Agent::new(host.clone(), loader, Request { by_hand: true, take_name: false, dry_run: true })
+            .preview()
+            .await?;
     let mut shown = Shown {
         version: 1,
         evidence: evidence(&preview.facts).iter().map(|line| plain_text(line)).collect(),
@@ -126,6 +128,14 @@ fn evidence(facts: &Facts) -> Vec<String> {
         ("that server", facts.standing.as_ref().map(describe_standing)),
         ("kubelet", Some(kubelet.to_owned())),
         ("datastore", Some(datastore.to_owned())),
+        (
+            "pods",
+            facts.pods.as_ref().map(|pods| match pods {
+                Pods::None => "none of a cluster's".to_owned(),
+                Pods::Running => "they run".to_owned(),
+                Pods::Unknown(cause) => cause.clone(),
+            }),
+        ),
         ("our cluster", cluster),
         ("address", facts.address.as_ref().map(|address| format!("{} on {}", address.ip, address.interface))),
     ]
@@ -152,7 +162,7 @@ fn describe_standing(standing: &Standing) -> String {
     match standing {
         Standing::Accepted(seen) if seen.node.is_some() => "accepts them, and has their Node".to_owned(),
         Standing::Accepted(_) => "accepts them, and has no Node of that name".to_owned(),
-        Standing::Refused(_) => "answers 401".to_owned(),
+        Standing::Refused(_) => "answers, and does not accept them".to_owned(),
         Standing::OtherCa => "has another CA".to_owned(),
         Standing::Silent(_, problem) | Standing::Unclear(problem) => problem.message.clone(),
     }

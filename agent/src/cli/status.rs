@@ -1,10 +1,15 @@
 //! `status`: how the node stands now.
 
+use std::time::Duration;
+
+use serde::Serialize;
+
 use super::output::{Format, json, to_stdout};
 use super::{Failure, is_root};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
-use crate::model::{Exit, Outcome, Request, Status, Then};
+use crate::host::store::StoredStatus;
+use crate::model::{Exit, Outcome, Reason, Request, Status, Then};
 use crate::reconcile::Agent;
 
 #[derive(clap::Args)]
@@ -13,10 +18,11 @@ pub struct Args {
     output: Format,
 }
 
-/// The service's report while it runs; otherwise a look of our own, since the file may be stale.
+/// The service's report while it keeps that fresh; otherwise a look of our own.
 pub struct Onlooker {
     host: Host,
     pub agent: Agent,
+    pub follows_service: bool,
 }
 
 impl Onlooker {
@@ -24,22 +30,41 @@ impl Onlooker {
         Self {
             agent: Agent::new(host.clone(), Loader::new(host.clone(), Flags::default()), Request::default()),
             host,
+            follows_service: false,
         }
     }
 
     /// The outcome comes with it if the node is joined and this looked for itself.
-    pub async fn look(&mut self) -> Result<(Option<Status>, Option<Outcome>), Failure> {
-        let stored = self.host.status();
-        if !is_root() || self.host.service_runs() {
+    pub async fn look(&mut self) -> Result<(Option<AgedStatus>, Option<Outcome>), Failure> {
+        let aged =
+            |status, age: Option<Duration>| AgedStatus { status, age_seconds: age.map(|age| age.as_secs()) };
+        let (stored, is_current) = match self.host.stored_status() {
+            StoredStatus::Absent => (None, true),
+            StoredStatus::Damaged => (None, false),
+            StoredStatus::Fresh(status, age) => (Some(aged(status, Some(age))), true),
+            StoredStatus::Stale(status, age) => (Some(aged(status.stale(), age)), false),
+        };
+        self.follows_service = is_current && self.host.service_runs();
+        if !is_root() || self.follows_service {
             return Ok((stored, None));
         }
         let preview = self.agent.preview().await?;
         let joined = preview.facts.standing.is_some();
         // A failed `join` knew more than this does: its flags were not saved.
-        let failure = stored.filter(|stored| !joined && !stored.reason.is_normal());
+        let is_failure = |Status { reason, registered, .. }: &Status| {
+            !reason.is_normal() && !registered && *reason != Reason::StatusStale
+        };
+        let failure = stored.filter(|stored| !joined && is_failure(&stored.status));
         let outcome = if let Then::Report(outcome) = preview.then { Some(outcome) } else { None };
-        Ok((failure.or(Some(preview.status)), outcome.filter(|_| joined)))
+        Ok((failure.or(Some(aged(preview.status, Some(Duration::ZERO)))), outcome.filter(|_| joined)))
     }
+}
+
+#[derive(Serialize)]
+pub struct AgedStatus {
+    #[serde(flatten)]
+    pub status: Status,
+    age_seconds: Option<u64>,
 }
 
 pub async fn run(host: Host, args: &Args) -> Result<(), Failure> {
@@ -54,7 +79,7 @@ pub async fn run(host: Host, args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn describe(status: &Status) -> String {
+fn describe(AgedStatus { status, age_seconds }: &AgedStatus) -> String {
     let yes = |fact: bool| Some(if fact { "yes" } else { "no" }.to_owned());
     let rows = [
         ("node", status.node.clone()),
@@ -67,6 +92,7 @@ fn describe(status: &Status) -> String {
         ("message", Some(status.message.clone())),
         ("next", Some(status.next.clone()).filter(|next| !next.is_empty())),
         ("attempts", Some(status.attempts.to_string())),
+        ("age", age_seconds.map(|age| format!("{age} s"))),
     ];
     let lines: Vec<_> =
         rows.into_iter().filter_map(|(name, value)| Some(format!("{name:12} {}", value?))).collect();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Failure;
 use super::output::{time_limit, to_stdout};
-use super::status::Onlooker;
+use super::status::{AgedStatus, Onlooker};
 use crate::host::Host;
 use crate::model::{Exit, Goal};
 
@@ -13,29 +13,40 @@ pub struct Args {
     /// How far to wait
     #[arg(long = "for", value_enum, value_name = "GOAL")]
     goal: Goal,
+    /// Wait too until the Node has no taint with this key, such as a role's start-up taint
+    #[arg(long, value_name = "KEY")]
+    without_taint: Vec<String>,
     /// When to give up; 0 is never
     #[arg(long, default_value = "0", value_parser = time_limit)]
     timeout: Duration,
 }
 
 pub async fn run(host: Host, args: &Args) -> Result<(), Failure> {
-    let mut onlooker = Onlooker::new(host.clone());
+    let mut onlooker = Onlooker::new(host);
     let mut why = "there is no status yet".to_owned();
     let wait = async {
         loop {
             let (status, outcome) = onlooker.look().await?;
-            if let Some(status) = status {
-                if status.reaches(args.goal) {
+            if let Some(AgedStatus { status, .. }) = status {
+                let taint = status.taint_among(&args.without_taint).filter(|_| status.reaches(args.goal));
+                if status.reaches(args.goal) && taint.is_none() {
                     to_stdout(&format!("{} is {}", status.node.unwrap_or_default(), args.goal));
                     return Ok(());
                 }
-                why = status.problem().to_string();
+                why = taint.map_or_else(
+                    || status.problem().to_string(),
+                    |taint| format!("it has the taint {taint}"),
+                );
             }
             match outcome {
                 Some(outcome) => onlooker.agent.pause(&outcome).await,
                 None => {
-                    tokio::time::sleep(Duration::from_millis(if host.service_runs() { 100 } else { 1000 }))
-                        .await
+                    tokio::time::sleep(Duration::from_millis(if onlooker.follows_service {
+                        100
+                    } else {
+                        1000
+                    }))
+                    .await
                 }
             }
         }

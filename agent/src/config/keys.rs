@@ -1,7 +1,10 @@
 //! The table of keys. Files, flags, variables, kernel arguments, the schema and the tables of
 //! docs/config.md all follow from it, so a new key is a row here and a reader in `values`.
 
+use std::path::Path;
+
 use self::Section::{Cluster, More, Node, Only};
+use super::named_files;
 use super::values::{self, Draft};
 
 /// How a value is written.
@@ -23,6 +26,9 @@ pub enum Shape {
 /// Takes one text, list entry or `key=value` pair into the draft. No error quotes a secret.
 type Reader = fn(&mut Draft, &str) -> Result<(), String>;
 
+/// Takes a file's text into the draft; `None` is a file that is absent or empty.
+type FileReader = fn(&mut Draft, &Path, Option<&str>) -> Result<(), String>;
+
 #[derive(Clone, Copy)]
 pub struct Key {
     pub name: &'static str,
@@ -37,6 +43,8 @@ pub struct Key {
     pub has_placeholders: bool,
     pub is_secret: bool,
     pub is_path: bool,
+    /// Set where the value names a file that the agent reads.
+    pub read_file: Option<FileReader>,
 }
 
 /// A key, and what docs/config.md says of it in Markdown.
@@ -74,7 +82,13 @@ const fn key(name: &'static str, shape: Shape, read: Reader, help: &'static str)
         has_placeholders: false,
         is_secret: false,
         is_path: false,
+        read_file: None,
     }
+}
+
+/// A key that names a file with the value of another.
+const fn file(name: &'static str, setting: &'static str, read: FileReader, help: &'static str) -> Key {
+    Key { read_file: Some(read), ..key(name, Shape::Text, values::later, help).form_of(setting).path() }
 }
 
 impl Key {
@@ -103,6 +117,11 @@ impl Key {
     }
 
     const fn doc(self, section: Section, value: &'static str) -> Row {
+        // The table is a constant, so this fails the build.
+        assert!(
+            matches!(self.name.as_bytes(), [.., b'-', b'f', b'i', b'l', b'e']) == self.read_file.is_some(),
+            "a key that ends in -file is made by `file`, with its reader",
+        );
         Row { key: self, section, value, default: "" }
     }
 
@@ -112,7 +131,7 @@ impl Key {
 
     /// Whether the agent reads the file that this names.
     pub fn names_a_file(&self) -> bool {
-        self.name.ends_with("-file")
+        self.read_file.is_some()
     }
 
     /// A server chooses neither which server is trusted nor which of the host's files are read,
@@ -145,7 +164,7 @@ pub const ROWS: &[Row] = &[
             prints them"),
     key("ca", Shape::Text, values::ca, "The cluster's CA, as PEM")
         .doc(Cluster, "That CA instead, as PEM or base64 of PEM"),
-    key("ca-file", Shape::Text, values::later, "A file with the cluster's CA").form_of("ca").path()
+    file("ca-file", "ca", named_files::ca, "A file with the cluster's CA")
         .doc(Cluster, "A file with that CA instead"),
     key("trust-on-first-use", Shape::Switch, values::first_use, "With no pin or CA, accept the first CA seen")
         .alias(&["discovery-token-unsafe-skip-ca-verification"])
@@ -155,20 +174,18 @@ pub const ROWS: &[Row] = &[
         .secret().alias(&["discovery-token", "tls-bootstrap-token"])
         .doc(Cluster, "A bootstrap token; for k3s and RKE2 also a `K10` token or a password. A joined node \
             needs none until it must be repaired"),
-    key("token-file", Shape::Text, values::later, "A file with the token, waited for").form_of("token").path()
+    file("token-file", "token", named_files::token, "A file with the token, waited for")
         .doc(Cluster, "A file with the token instead. One that is absent or empty is waited for"),
     key("config-url", Shape::Text, values::config_url, "An HTTPS URL with more settings").filled()
         .doc(More, "An HTTPS URL with [more of this document](#fetching-a-document)"),
     key("config-ca-cert-hash", COMMAS, values::config_pin, "A pin of the config server's certificate or CA")
         .form_of("config-ca")
         .doc(More, "One or more pins of that server's own key, or of a CA in the chain that it sends"),
-    key("config-ca-file", Shape::Text, values::later, "A file with the config server's CA")
-        .form_of("config-ca").path()
+    file("config-ca-file", "config-ca", named_files::config_ca, "A file with the config server's CA")
         .doc(More, "A file with that server's CA or certificate instead"),
     key("config-key", Shape::Text, values::config_key, "Sent to the config server as a Bearer token").secret()
         .doc(More, "Sent to that server as a Bearer token"),
-    key("config-key-file", Shape::Text, values::later, "A file with that key, waited for")
-        .form_of("config-key").path()
+    file("config-key-file", "config-key", named_files::config_key, "A file with that key, waited for")
         .doc(More, "A file with that key instead. One that is absent or empty is waited for"),
     key("role", Shape::Text, values::role_name, "The entry of roles to use, instead of the first that matches")
         .doc(More, "The entry of `roles` to use, instead of the first whose `match` fits"),
@@ -210,10 +227,13 @@ pub const ROWS: &[Row] = &[
     key("take-name-after", Shape::Text, values::take_name_after, "How long a silent node keeps its name: 5m, never")
         .doc(Cluster, "How long another machine's Node must be silent before its name is taken: from `30s`, \
             or `never`").default("`5m`"),
+    key("remove-labels-after", Shape::Text, values::remove_labels_after, "How long the settings must lack a label before it goes")
+        .doc(Cluster, "How long whole settings must lack a label before it is [taken off the Node](repairs.md#labels): \
+            from `30s`").default("`5m`"),
     key("ignore-checks", WORDS, values::ignored_check, "Host checks that may fail, or all")
         .per_role().alias(&["ignore-preflight-errors"])
         .doc(Node, "Names of `doctor`'s host checks whose failure does not hold up a join, or `all`. \
-            `runtime` cannot be ignored"),
+            `runtime` cannot be ignored. An unknown name fails `config validate`, and is a warning on a node"),
     key("status-listen", Shape::Text, values::status_listen, "Where the service answers with its status: 0.0.0.0:9440")
         .per_role()
         .doc(Node, "Where the service answers with its status over HTTP: `10.0.0.5:9440`, `[::]:9440`, or a \
@@ -229,8 +249,7 @@ pub const ROWS: &[Row] = &[
         .secret()
         .doc(Only("k3s, RKE2"), "At least 16 characters. The node password is derived from it and the name, \
             so that a replaced machine is let back in").default("a random password"),
-    key("node-password-seed-file", Shape::Text, values::later, "A file with that seed, waited for")
-        .form_of("node-password-seed").path()
+    file("node-password-seed-file", "node-password-seed", named_files::node_password_seed, "A file with that seed, waited for")
         .doc(Only("k3s, RKE2"), "A file with that seed instead. One that is absent or empty is waited for"),
     key("cluster-dns", WORDS, values::cluster_dns, "On Talos, an address of the cluster's DNS service")
         .doc(Only("Talos"), "One or more addresses of the cluster's DNS service").default("`10.96.0.10`"),
@@ -244,8 +263,7 @@ pub const ROWS: &[Row] = &[
         .secret()
         .doc(Only("kubeadm control planes"), "The 64 hex digits that `kubeadm init phase upload-certs \
             --upload-certs` prints"),
-    key("certificate-key-file", Shape::Text, values::later, "A file with that key, waited for")
-        .form_of("certificate-key").path()
+    file("certificate-key-file", "certificate-key", named_files::certificate_key, "A file with that key, waited for")
         .doc(Only("kubeadm control planes"), "A file with that key instead. A control-plane node waits for \
             one that is absent or empty"),
     key("replace-etcd-member", Shape::Switch, values::replace_member, "Remove this host's own dead etcd member to rejoin")
@@ -297,4 +315,15 @@ pub fn quotable(name: &str) -> String {
     let start: String =
         name.chars().take_while(|c| c.is_alphanumeric() || "-_".contains(*c)).take(32).collect();
     if start.len() == name.len() { start } else { start + "..." }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "with its reader")]
+    fn a_file_key_without_a_reader_makes_no_row() {
+        key("new-file", Shape::Text, values::later, "").path().doc(Cluster, "");
+    }
 }

@@ -1,8 +1,9 @@
-//! The settings: their sources, discovery, merging and roles. Nothing later knows where a value came from.
+//! The settings: their sources, discovery, merging and roles.
 //!
 //! Each source becomes a `layer`, checked against the table in `keys`. `resolve` merges the layers
 //! into `Settings`, and `loader` decides when to discover and fetch.
 
+mod check_names;
 mod discovery;
 mod faults;
 mod fetch;
@@ -15,6 +16,7 @@ mod kubelet;
 mod layer;
 mod loader;
 mod machine;
+mod named_files;
 mod placeholders;
 mod resolve;
 mod roles;
@@ -41,5 +43,5 @@ pub use schema::schema;
 pub use served::ServedDocument;
 pub(crate) use served::config_key;
 pub use sources::is_drop_in;
-pub use validate::validate;
+pub use validate::{Document, validate};
 pub(crate) use values::listen_address;

@@ -9,8 +9,8 @@ use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value};
 use super::values::{self, Draft, Remote};
-use super::{fit, k3s, kubelet, placeholders, roles};
-use crate::model::{Distribution, NodeType, ReportTarget, Token, Trust};
+use super::{check_names, fit, k3s, kubelet, placeholders, roles};
+use crate::model::{Distribution, NodeType, Origins, ReportTarget};
 
 pub struct Resolved {
     pub draft: Draft,
@@ -59,9 +59,12 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
         if key.has_placeholders && !fill(key, node, machine, &mut faults) {
             continue;
         }
-        match node.text() {
-            Some(path) if key.names_a_file() => {
-                let read = read_file(key, Path::new(path), files, &mut draft);
+        match (node.text().map(Path::new), key.read_file) {
+            (Some(path), Some(read_file)) => {
+                let named = |cause| format!("{}: {cause}", path.display());
+                let read = files
+                    .text(path)
+                    .and_then(|text| read_file(&mut draft, path, text.as_deref()).map_err(named));
                 faults.keep(read.map_err(|cause| node.origin.fault(name, cause)));
             }
             _ => read(key, node, &mut draft, &mut faults),
@@ -69,6 +72,7 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
     draft.settings.report = report_target(&draft.remote, machine);
+    (draft.settings.origins, draft.settings.warnings) = (origins(layers, &entries), warnings(&entries));
     Resolved { draft, entries, faults, unknown_role }
 }
 
@@ -154,36 +158,31 @@ fn read(key: &Key, node: &Node, draft: &mut Draft, faults: &mut Faults) {
     }
 }
 
-fn read_file(key: &Key, path: &Path, files: &Files, draft: &mut Draft) -> Result<(), String> {
-    let named = |cause: String| format!("{}: {cause}", path.display());
-    match (key.name, files.text(path)?) {
-        ("token-file", None) => draft.settings.token = Token::Awaited(path.to_owned()),
-        ("config-key-file", None) => draft.remote.awaited_key = Some(path.to_owned()),
-        ("certificate-key-file" | "node-password-seed-file", None) => draft.awaited_files.push(key.name),
-        (_, None) => return Err(named("the file is absent or empty".to_owned())),
-        ("token-file", Some(text)) => values::token(draft, lone_word(&text)).map_err(named)?,
-        ("certificate-key-file", Some(text)) => {
-            values::certificate_key(draft, lone_word(&text)).map_err(named)?
-        }
-        ("node-password-seed-file", Some(text)) => {
-            values::password_seed(draft, lone_word(&text)).map_err(named)?
-        }
-        ("config-key-file", Some(text)) => values::config_key(draft, &text).map_err(named)?,
-        ("ca-file", Some(text)) => {
-            draft.settings.trust = Trust::Ca(values::certificates(&text).map_err(named)?)
-        }
-        (_, Some(text)) => draft.remote.ca = Some(values::certificates(&text).map_err(named)?),
+fn origins(layers: &[Layer], entries: &Map) -> Origins {
+    let source = |node: &Node| match &*node.origin.name {
+        url if url.starts_with("https://") => Origins::FETCHED.to_owned(),
+        name => name.to_owned(),
+    };
+    let labels = entries.get("labels").and_then(Node::map).into_iter().flatten();
+    let labels = labels.map(|(key, node)| (format!("labels.{key}"), source(node)));
+    let says_something = |(name, _): &(&String, &Node)| *name != "version";
+    Origins {
+        keys: entries.iter().map(|(name, node)| (name.clone(), source(node))).chain(labels).collect(),
+        sources: layers
+            .iter()
+            .flat_map(|layer| &layer.entries)
+            .filter(says_something)
+            .map(|(_, node)| source(node))
+            .collect(),
     }
-    Ok(())
 }
 
-/// A token without the comment lines and quotes that people and `terraform output` put around it.
-fn lone_word(text: &str) -> &str {
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    match (lines.next(), lines.next()) {
-        (Some(line), None) => line.trim_matches(['"', '\'']),
-        _ => text,
-    }
+/// Faults that a released config may have, and that so must not keep a node from joining.
+pub fn warnings(entries: &Map) -> Vec<String> {
+    let names = entries.get("ignore-checks").into_iter().flat_map(Node::items);
+    names
+        .filter_map(|name| Some(name.origin.fault("ignore-checks", check_names::fault(name.text()?)?)))
+        .collect()
 }
 
 impl Resolved {

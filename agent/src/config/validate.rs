@@ -4,20 +4,60 @@ use std::path::Path;
 
 use super::faults::Faults;
 use super::layer::{Layer, Rank, Reader};
-use super::resolve::merge;
-use super::tree::{Node, Origin};
-use super::{fit, roles};
-use crate::model::Problem;
+use super::resolve::{merge, warnings};
+use super::tree::{Map, Node, Origin};
+use super::values::{self, Draft};
+use super::{fit, k3s, roles};
+use crate::model::{NodeType, Problem};
 
-/// Checks every role, and reads no file that the document names: those are on the nodes. A
-/// document that is `fetched` is held to the rules for `config-url`.
+/// One valid document, read as the agent reads it.
+pub struct Document(Layer);
+
+impl Document {
+    /// Checks every role, and reads no file that the document names: those are on the nodes. Relative
+    /// paths start at `base`; without one, the document is held to the rules for `config-url`.
+    pub fn read(bytes: &[u8], name: &str, base: Option<&Path>) -> Result<Self, Problem> {
+        let mut faults = Faults::default();
+        let rank = if base.is_some() { Rank::Etc } else { Rank::Fetched };
+        let layer = Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name));
+        check_roles(&layer, &mut faults);
+        faults.problem().map_or(Ok(Self(layer)), Err)
+    }
+
+    /// What a node would only warn of.
+    pub fn warnings(&self) -> Vec<String> {
+        self.sections().flat_map(warnings).collect()
+    }
+
+    /// Whether it, or one of its roles, makes a control-plane node.
+    pub fn names_a_control_plane(&self) -> bool {
+        self.sections().filter_map(|section| section.get("type")?.text()).any(|text| {
+            let mut draft = Draft::default();
+            values::node_type(&mut draft, text).is_ok() && draft.settings.node_type == NodeType::ControlPlane
+        })
+    }
+
+    /// Each key that has a value, with that value; those that are passed on to k3s too.
+    pub fn values(&self) -> impl Iterator<Item = (&str, &str)> {
+        let passed_on = self.sections().filter_map(|section| section.get(k3s::KEY)?.map());
+        let entries = self.sections().chain(passed_on).flatten();
+        let items = entries.flat_map(|(key, node)| {
+            node.items().iter().filter_map(|item| Some((key.as_str(), item.text()?)))
+        });
+        items.filter(|(_, text)| !text.is_empty())
+    }
+
+    /// The top level and each role.
+    fn sections(&self) -> impl Iterator<Item = &Map> {
+        let roles = self.0.entries.get("roles").and_then(Node::map).into_iter().flatten();
+        [&self.0.entries].into_iter().chain(roles.filter_map(|(_, role)| role.map()))
+    }
+}
+
+/// Fails on all that a node would refuse or warn of. One that is `fetched` is held to the rules for `config-url`.
 pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> {
-    let mut faults = Faults::default();
-    let (rank, base) =
-        if fetched { (Rank::Fetched, None) } else { (Rank::Etc, Some(Path::new("/etc/muster"))) };
-    let layer = Reader { rank, base, faults: &mut faults }.document(bytes, &Origin::new(name));
-    check_roles(&layer, &mut faults);
-    faults.problem().map_or(Ok(()), Err)
+    let document = Document::read(bytes, name, (!fetched).then_some(Path::new("/etc/muster")))?;
+    Faults { invalid: document.warnings(), ..Faults::default() }.problem().map_or(Ok(()), Err)
 }
 
 pub fn check_roles(layer: &Layer, faults: &mut Faults) {

@@ -279,16 +279,24 @@ pub fn reset(draft: &mut Draft, text: &str) -> Outcome {
 
 pub fn take_name_after(draft: &mut Draft, text: &str) -> Outcome {
     // A live kubelet renews its Lease every 10 s, so a shorter silence proves nothing.
-    const SECONDS: std::ops::RangeInclusive<u64> = 30..=365 * 24 * 3600;
-    // Lower case first: to humantime, 5M is five months.
-    draft.settings.take_name_after = match text.to_lowercase().as_str() {
-        "never" => None,
-        text => match humantime::parse_duration(text) {
-            Ok(wait) if SECONDS.contains(&wait.as_secs()) => Some(wait),
-            _ => return Err("write a time from 30s to 365d with its unit, such as 5m, or never".to_owned()),
-        },
+    draft.settings.take_name_after = if text.eq_ignore_ascii_case("never") {
+        None
+    } else {
+        Some(wait(text).map_err(|form| form + ", or never")?)
     };
     Ok(())
+}
+
+pub fn remove_labels_after(draft: &mut Draft, text: &str) -> Outcome {
+    draft.settings.remove_labels_after = wait(text)?;
+    Ok(())
+}
+
+fn wait(text: &str) -> Result<std::time::Duration, String> {
+    // Lower case first: to humantime, 5M is five months.
+    let wait = humantime::parse_duration(&text.to_lowercase()).ok();
+    wait.filter(|wait| (30..=365 * 24 * 3600).contains(&wait.as_secs()))
+        .ok_or_else(|| "write a time from 30s to 365d with its unit, such as 5m".to_owned())
 }
 
 pub fn ignored_check(draft: &mut Draft, text: &str) -> Outcome {

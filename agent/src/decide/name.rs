@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::ownership::has_our_uuid;
+use super::ownership::{has_our_uuid, own_record};
 use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Problem, Reason, Settings};
 
 /// Three missed renewals of a kubelet's Lease.
 const QUIET: Duration = Duration::from_secs(30);
+const LONG_GONE: Duration = Duration::from_secs(300);
 
 /// Why the name cannot be taken now, if so.
 pub fn obstacle(
@@ -18,7 +19,7 @@ pub fn obstacle(
 ) -> Option<Problem> {
     let (node, lease) = (seen.registration.node.as_ref(), seen.registration.lease.as_ref());
     let conflict = |what: String| {
-        let next = "give this host another hostname or node-name, or switch the other machine off";
+        let next = "give this host another hostname or node-name";
         Some(Problem::new(Reason::NameConflict, what, next))
     };
     let after = |wait: Duration, holder: &str| {
@@ -32,8 +33,10 @@ pub fn obstacle(
         (seen.unchanged_for < wait).then(|| Problem::new(Reason::WaitingForPredecessor, message, next))
     };
     if facts.node_type == NodeType::Worker && node.is_some_and(|node| node.is_control_plane()) {
-        let next =
-            format!("give this host another name, or retire that node with `kubectl delete node {name}`");
+        let mut next = "give this host another hostname or node-name".to_owned();
+        if node.is_some_and(|node| !node.ready) && seen.unchanged_for >= LONG_GONE {
+            next += &format!("; or, if that machine is gone for good, run `kubectl delete node {name}`");
+        }
         return Some(Problem::new(Reason::NameConflict, format!("{name} is a control-plane node"), next));
     }
     // A Node that no kubelet has reported on was made in advance, for whoever comes.
@@ -56,7 +59,10 @@ pub fn obstacle(
         Some(address) => format!("is held by a machine at {address}"),
         None => "is held by another machine".to_owned(),
     };
-    if held_by_us && (at_our_address || addresses.is_empty()) {
+    // A machine that lost the name finds its old claim again after a restore of etcd.
+    let was_outclaimed = own_record(facts).is_some_and(|record| record.outclaimed)
+        && claim.is_some_and(|claim| claim.id != ours.id);
+    if held_by_us && !was_outclaimed && (at_our_address || addresses.is_empty()) {
         None
     } else if seen.seen_to_renew && seen.unchanged_for < QUIET {
         conflict(format!("{name} {holder}, which is alive"))

@@ -37,6 +37,21 @@ pub fn node_name<'a>(settings: &'a Settings, facts: &'a Facts) -> Option<&'a str
     settings.node_name.as_deref().or(recorded).or(facts.machine.hostname.as_deref())
 }
 
+/// The name under which the kubelet's files would start it, unless they are another machine's.
+pub fn present_name(facts: &Facts) -> Option<&str> {
+    let state = Some(&facts.state).filter(|state| state.present && disowned(facts).is_none())?;
+    let recorded = own_record(facts).and_then(|record| record.name.as_deref());
+    // Whole flags that name no node leave the kubelet to use the hostname.
+    state.name.as_deref().or(recorded).or(facts.machine.hostname.as_deref().filter(|_| state.configured))
+}
+
+/// Whether the record shows that this very machine has been a node with these files.
+pub fn is_proven(facts: &Facts) -> bool {
+    facts.record.as_ref().is_some_and(|record| {
+        record.name.is_some() && record.identity.compare(&facts.machine.identity) == Likeness::Same
+    })
+}
+
 /// Why the credentials on disk are not this machine's to use, if so.
 pub fn disowned(facts: &Facts) -> Option<&'static str> {
     match (&facts.record, own_record(facts)) {
@@ -67,9 +82,9 @@ pub fn record_of_state(facts: &Facts) -> Option<&Record> {
         .filter(|record| record.name.is_some() && record.name == facts.state.name && same_ca(record))
 }
 
-pub fn claim(facts: &Facts, id: &str) -> Claim {
+pub fn claim(facts: &Facts, id: &str, at: u64) -> Claim {
     let address = facts.address.as_ref().map(|address| address.ip);
-    Claim { id: id.to_owned(), hardware: facts.machine.identity.clone(), address }
+    Claim { id: id.to_owned(), hardware: facts.machine.identity.clone(), address, at: Some(at) }
 }
 
 pub fn has_our_uuid(node: &Node, machine: &Machine) -> bool {
@@ -77,10 +92,12 @@ pub fn has_our_uuid(node: &Node, machine: &Machine) -> bool {
 }
 
 pub fn shows_this_machine(node: &Node, machine: &Machine) -> bool {
-    has_our_uuid(node, machine) || node.internal_addresses.iter().any(|ip| machine.holds(*ip))
+    has_our_uuid(node, machine)
+        || machine.boot_id.as_ref() == Some(&node.boot_id)
+        || node.internal_addresses.iter().any(|ip| machine.holds(*ip))
 }
 
-fn registration(facts: &Facts) -> Option<&Registration> {
+pub fn registration(facts: &Facts) -> Option<&Registration> {
     match &facts.standing {
         Some(Standing::Accepted(registration)) => Some(registration),
         _ => None,
@@ -101,12 +118,15 @@ fn is_unproven(facts: &Facts) -> bool {
 fn is_outclaimed(facts: &Facts) -> bool {
     let lease = registration(facts).and_then(|registration| registration.lease.as_ref());
     let Some(claim) = lease.and_then(|lease| lease.claim.as_ref()) else { return false };
-    match record_of_state(facts).and_then(|record| record.claim_id.as_ref()) {
-        Some(id) => *id != claim.id,
-        None => match claim.hardware.compare(&facts.machine.identity) {
-            Likeness::Same => false,
-            Likeness::Different => true,
-            Likeness::Unknown => !claim.address.is_some_and(|ip| facts.machine.holds(ip)),
-        },
-    }
+    let hardware = claim.hardware.compare(&facts.machine.identity);
+    let at_our_address = claim.address.is_some_and(|ip| facts.machine.holds(ip));
+    let Some(record) = record_of_state(facts).filter(|record| record.claim_id.is_some()) else {
+        return hardware == Likeness::Different || (hardware == Likeness::Unknown && !at_our_address);
+    };
+    // A restore of etcd brings back the claims that ours replaced.
+    let is_older = match (claim.at, record.claimed_at) {
+        (Some(theirs), Some(ours)) => theirs < ours,
+        _ => hardware == Likeness::Same && at_our_address,
+    };
+    record.claim_id.as_ref() != Some(&claim.id) && !is_older
 }

@@ -1,26 +1,59 @@
 //! Registered, ready and schedulable, and the reason to give for a node that its cluster accepts.
 
-use super::{role, start_up_time};
+use std::time::Duration;
+
+use super::kubelet::{self, start_up_time};
+use super::{address, labels, role};
 use crate::model::{
-    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Problem, Reason, Settings, Taint, TaintEffect,
+    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Problem, Reason, Registration, Settings, Taint,
+    TaintEffect,
 };
 
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
+/// An approver, where there is one, has signed long before.
+const TIME_TO_APPROVE: Duration = Duration::from_secs(15);
+const LOOK_FOR_ADDRESS: Duration = Duration::from_secs(5);
 
 pub fn is_registered(facts: &Facts, node: &Node) -> bool {
     facts.machine.boot_id.as_ref() == Some(&node.boot_id)
 }
 
-pub fn judge(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Outcome {
-    let node = node.filter(|node| is_registered(facts, node));
-    let ready = node.is_some_and(|node| node.ready) && facts.kubelet != Kubelet::Stopped;
+pub fn judge(settings: &Settings, facts: &Facts, seen: &Registration) -> Outcome {
+    let node = seen.node.as_ref().filter(|node| is_registered(facts, node));
+    let kubelet_works = node.is_some() && kubelet::works(facts, seen);
+    let ready = kubelet_works && node.is_some_and(|node| node.ready);
     let schedulable =
-        ready && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, node).is_empty());
+        ready && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, facts, node).is_empty());
     let broken_config = settings.incomplete.clone().filter(|problem| problem.reason == Reason::InvalidConfig);
     let dissent = node.and_then(|_| other_kind(settings, facts));
-    let why = broken_config.or(dissent.clone()).unwrap_or_else(|| explain(settings, facts, node));
-    Outcome { registered: node.is_some(), ready, schedulable, why, dissent }
+    let why = broken_config.or(dissent.clone()).unwrap_or_else(|| match node.filter(|_| kubelet_works) {
+        Some(node) => explain(settings, facts, node),
+        None => explain_kubelet(facts, node.is_some()),
+    });
+    Outcome {
+        registered: node.is_some(),
+        ready,
+        schedulable,
+        why,
+        dissent,
+        kubelet_works,
+        taints: node.iter().flat_map(|node| &node.taints).map(ToString::to_string).collect(),
+        recheck: node.and_then(|node| recheck(settings, facts, node, kubelet_works)),
+    }
+}
+
+/// What time alone can change. A Lease cannot be watched, so a kubelet's first renewal is polled for.
+fn recheck(settings: &Settings, facts: &Facts, node: &Node, kubelet_works: bool) -> Option<Duration> {
+    let age = facts.kubelet_process;
+    let waits = [
+        age.filter(|_| !kubelet_works && !facts.kubelet_crashed)
+            .map(|age| (age / 4).max(Duration::from_millis(200))),
+        age.filter(|_| facts.awaits_serving_certificate).and_then(|age| TIME_TO_APPROVE.checked_sub(age)),
+        address::loss(facts).map(|_| LOOK_FOR_ADDRESS),
+        labels::going(settings, facts, node).map(|(_, left)| left),
+    ];
+    waits.into_iter().flatten().min()
 }
 
 /// A working node is never turned into another kind.
@@ -40,7 +73,7 @@ pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
             "this host has the state of a {} node, and the settings make it {wanted}",
             facts.distribution
         ),
-        "drain and delete the Node, run `muster-agent reset`, then `muster-agent join`",
+        "correct the settings. To change the node, drain and delete it, run `muster-agent reset`, then join",
     ))
 }
 
@@ -57,25 +90,38 @@ pub fn kubelet_failed(facts: &Facts, message: &str) -> Problem {
     )
 }
 
-fn explain(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Problem {
-    let starting = match &facts.kubelet {
-        Kubelet::Stopped => return kubelet_failed(facts, "the kubelet does not stay running"),
-        Kubelet::Running(age) => *age < start_up_time(facts),
-        Kubelet::Unknown(_) => false,
-    };
-    let joining = |message| Problem::new(Reason::Joining, message, "");
-    let Some(node) = node else {
-        return if starting {
-            joining("waiting for the kubelet to register")
-        } else {
-            kubelet_failed(facts, "the kubelet has not reported to the cluster since this boot")
-        };
-    };
+fn joining(message: &str) -> Problem {
+    Problem::new(Reason::Joining, message, "")
+}
+
+fn is_starting(facts: &Facts) -> bool {
+    matches!(facts.kubelet, Kubelet::Running(age) if age < start_up_time(facts))
+}
+
+/// The kubelet that runs now, if one does, has not been seen to work.
+fn explain_kubelet(facts: &Facts, is_registered: bool) -> Problem {
+    match &facts.kubelet {
+        Kubelet::Stopped if kubelet::is_left_stopped(facts) => Problem::new(
+            Reason::KubeletFailed,
+            "the kubelet was stopped",
+            "start it, or wait 60 s for the agent to; for maintenance, stop muster-agent too",
+        ),
+        Kubelet::Stopped => kubelet_failed(facts, "the kubelet does not stay running"),
+        _ if facts.kubelet_crashed => kubelet_failed(facts, "the kubelet does not stay running"),
+        _ if is_starting(facts) && is_registered => joining("waiting for the kubelet to report"),
+        _ if is_starting(facts) => joining("waiting for the kubelet to register"),
+        _ => kubelet_failed(facts, "the kubelet has not reported to the cluster since it started"),
+    }
+}
+
+fn explain(settings: &Settings, facts: &Facts, node: &Node) -> Problem {
     let name = facts.state.name.as_deref().unwrap_or_default();
-    if !node.ready && node.ready_message.contains("network not ready") {
+    if let Some(problem) = address::loss(facts) {
+        problem
+    } else if !node.ready && node.ready_message.contains("network not ready") {
         let next = "install a CNI, or see why its pod does not run on this node";
         Problem::new(Reason::WaitingForCni, "registered; there is no pod network on this node yet", next)
-    } else if !node.ready && starting {
+    } else if !node.ready && is_starting(facts) {
         joining("registered; the kubelet is starting")
     } else if !node.ready {
         let next = format!("see `kubectl describe node {name}`, and run `muster-agent doctor`");
@@ -87,15 +133,28 @@ fn explain(settings: &Settings, facts: &Facts, node: Option<&Node>) -> Problem {
         Problem::new(
             Reason::NameChanged,
             format!("this node is {name}, and the settings call it {wanted}"),
-            format!("drain and delete {name}, then run `muster-agent reset` and `muster-agent join`"),
+            "correct the settings. To rename the node, drain and delete it, run `muster-agent reset`, then join",
         )
     } else {
-        role::drift(settings, name, node).unwrap_or_else(|| ready(settings, name, node))
+        (role::loss(settings, facts).or_else(|| labels::orphan(settings, facts, name, node)))
+            .or_else(|| serving_certificate_pending(facts))
+            .or_else(|| role::drift(settings, facts, name, node))
+            .unwrap_or_else(|| ready(settings, facts, name, node))
     }
 }
 
-fn ready(settings: &Settings, name: &str, node: &Node) -> Problem {
-    let taints: Vec<_> = blocking_taints(settings, node).iter().map(ToString::to_string).collect();
+fn serving_certificate_pending(facts: &Facts) -> Option<Problem> {
+    (facts.awaits_serving_certificate && facts.kubelet_process? >= TIME_TO_APPROVE).then(|| {
+        Problem::new(
+            Reason::ServingCertificatePending,
+            "the kubelet's request for a serving certificate is not approved, so `kubectl logs` and `exec` fail",
+            "approve the kubelet-serving request that `kubectl get csr` lists, or install an approver",
+        )
+    })
+}
+
+fn ready(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Problem {
+    let taints: Vec<_> = blocking_taints(settings, facts, node).iter().map(ToString::to_string).collect();
     let (mut message, next) = if node.cordoned {
         ("the node is ready, and cordoned".to_owned(), format!("`kubectl uncordon {name}` lets pods return"))
     } else if taints.is_empty() {
@@ -106,15 +165,18 @@ fn ready(settings: &Settings, name: &str, node: &Node) -> Problem {
     if let Some(problem) = &settings.incomplete {
         message = format!("{message}; its role is not checked, since {}", problem.message);
     }
+    if let Some((keys, _)) = labels::going(settings, facts, node) {
+        message = format!("{message}; these labels go unless the settings name them again: {keys}");
+    }
     Problem::new(Reason::Ready, message, next)
 }
 
-fn blocking_taints<'a>(settings: &Settings, node: &'a Node) -> Vec<&'a Taint> {
+fn blocking_taints<'a>(settings: &Settings, facts: &Facts, node: &'a Node) -> Vec<&'a Taint> {
     // Without its settings, the Node's own list says which taints are the role's.
     let own = |taint: &Taint| {
         settings.taints.contains(taint)
             || (taint.key == CONTROL_PLANE_TAINT && node.is_control_plane())
-            || (!role::is_known(settings) && role::was_given(node, taint))
+            || (!role::is_known(settings, facts) && role::was_given(node, taint))
     };
     node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule && !own(taint)).collect()
 }

@@ -1,18 +1,19 @@
 //! Rows 9 to 13: the node has no credentials that work, so it may need new ones.
 
-use std::time::Duration;
-
-use super::ownership::{claim, disowned, node_name, own_record, shows_this_machine};
-use super::{act, ask, balancer_endpoints, holds_datastore, may_restart, name, readiness, report};
+use super::evidence::{self, PATIENCE};
+use super::kubelet::{self, may_restart};
+use super::ownership::{claim, disowned, is_proven, node_name, own_record, present_name, shows_this_machine};
+use super::{act, ask, balancer_endpoints, holds_datastore, name, readiness, report, role};
 use crate::model::{
-    CaBundle, Cluster, Credentials, Datastore, Distribution, Facts, NameFacts, Node, NodeType, Plan, Problem,
-    Question, Reason, Repair, ResetPolicy, Settings, Standing, Step,
+    CaBundle, Cluster, Credentials, Datastore, Distribution, Facts, NameFacts, Node, NodeType, Plan, Pods,
+    Problem, Question, Reason, Repair, ResetPolicy, Settings, Standing, Step,
 };
 
-/// How long a 401 or a silence must last before it is believed.
-const PATIENCE: Duration = Duration::from_secs(60);
-
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
+    wait_or_repair(settings, facts).in_row(9)
+}
+
+fn wait_or_repair(settings: &Settings, facts: &Facts) -> Plan {
     if let Credentials::Unknown(cause) = &facts.state.credentials {
         let message = format!("the kubelet's files cannot be judged: {cause}");
         let next = "check the disk and its mounts; nothing is changed meanwhile";
@@ -34,7 +35,7 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
         return report(problem.clone());
     }
     if let Datastore::Possible(evidence) = &facts.datastore {
-        return report(holds_datastore(evidence));
+        return report(holds_datastore(evidence)).in_row(10);
     }
     // Only a blank host becomes a control-plane node by itself.
     let may_promote =
@@ -45,31 +46,83 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
     {
         return report(problem);
     }
-    let Some(wanted) = node_name(settings, facts) else {
-        let next = "give it a hostname, or set node-name";
-        return report(Problem::new(Reason::WaitingForHost, "this host is still called localhost", next));
-    };
-    let seen = match &facts.name {
-        None => return ask(Question::Name(wanted.to_owned())),
-        Some(Err(problem)) => return report(problem.clone()),
-        Some(Ok(seen)) => seen,
-    };
-    let repair = repair_for(facts, cluster, wanted, seen.registration.node.as_ref());
-    if repair == Repair::Reset && settings.reset == ResetPolicy::Never {
-        return report(Problem::new(
-            Reason::ResetRequired,
-            "the kubelet's state belongs to another cluster or name, and the settings say `reset: never`",
-            "run `muster-agent reset`, then `muster-agent join`",
-        ));
+    let keeps_cluster = has_same_ca(facts, &cluster.ca);
+    if let Some(plan) = evidence::hold(settings, facts, cluster).filter(|_| !keeps_cluster) {
+        return plan.in_row(12);
     }
-    // A record that this machine shares with its clones must not give them all one claim.
-    let id =
-        own_record(facts).filter(|_| disowned(facts).is_none()).and_then(|record| record.claim_id.as_ref());
-    let claim = claim(facts, id.unwrap_or(&facts.machine.spare_claim_id));
-    if let Some(problem) = name::obstacle(settings, facts, wanted, seen, &claim) {
+    if let Some(problem) = role::awaited_row(settings, facts, &cluster.ca) {
         return report(problem);
     }
-    if let Some(plan) = clear_predecessor(settings, facts, wanted, seen) {
+    let wanted = match choose_name(settings, facts, keeps_cluster) {
+        Ok(name) => name,
+        Err(plan) => return *plan,
+    };
+    match &facts.name {
+        Some(Err(problem)) => report(problem.clone()),
+        Some(Ok(seen)) if seen.name == wanted => repair(settings, facts, cluster, seen),
+        _ => ask(Question::Name(wanted.to_owned())),
+    }
+}
+
+/// A repair keeps the present name. The settings' name is for a machine that is not that node.
+fn choose_name<'a>(
+    settings: &'a Settings,
+    facts: &'a Facts,
+    keeps_cluster: bool,
+) -> Result<&'a str, Box<Plan>> {
+    let (present, wanted) = (present_name(facts), node_name(settings, facts));
+    let nameless = || {
+        let next = "give it a hostname, or set node-name";
+        Box::new(report(Problem::new(Reason::WaitingForHost, "this host is still called localhost", next)))
+    };
+    let Some(present) = present.filter(|present| Some(*present) != wanted) else {
+        return wanted.ok_or_else(nameless);
+    };
+    if keeps_cluster && is_proven(facts) {
+        return Ok(present);
+    }
+    // Asking k3s for a certificate reserves the name there, so another cluster is not asked.
+    if !keeps_cluster && facts.distribution.is_rancher() {
+        return wanted.ok_or_else(nameless);
+    }
+    let is_that_node = match (&facts.present_node, &facts.name) {
+        (Some(node), _) => is_same_node(facts, node.as_ref()),
+        (None, Some(Err(problem))) => return Err(Box::new(report(problem.clone()))),
+        (None, _) => return Err(Box::new(ask(Question::Name(present.to_owned())))),
+    };
+    match &facts.pods {
+        _ if is_that_node => Ok(present),
+        _ if !keeps_cluster => wanted.ok_or_else(nameless),
+        None => Err(Box::new(ask(Question::Pods))),
+        Some(Pods::None) => wanted.ok_or_else(nameless),
+        Some(Pods::Running) => Ok(present),
+        Some(Pods::Unknown(cause)) => Err(Box::new(report(Problem::new(
+            Reason::RuntimeUnavailable,
+            format!("it cannot be told whether pods of {present} run here: {cause}"),
+            "start the container runtime",
+        )))),
+    }
+}
+
+/// Rows 11 to 13, once there is a certificate for the name.
+fn repair(settings: &Settings, facts: &Facts, cluster: &Cluster, seen: &NameFacts) -> Plan {
+    let node = seen.registration.node.as_ref();
+    let repair = match repair_for(facts, cluster, &seen.name, node) {
+        Repair::Credentials if works_on(facts, cluster, seen) => Repair::CredentialFiles,
+        repair => repair,
+    };
+    if let Some(plan) = hold(settings, facts, seen, repair) {
+        return plan;
+    }
+    // A record that this machine shares with its clones must not give them all one claim.
+    let record = own_record(facts).filter(|_| disowned(facts).is_none());
+    let id = record.and_then(|record| record.claim_id.as_ref()).unwrap_or(&facts.machine.spare_claim_id);
+    let replaced = seen.registration.lease.as_ref().and_then(|lease| lease.claim.as_ref()?.at);
+    let claim = claim(facts, id, facts.now.max(replaced.map_or(0, |at| at.saturating_add(1))));
+    if let Some(problem) = name::obstacle(settings, facts, &seen.name, seen, &claim) {
+        return report(problem);
+    }
+    if let Some(plan) = clear_predecessor(settings, facts, &seen.name, seen) {
         return plan;
     }
     match own_record(facts).and_then(|record| record.repairs.wait(facts.now)) {
@@ -78,8 +131,48 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
             "the credentials need replacing again so soon that the next repair is held back",
             "see what damages them; `muster-agent join` repairs at once",
         )),
-        None => act(vec![Step::Join { claim, repair }]),
+        None => act(vec![Step::Join { claim, repair }]).in_row(match repair {
+            Repair::Reset => 12,
+            _ if facts.state.present => 11,
+            _ => 13,
+        }),
     }
+}
+
+/// Whether the kubelet goes on working with the credentials in its memory. A restart might end that.
+fn works_on(facts: &Facts, cluster: &Cluster, seen: &NameFacts) -> bool {
+    matches!(facts.state.credentials, Credentials::Missing | Credentials::Corrupt(_))
+        && !facts.distribution.is_rancher()
+        && has_same_ca(facts, &cluster.ca)
+        && kubelet::is_renewing(facts, &seen.registration)
+}
+
+/// What stands against this repair in particular.
+fn hold(settings: &Settings, facts: &Facts, seen: &NameFacts, repair: Repair) -> Option<Plan> {
+    if repair == Repair::Reset && settings.reset == ResetPolicy::Never {
+        return Some(report(Problem::new(
+            Reason::ResetRequired,
+            "the kubelet's state belongs to another cluster or name, and the settings say `reset: never`",
+            "if the settings are right, run `muster-agent reset`, then `muster-agent join`",
+        )));
+    }
+    let writes_config = matches!(repair, Repair::AllFiles | Repair::Reset) || facts.distribution.is_rancher();
+    if let Some(problem) = seen.host_problem.as_ref().filter(|_| writes_config) {
+        return Some(report(problem.clone()));
+    }
+    let is_live_repair = facts.state.present && repair != Repair::Reset && disowned(facts).is_none();
+    if is_live_repair && writes_config {
+        let another_row = (role::is_another_row(settings, facts) && !facts.request.is_order()).then(|| {
+            let message = format!("the config service calls {} by another name", seen.name);
+            Problem::new(Reason::NameChanged, message, "correct the inventory; the node is then repaired")
+        });
+        if let Some(problem) = role::loss(settings, facts).or(another_row) {
+            return Some(report(problem));
+        }
+    }
+    let is_of_unknown_cluster =
+        known_ca(facts).is_none() && !is_same_node(facts, seen.registration.node.as_ref());
+    evidence::hold_for_pods(settings, facts).filter(|_| is_live_repair && is_of_unknown_cluster)
 }
 
 /// What a control-plane host's earlier life must have given up, besides the name.
@@ -106,12 +199,9 @@ fn clear_predecessor(settings: &Settings, facts: &Facts, name: &str, seen: &Name
 pub fn repair_for(facts: &Facts, cluster: &Cluster, wanted: &str, node: Option<&Node>) -> Repair {
     let record = facts.record.as_ref();
     let recorded_name = record.and_then(|record| record.name.as_deref());
-    let same_name = facts.state.name.as_deref().or(recorded_name).is_none_or(|name| name == wanted);
-    let same_node = node.is_some_and(|node| match record.and_then(|record| record.node_uid.as_ref()) {
-        Some(uid) => *uid == node.uid,
-        None => shows_this_machine(node, &facts.machine),
-    });
-    let same_cluster = has_same_ca(facts, &cluster.ca) || same_node;
+    let name = present_name(facts).or(facts.state.name.as_deref()).or(recorded_name);
+    let same_name = name.is_none_or(|name| name == wanted);
+    let same_cluster = has_same_ca(facts, &cluster.ca) || is_same_node(facts, node);
     let was_joined = facts.state.credentials != Credentials::Missing || recorded_name.is_some();
     if !facts.state.present {
         Repair::AllFiles
@@ -124,9 +214,19 @@ pub fn repair_for(facts: &Facts, cluster: &Cluster, wanted: &str, node: Option<&
     }
 }
 
+fn is_same_node(facts: &Facts, node: Option<&Node>) -> bool {
+    node.is_some_and(|node| match facts.record.as_ref().and_then(|record| record.node_uid.as_ref()) {
+        Some(uid) if is_proven(facts) || own_record(facts).is_none() => *uid == node.uid,
+        uid => uid.is_none_or(|uid| *uid == node.uid) && shows_this_machine(node, &facts.machine),
+    })
+}
+
+fn known_ca(facts: &Facts) -> Option<&CaBundle> {
+    facts.state.ca.as_ref().or_else(|| facts.record.as_ref()?.ca.as_ref())
+}
+
 fn has_same_ca(facts: &Facts, ca: &CaBundle) -> bool {
-    let recorded = facts.record.as_ref().and_then(|record| record.ca.as_ref());
-    facts.state.ca.as_ref().or(recorded).is_none_or(|old| old.shares_a_key_with(ca))
+    known_ca(facts).is_none_or(|old| old.shares_a_key_with(ca))
 }
 
 /// Holds a repair back while the credentials on disk may yet work.

@@ -13,10 +13,12 @@ use serde_json::{Map, Value};
 
 use self::k3s::K3s;
 use crate::host::Host;
+use crate::host::processes::Process;
+use crate::host::systemd::{Invocation, Unit};
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Cluster, Datastore, Distribution, Endpoint, FileChange, LocalState, NodeType, Problem, Reason,
-    Record, Secret, Settings, StateDirectory, Trust,
+    CaBundle, Cluster, Datastore, Distribution, Endpoint, FileChange, LocalState, Mounts, NodeType, Problem,
+    Reason, Record, Secret, Settings, StateDirectory, Trust,
 };
 
 pub const PODS: &str = "/var/lib/kubelet/pods";
@@ -202,6 +204,17 @@ impl Distro {
         self.k3s().map_or_else(|| kubeadm::mendings(host, state), |_| Ok(Vec::new()))
     }
 
+    /// Whether the kubelet waits for the cluster to sign its serving certificate. k3s signs it itself.
+    pub(crate) fn awaits_serving_certificate(self, host: &Host) -> bool {
+        self.k3s().is_none() && kubeadm::awaits_serving_certificate(host)
+    }
+
+    /// The process that is the kubelet. RKE2 runs it as a child, and outlives it.
+    pub(crate) fn kubelet_process(self, host: &Host, unit: &Unit) -> Option<Process> {
+        let main = unit.main_process()?;
+        if self.distribution == Distribution::Rke2 { host.child(main, "kubelet") } else { Some(main) }
+    }
+
     pub fn server_change(self, host: &Host, server: &Endpoint) -> io::Result<FileChange> {
         self.k3s()
             .map_or_else(|| kubeadm::server_change(host, server), |k3s| k3s.change(host, "server", server))
@@ -223,15 +236,31 @@ impl Distro {
     pub fn state_directories(self, host: &Host) -> io::Result<Vec<StateDirectory>> {
         let own =
             self.k3s().map_or_else(|| Ok(kubeadm::state_directories()), |k3s| k3s.state_directories(host))?;
-        Ok([vec![kubelet_state()], own].concat())
+        // CSI drivers stage volumes there, beside files of their own that stay.
+        let staged = StateDirectory::new("/var/lib/kubelet/plugins", &[]).holding_mounts();
+        Ok([vec![kubelet_state(), staged], own].concat())
     }
 }
 
-/// Whether the host holds a cluster's data, wherever its distribution has been told to keep it.
+/// Whether the host holds a cluster's data, as far as its files tell.
 pub fn datastore(host: &Host) -> Datastore {
-    let moved = |product| K3s::new(product, NodeType::ControlPlane)?.moved_server_files(host);
-    match moved(Distribution::K3s).or_else(|| moved(Distribution::Rke2)) {
-        Some(path) => Datastore::Possible(format!("{} exists", path.display())),
+    datastore_of(host, &[])
+}
+
+/// The same, wherever a unit may have put the data.
+pub(crate) async fn find_datastore(host: &Host) -> Datastore {
+    match host.invocations(&["k3s", "rke2"]).await {
+        Ok(units) => datastore_of(host, &units),
+        Err(error) => Datastore::Possible(error.to_string()),
+    }
+}
+
+fn datastore_of(host: &Host, units: &[Invocation]) -> Datastore {
+    let products =
+        [Distribution::K3s, Distribution::Rke2].map(|product| K3s::new(product, NodeType::ControlPlane));
+    match products.iter().flatten().find_map(|product| product.server_files(host, units).transpose()) {
+        Some(Ok(path)) => Datastore::Possible(format!("{} exists", path.display())),
+        Some(Err(error)) => Datastore::Possible(error.to_string()),
         None => host.datastore(),
     }
 }
@@ -261,7 +290,7 @@ fn kubelet_state() -> StateDirectory {
         "memory_manager_state",
         "pod_status_manager_state",
     ];
-    StateDirectory::new("/var/lib/kubelet", &entries).holding_mounts()
+    StateDirectory { mounts: Mounts::BelowEntries, ..StateDirectory::new("/var/lib/kubelet", &entries) }
 }
 
 /// A kubelet config that holds only these keys.

@@ -22,6 +22,21 @@ pub fn all() -> io::Result<Vec<NodeAddress>> {
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(usable).collect())
 }
 
+/// Those that are a /32 or a /128.
+pub(crate) fn single() -> Vec<IpAddr> {
+    let single = |entry: nix::ifaddrs::InterfaceAddress| {
+        let (address, mask) = (entry.address?, entry.netmask?);
+        match (mask.as_sockaddr_in(), mask.as_sockaddr_in6()) {
+            (Some(mask), _) if mask.ip().is_broadcast() => Some(address.as_sockaddr_in()?.ip().into()),
+            (_, Some(mask)) if mask.ip().to_bits() == u128::MAX => {
+                Some(address.as_sockaddr_in6()?.ip().into())
+            }
+            _ => None,
+        }
+    };
+    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(single).collect()
+}
+
 /// The source address of the route to `peer`. No packet is sent.
 pub fn source_for(peer: IpAddr) -> Option<IpAddr> {
     let any: IpAddr =

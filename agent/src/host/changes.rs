@@ -14,7 +14,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 type Stamp = (PathBuf, u64, u64, i64, i64);
 
 /// Files, and the entries of directories, as they were at one moment.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     host: Host,
     paths: Vec<PathBuf>,
@@ -28,11 +28,12 @@ impl Snapshot {
         snapshot
     }
 
-    /// Ends once something differs from that moment.
+    /// Ends once something differs from that moment, or cannot be looked at any more.
     pub async fn changed(&self) {
         loop {
             tokio::time::sleep(PERIOD).await;
-            if self.look() != self.stamps {
+            let earlier = self.clone();
+            if self.host.unless_hung(move || earlier.look() == earlier.stamps).await != Some(true) {
                 return tokio::time::sleep(SETTLE).await;
             }
         }

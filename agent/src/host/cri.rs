@@ -61,9 +61,19 @@ pub struct Sandboxes {
     pub items: Vec<Sandbox>,
 }
 
-/// Also the request to stop or remove it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Sandbox {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// 0 is ready.
+    #[prost(int32, tag = "3")]
+    pub state: i32,
+    #[prost(map = "string, string", tag = "6")]
+    pub annotations: HashMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SandboxRequest {
     #[prost(string, tag = "1")]
     pub id: String,
 }

@@ -11,6 +11,9 @@ const DATA: &[&str] = &[
     "/var/lib/rancher/k3s/server/db/state.db",
     "/var/lib/rancher/k3s/server/db/etcd/member",
     "/var/lib/rancher/rke2/server/db/etcd/member",
+    // During a recovery a control plane has neither its manifests nor its data in place.
+    "/etc/kubernetes/pki/apiserver.key",
+    "/etc/kubernetes/pki/etcd/server.key",
     // A server with an external datastore still holds the cluster's keys.
     "/var/lib/rancher/k3s/server/tls/server-ca.key",
     "/var/lib/rancher/rke2/server/tls/server-ca.key",

@@ -11,6 +11,7 @@ mod hardware;
 mod lock;
 pub mod mounts;
 mod process;
+pub(crate) mod processes;
 mod rancher;
 mod rivals;
 pub mod runtime;
@@ -20,6 +21,9 @@ pub mod store;
 pub mod systemd;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
 
 pub use files::MAX_FILE_BYTES;
 pub use lock::Lock;
@@ -29,6 +33,8 @@ pub use process::{output_of, run_holding, within};
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
+    /// Held by the one thread that may be stuck on a hung mount.
+    file_thread: Arc<Semaphore>,
 }
 
 impl Host {
@@ -37,7 +43,7 @@ impl Host {
     }
 
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), file_thread: Arc::new(Semaphore::new(1)) }
     }
 
     /// Where a path of the machine is found. A relative path stays relative to the working directory.

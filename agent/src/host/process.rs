@@ -71,6 +71,20 @@ pub async fn within<T: Send + 'static>(
     }
 }
 
+impl super::Host {
+    /// Reads files that the settings may have put on any mount. `None` if one does not answer.
+    pub(crate) async fn unless_hung<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let work = async {
+            let turn = self.file_thread.clone().acquire_owned().await.ok()?;
+            tokio::task::spawn_blocking(move || (read(), turn).0).await.ok()
+        };
+        timeout(Duration::from_secs(10), work).await.ok()?
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

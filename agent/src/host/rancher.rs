@@ -3,8 +3,10 @@
 use super::Host;
 use crate::model::Distribution;
 
-const UNIT_DIRECTORIES: &[&str] = &[
+pub(super) const UNIT_DIRECTORIES: &[&str] = &[
     "/etc/systemd/system",
+    "/run/systemd/system",
+    "/run/systemd/transient",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Host;
 use super::cri::{
-    Containers, RuntimeConfigResponse, Sandbox, Sandboxes, StatusRequest, StatusResponse,
+    Containers, RuntimeConfigResponse, Sandbox, SandboxRequest, Sandboxes, StatusRequest, StatusResponse,
     StopContainerRequest, call,
 };
 
@@ -97,6 +97,14 @@ impl Host {
         Ok(sandboxes(&self.path(&runtime.socket)).await?.len())
     }
 
+    /// Whether a pod runs that is not a static one.
+    pub(crate) async fn runs_clusters_pods(&self, runtime: &Runtime) -> io::Result<bool> {
+        let is_static = |pod: &Sandbox| {
+            pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api")
+        };
+        Ok(sandboxes(&self.path(&runtime.socket)).await?.iter().any(|pod| pod.state == 0 && !is_static(pod)))
+    }
+
     /// Stops and removes every pod. Fails if a container may still run. A sandbox whose network
     /// plugin cannot tear it down, as when its cluster is gone, is only told of.
     pub async fn remove_pods(&self, runtime: &Runtime) -> io::Result<Vec<String>> {
@@ -108,6 +116,7 @@ impl Host {
         });
         let mut failures = failures_of(stops).await;
         let removals = sandboxes(socket).await?.into_iter().map(|sandbox| async move {
+            let sandbox = SandboxRequest { id: sandbox.id };
             call::<()>(socket, "StopPodSandbox", &sandbox, STOP_DEADLINE).await?;
             call::<()>(socket, "RemovePodSandbox", &sandbox, STOP_DEADLINE).await
         });

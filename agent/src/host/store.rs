@@ -1,11 +1,13 @@
 //! The agent's own files: the record, the files of a join that is under way, and the status.
 
 use std::io::{self, ErrorKind};
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
+use super::processes::uptime;
 use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
@@ -33,6 +35,29 @@ struct Staged {
 #[derive(Serialize, Deserialize)]
 struct Owner {
     identity: Identity,
+}
+
+/// The service writes it anew every 5 s.
+const STALE_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Serialize, Deserialize)]
+struct StampedStatus {
+    #[serde(flatten)]
+    status: Status,
+    #[serde(default)]
+    updated: String,
+    /// The same moment in seconds since the boot, which no change of the clock moves.
+    uptime: Option<u64>,
+}
+
+/// What the status file says, and whether that can be believed.
+pub(crate) enum StoredStatus {
+    Absent,
+    /// There is a file, which could not be written.
+    Damaged,
+    Fresh(Status, Duration),
+    /// An agent that gave it no time wrote it, or has not written it for this long.
+    Stale(Status, Option<Duration>),
 }
 
 /// The API servers that the local balancer has learnt of, and whose they are.
@@ -95,8 +120,24 @@ impl Host {
         serde_json::from_slice(&self.read(STATUS).ok()??).ok()
     }
 
+    pub(crate) fn stored_status(&self) -> StoredStatus {
+        let Ok(Some(bytes)) = self.read(STATUS) else { return StoredStatus::Absent };
+        let Ok(StampedStatus { status, uptime: then, .. }) = serde_json::from_slice(&bytes) else {
+            return StoredStatus::Damaged;
+        };
+        match then.and_then(|then| uptime().checked_sub(Duration::from_secs(then))) {
+            Some(age) if age <= STALE_AFTER => StoredStatus::Fresh(status, age),
+            age => StoredStatus::Stale(status, age),
+        }
+    }
+
     pub fn save_status(&self, status: &Status) -> io::Result<()> {
-        self.write(STATUS, serde_json::to_string_pretty(status)? + "\n", 0o644)
+        let updated =
+            humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
+        let stamped = StampedStatus { status: status.clone(), updated, uptime: Some(uptime().as_secs()) };
+        // Emptying a file takes no room, and an old status must not stand in for one that was lost.
+        self.write(STATUS, serde_json::to_string_pretty(&stamped)? + "\n", 0o644)
+            .inspect_err(|_| drop(std::fs::File::create(self.path(STATUS))))
     }
 
     fn load<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {

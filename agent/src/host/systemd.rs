@@ -1,19 +1,20 @@
 //! Units, through `systemctl`. Each call can be repeated without harm.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-
-use super::output_of;
+use super::processes::{Process, uptime};
+use super::rancher::UNIT_DIRECTORIES;
+use super::{Host, output_of};
 use crate::model::Kubelet;
 
 const DEADLINE: Duration = Duration::from_secs(45);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFileState,NeedDaemonReload,\
-                          ExecMainStartTimestampMonotonic,ExecStart";
+                          ExecMainStartTimestampMonotonic,ExecStart,MainPID,NRestarts";
 
 /// A unit as it was when it was read.
 #[derive(Clone, Debug)]
@@ -55,13 +56,27 @@ impl Unit {
         if matches!(self.get("ActiveState"), "active" | "reloading") || self.get("SubState") == "start" {
             let since =
                 Duration::from_micros(self.get("ExecMainStartTimestampMonotonic").parse().unwrap_or(0));
-            let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+            let now = uptime();
             let restarting = self.get("SubState") != "start" && self.has_job();
             return Kubelet::Running(if restarting { Duration::ZERO } else { now.saturating_sub(since) });
         }
         let starting =
             self.get("ActiveState") == "activating" && !self.get("SubState").starts_with("auto-restart");
         if starting || self.has_job() { Kubelet::Running(Duration::ZERO) } else { Kubelet::Stopped }
+    }
+
+    /// `None` also while systemd is about to replace it.
+    pub(crate) fn main_process(&self) -> Option<Process> {
+        let Kubelet::Running(age) = self.activity() else { return None };
+        let id = self.get("MainPID").parse().ok().filter(|id| *id != 0 && !age.is_zero())?;
+        Some(Process { id, age })
+    }
+
+    /// Whether its program has ended by itself since the unit was last started on purpose.
+    pub(crate) fn has_crashed(&self) -> bool {
+        !matches!(self.get("NRestarts"), "" | "0") && self.get("ActiveState") != "inactive"
+            || self.get("SubState").starts_with("auto-restart")
+            || self.get("ActiveState") == "failed"
     }
 
     /// systemd has work in hand for it, so there is nothing to repair.
@@ -124,6 +139,78 @@ impl Unit {
         let arguments = ["--boot", "--lines=1", "--output=cat", "--quiet", "--no-pager", &unit];
         let line = output_of("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
         Some(line.trim().chars().take(500).collect()).filter(|line: &String| !line.is_empty())
+    }
+}
+
+/// How a unit runs its program.
+#[derive(Debug, Default)]
+pub(crate) struct Invocation {
+    /// With variables unexpanded, and without quotes.
+    pub command: String,
+    pub directory: PathBuf,
+    /// Set if it runs as another user than root.
+    pub home: Option<String>,
+    pub environment: String,
+    pub environment_files: Vec<PathBuf>,
+}
+
+impl Invocation {
+    fn parse(shown: &str) -> Self {
+        let all = |name: &'static str| {
+            shown.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
+        };
+        let commands =
+            all("ExecStart").filter_map(|start| start.split_once("argv[]=")?.1.split(" ; ").next());
+        let user = all("User").find(|user| !["", "root", "0"].contains(user));
+        Self {
+            command: commands.collect::<Vec<_>>().join(" -- "),
+            directory: PathBuf::from("/")
+                .join(all("WorkingDirectory").collect::<String>().trim_start_matches(['!', '-'])),
+            home: user.map(|user| format!("/home/{user}")),
+            environment: all("Environment").collect(),
+            environment_files: all("EnvironmentFiles")
+                .filter_map(|file| Some(file.rsplit_once(" (")?.0.into()))
+                .collect(),
+        }
+    }
+
+    pub fn variables(&self, host: &Host) -> io::Result<BTreeMap<String, String>> {
+        let home = format!("HOME={}", self.home.as_deref().unwrap_or("/root"));
+        let mut pairs = [vec![home], shlex::split(&self.environment).unwrap_or_default()].concat();
+        for path in &self.environment_files {
+            let text = String::from_utf8_lossy(&host.read(path)?.unwrap_or_default()).replace("\\\n", "");
+            // Unlike a shell, systemd keeps the blanks in a value that has no quotes.
+            pairs.extend(text.lines().filter_map(|line| Some(shlex::split(line)?.join(" "))));
+        }
+        Ok(pairs
+            .iter()
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect())
+    }
+}
+
+impl Host {
+    /// Of every installed service whose name has one of these beginnings.
+    pub(crate) async fn invocations(&self, prefixes: &[&str]) -> io::Result<Vec<Invocation>> {
+        let mut names = BTreeSet::new();
+        for directory in UNIT_DIRECTORIES {
+            names.extend(
+                self.list(directory)?.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())),
+            );
+        }
+        names.retain(|name| {
+            prefixes.iter().any(|prefix| name.starts_with(prefix))
+                && name.ends_with(".service")
+                && !name.contains("@.")
+        });
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let show = ["show", "--property=ExecStart,WorkingDirectory,User,Environment,EnvironmentFiles"];
+        let shown =
+            systemctl(&show.into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>()).await?;
+        Ok(shown.split("\n\n").map(Invocation::parse).collect())
     }
 }
 

@@ -129,3 +129,16 @@ impl CertificateRequest {
         Secret::new(format!("{}\n{}", certificate.trim_end(), self.key.expose()))
     }
 }
+
+impl Client {
+    /// The name of the node's latest request for a serving certificate.
+    pub(crate) async fn serving_request(&self, node: &str) -> Result<Option<String>, ApiError> {
+        let query = "fieldSelector=spec.signerName%3Dkubernetes.io%2Fkubelet-serving&limit=500";
+        let list: Value = self.get(&format!("{REQUESTS}?{query}")).await?;
+        let user = format!("system:node:{node}");
+        let own =
+            list["items"].as_array().into_iter().flatten().filter(|item| item["spec"]["username"] == user);
+        let latest = own.max_by_key(|item| item["metadata"]["creationTimestamp"].as_str());
+        Ok(latest.and_then(|item| item["metadata"]["name"].as_str()).map(str::to_owned))
+    }
+}

@@ -8,16 +8,19 @@ use serde_json::{Value, json};
 use super::client::escaped;
 use super::watch::Watch;
 use super::{ApiError, Client};
-use crate::model::{Node, NodePatch, Status};
+use crate::model::{Node, NodePatch, Status, since_epoch};
 
 const NODES: &str = "/api/v1/nodes";
 /// A watch that ends sooner than this is not simply opened again.
 const SHORTEST_WATCH: Duration = Duration::from_secs(10);
+const REPLAY: Duration = Duration::from_secs(2);
 
 /// One Node as it was last seen, and the means to hear of changes.
 #[derive(Debug)]
 pub struct NodeWatch {
     pub node: Option<Node>,
+    /// As it was when the server announced its deletion.
+    pub deleted: Option<Node>,
     client: Client,
     name: String,
     version: String,
@@ -34,13 +37,15 @@ impl Client {
             return Err(ApiError::garbled());
         };
         let version = field(&list["metadata"]["resourceVersion"]);
-        Ok(NodeWatch {
-            node: items.first().map(parse),
-            client: self.clone(),
-            name: name.to_owned(),
-            version,
-            stream: None,
-        })
+        Ok(NodeWatch::new(self, name, items.first().map(parse), version))
+    }
+
+    /// The Node's deletion since `version`, if there was one and the server still remembers it.
+    pub(crate) async fn deletion_since(&self, name: &str, version: &str) -> Option<Node> {
+        let mut watch = NodeWatch::new(self, name, Some(Node::default()), version.to_owned());
+        let replay = async { while watch.deleted.is_none() && watch.changed().await {} };
+        let _ = tokio::time::timeout(REPLAY, replay).await;
+        watch.deleted
     }
 
     pub async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<(), ApiError> {
@@ -51,15 +56,25 @@ impl Client {
 
     /// Shows the status in `kubectl describe node`.
     pub async fn post_event(&self, name: &str, status: &Status) -> Result<(), ApiError> {
+        let kind = if status.reason.is_normal() { "Normal" } else { "Warning" };
+        self.event(name, kind, &status.reason.to_string(), &status.problem().explanation()).await
+    }
+
+    /// Shows there too what the agent has changed.
+    pub(crate) async fn post_change(&self, name: &str, message: &str) -> Result<(), ApiError> {
+        self.event(name, "Normal", "NodeChanged", message).await
+    }
+
+    async fn event(&self, name: &str, kind: &str, reason: &str, message: &str) -> Result<(), ApiError> {
         let now =
             humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
         let event = json!({
             "metadata": { "generateName": "muster-" },
             // The name stands for the UID, as in the kubelet's own events.
             "involvedObject": { "kind": "Node", "name": name, "uid": name },
-            "type": if status.reason.is_normal() { "Normal" } else { "Warning" },
-            "reason": status.reason,
-            "message": status.problem().explanation(),
+            "type": kind,
+            "reason": reason,
+            "message": message,
             "source": { "component": "muster-agent", "host": name },
             "firstTimestamp": now,
             "lastTimestamp": now,
@@ -70,6 +85,14 @@ impl Client {
 }
 
 impl NodeWatch {
+    fn new(client: &Client, name: &str, node: Option<Node>, version: String) -> Self {
+        Self { node, deleted: None, client: client.clone(), name: name.to_owned(), version, stream: None }
+    }
+
+    pub(crate) fn version(&self) -> &str {
+        &self.version
+    }
+
     /// Waits until `node` has changed. False if the watch is lost, so that `node` may be stale.
     /// Safe to cancel.
     pub async fn changed(&mut self) -> bool {
@@ -95,8 +118,12 @@ impl NodeWatch {
                 _ => return false,
             };
             self.version = field(&event.object["metadata"]["resourceVersion"]);
-            if node != self.node {
-                self.node = node;
+            if event.kind != "BOOKMARK" {
+                self.deleted = node.is_none().then(|| parse(&event.object));
+            }
+            // A heartbeat is no news, and is worth no request.
+            let gist = |node: &Option<Node>| node.clone().map(|node| Node { heartbeat: 0, ..node });
+            if gist(&std::mem::replace(&mut self.node, node)) != gist(&self.node) {
                 return true;
             }
         }
@@ -132,5 +159,6 @@ fn parse(node: &Value) -> Node {
         kubelet_version: field(&status["nodeInfo"]["kubeletVersion"]),
         ready: ready["status"] == "True",
         ready_message: field(&ready["message"]),
+        heartbeat: ready["lastHeartbeatTime"].as_str().and_then(since_epoch).unwrap_or_default().as_secs(),
     }
 }

@@ -31,6 +31,33 @@ pub struct Facts {
     pub cluster: Option<Result<Cluster, Problem>>,
     /// The node's name in that cluster, seen with a new certificate.
     pub name: Option<Result<NameFacts, Problem>>,
+    /// The Node there that has the name in the kubelet's files, where the settings give another.
+    pub present_node: Option<Option<Node>>,
+    pub pods: Option<Pods>,
+    /// `now`, to the microsecond.
+    pub clock: Duration,
+    /// The age of the process that is the kubelet; `None` if there is none. The unit may outlive it.
+    pub kubelet_process: Option<Duration>,
+    /// The process before this one ended by itself.
+    pub kubelet_crashed: bool,
+    /// For how long it has been stopped, if somebody stopped it while the agent watched.
+    pub kubelet_stopped_for: Option<Duration>,
+    /// The kubelet gets its serving certificate from the cluster, and has no valid one.
+    pub awaits_serving_certificate: bool,
+    /// For how long the host has been without the address in the record.
+    pub address_lost_for: Duration,
+    /// For how long whole settings have named the same labels.
+    pub labels_settled_for: Duration,
+    /// There is a record, and this agent cannot read it.
+    pub unreadable_record: Option<Problem>,
+}
+
+/// Whether the runtime has pods that a cluster gave it. Static pods are the image's, and do not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pods {
+    None,
+    Running,
+    Unknown(String),
 }
 
 /// What the person or unit that started the agent asked for.
@@ -38,6 +65,15 @@ pub struct Facts {
 pub struct Request {
     pub by_hand: bool,
     pub take_name: bool,
+    /// Nothing will be done, so nobody has given their word.
+    pub dry_run: bool,
+}
+
+impl Request {
+    /// Whether a person has asked for the node to be made what the settings say.
+    pub(crate) fn is_order(self) -> bool {
+        self.by_hand && !self.dry_run
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +85,8 @@ pub struct Machine {
     pub addresses: Vec<NodeAddress>,
     /// For a claim, if the record has no id.
     pub spare_claim_id: String,
+    /// Those of the addresses that are a /32 or a /128, as floating ones are.
+    pub single_addresses: Vec<IpAddr>,
 }
 
 impl Machine {
@@ -117,6 +155,10 @@ pub enum Standing {
 pub struct Registration {
     pub node: Option<Node>,
     pub lease: Option<Lease>,
+    /// The Node as it was when the API server announced its deletion.
+    pub deleted: Option<Node>,
+    /// The resource version from which a watch would tell what has happened since.
+    pub version: String,
 }
 
 /// A cluster that has proved its CA.
@@ -147,6 +189,9 @@ pub struct NameFacts {
     /// The name was another machine's at some time in this wait.
     pub was_held: bool,
     pub stale_member: Option<StaleMember>,
+    pub name: String,
+    /// What keeps a kubelet from being set up here. It does not bear on new credentials.
+    pub host_problem: Option<Problem>,
 }
 
 /// An etcd member with the name or address of this blank control-plane host.

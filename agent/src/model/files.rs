@@ -38,6 +38,8 @@ pub enum Mounts {
     Below,
     /// The entries themselves, and no other.
     Entries,
+    /// All that is below the entries. A mount on an entry, or anywhere else, is the site's own.
+    BelowEntries,
 }
 
 impl StateDirectory {

@@ -63,6 +63,10 @@ pub struct Claim {
     pub hardware: Identity,
     #[serde(default)]
     pub address: Option<IpAddr>,
+    /// When the name was won, in Unix seconds; always later than the claim that it replaced. It tells
+    /// a claim that a restore has brought back from one that has superseded ours.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<u64>,
 }
 
 #[cfg(test)]

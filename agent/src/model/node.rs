@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
 
 use super::{Claim, Taint};
 
@@ -19,6 +20,8 @@ pub struct Node {
     pub ready: bool,
     /// The Ready condition's message.
     pub ready_message: String,
+    /// When a kubelet last posted that condition, in Unix seconds by its own clock.
+    pub heartbeat: u64,
 }
 
 impl Node {
@@ -34,6 +37,18 @@ pub struct Lease {
     pub resource_version: String,
     pub renew_time: Option<String>,
     pub claim: Option<Claim>,
+}
+
+impl Lease {
+    /// Since the Unix epoch, by the kubelet's own clock.
+    pub(crate) fn renewed(&self) -> Option<Duration> {
+        since_epoch(self.renew_time.as_deref()?)
+    }
+}
+
+/// Reads one of the API's times.
+pub(crate) fn since_epoch(time: &str) -> Option<Duration> {
+    humantime::parse_rfc3339(time).ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()
 }
 
 /// Changes to a Node's metadata. `None` removes a key.

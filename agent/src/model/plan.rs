@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::{Claim, Endpoint, NodePatch, Problem, Record};
 
@@ -9,6 +10,15 @@ use super::{Claim, Endpoint, NodePatch, Problem, Record};
 pub struct Plan {
     pub steps: Vec<Step>,
     pub then: Then,
+    /// The row of the table in `docs/repairs.md` that gave it.
+    pub row: Option<u8>,
+}
+
+impl Plan {
+    /// Unless a later row, to which this one has handed over, gave it.
+    pub(crate) fn in_row(self, row: u8) -> Self {
+        Self { row: self.row.or(Some(row)), ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +36,7 @@ pub enum Question {
     Cluster,
     /// Get a certificate for this name, and look at the name with it.
     Name(String),
+    Pods,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +75,8 @@ pub enum Repair {
     AllFiles,
     /// A reset, then all files.
     Reset,
+    /// The same as `Credentials`, under a kubelet that works and goes on running.
+    CredentialFiles,
 }
 
 /// How the node stands at the end of a pass.
@@ -75,11 +88,26 @@ pub struct Outcome {
     pub why: Problem,
     /// The node works, but the settings name a cluster that it may not be in.
     pub dissent: Option<Problem>,
+    /// The kubelet process that runs now has reported to the cluster.
+    pub kubelet_works: bool,
+    /// The Node's taints.
+    pub taints: Vec<String>,
+    /// The outcome may change after this long, with no news to tell of it.
+    pub recheck: Option<Duration>,
 }
 
 impl From<Problem> for Outcome {
     fn from(why: Problem) -> Self {
-        Self { registered: false, ready: false, schedulable: false, why, dissent: None }
+        Self {
+            registered: false,
+            ready: false,
+            schedulable: false,
+            why,
+            dissent: None,
+            kubelet_works: false,
+            taints: Vec::new(),
+            recheck: None,
+        }
     }
 }
 
@@ -115,6 +143,7 @@ impl fmt::Display for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Credentials => "replace the credentials (pods and volumes stay) and restart the kubelet",
+            Self::CredentialFiles => "replace the credentials on disk (the kubelet goes on running)",
             Self::AllFiles => "write the kubelet's files and start it",
             Self::Reset => "reset the node, write the kubelet's files and start it",
         })

@@ -61,6 +61,12 @@ reasons![
     CertificateKeyRejected,
     EtcdMemberStale,
     ControlPlaneFailed,
+    RoleMissing,
+    AddressLost,
+    ServingCertificatePending,
+    BalancerFailed,
+    RepairFailed,
+    StatusStale,
 ];
 
 impl Reason {

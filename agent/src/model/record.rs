@@ -1,5 +1,6 @@
 //! What the agent remembers across boots.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -38,6 +39,33 @@ pub struct Record {
     pub outclaimed: bool,
     pub kubelet_restarts: Pace,
     pub repairs: Pace,
+    /// The time in our claim.
+    pub claimed_at: Option<u64>,
+    /// The kubelet's server, for the day when its kubeconfig is damaged.
+    pub server: Option<Endpoint>,
+    /// The pins of other clusters that answered while the node's own did.
+    pub alive_beside: Vec<String>,
+    /// The address before the node was moved, to which it returns.
+    pub first_address: Option<IpAddr>,
+    /// Set only where the node's own address is a /32 or a /128, as in some clouds: the other such
+    /// addresses seen beside it. Elsewhere every such address counts as floating.
+    pub floating_addresses: Option<Vec<IpAddr>>,
+    pub assignment: Assignment,
+}
+
+/// What whole settings last gave this node, so that a loss can be told from a change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Assignment {
+    /// The config service named the node.
+    pub has_row: bool,
+    pub role: Option<String>,
+    /// The role was named, and not found by its `match`.
+    pub role_named: bool,
+    /// The source of each label.
+    pub labels: BTreeMap<String, String>,
+    /// It tells a new board under this disk from a clone, which gets a hostname of its own.
+    pub hostname: Option<String>,
 }
 
 /// Our Node as it last looked, kept only while its deletion would mean "stay out".
@@ -45,6 +73,9 @@ pub struct Record {
 #[serde(rename_all = "kebab-case")]
 pub struct Sighting {
     pub boot_id: Option<String>,
+    /// From here a watch replays the deletion, if the agent missed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 /// Work that must be finished before anything else.
@@ -56,6 +87,9 @@ pub struct Begun {
     pub install: bool,
     /// kubeadm has yet to make the joined node a control-plane node.
     pub control_plane: bool,
+    /// The kubelet works on the credentials in its memory, and is not restarted for the new files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_running: bool,
 }
 
 impl Begun {

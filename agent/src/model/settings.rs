@@ -1,6 +1,6 @@
-//! The merged and validated settings. Nothing here says where a value came from.
+//! The merged and validated settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -55,6 +55,36 @@ pub struct Settings {
     /// 64 hex digits.
     pub certificate_key: Option<Secret>,
     pub replace_etcd_member: bool,
+    pub remove_labels_after: Duration,
+    pub origins: Origins,
+    /// What is wrong with the settings, and does not keep them from being used.
+    pub warnings: Vec<String>,
+}
+
+/// Where the settings came from. A source is a file's path, [`Origins::FETCHED`], or a flag or variable.
+#[derive(Clone, Debug, Default)]
+pub struct Origins {
+    /// The source of each key, and of each label as `labels.KEY`.
+    pub keys: BTreeMap<String, String>,
+    /// The sources that hold any setting at all.
+    pub sources: BTreeSet<String>,
+}
+
+impl Origins {
+    pub const FETCHED: &str = "config-url";
+
+    pub fn of(&self, key: &str) -> Option<&str> {
+        self.keys.get(key).map(String::as_str)
+    }
+
+    pub fn of_label(&self, key: &str) -> Option<&str> {
+        self.of(&format!("labels.{key}"))
+    }
+
+    /// Whether this is a file or document that is absent or empty now.
+    pub fn is_gone(&self, source: &str) -> bool {
+        (source.starts_with('/') || source == Self::FETCHED) && !self.sources.contains(source)
+    }
 }
 
 impl Default for Settings {
@@ -87,6 +117,9 @@ impl Default for Settings {
             local_balancer: None,
             certificate_key: None,
             replace_etcd_member: false,
+            remove_labels_after: Duration::from_secs(300),
+            origins: Origins::default(),
+            warnings: Vec::new(),
         }
     }
 }

@@ -22,6 +22,9 @@ pub struct Status {
     pub next: String,
     /// Passes that failed since the node was last registered, plus the current one.
     pub attempts: u32,
+    /// The Node's taints, each as `key=value:Effect`.
+    #[serde(default)]
+    pub taints: Vec<String>,
 }
 
 /// What a caller can wait for.
@@ -44,13 +47,33 @@ impl Status {
         }
     }
 
+    /// The first of the Node's taints that has one of these keys.
+    pub(crate) fn taint_among(&self, keys: &[String]) -> Option<&String> {
+        self.taints.iter().find(|taint| keys.iter().any(|key| taint.split(['=', ':']).next() == Some(key)))
+    }
+
+    pub(crate) fn not_ready(self, Problem { reason, message, next, .. }: Problem) -> Self {
+        Self { ready: false, schedulable: false, reason, message, next, ..self }
+    }
+
+    /// What is left of it once it is too old to be believed.
+    pub(crate) fn stale(self) -> Self {
+        if !self.registered {
+            return self;
+        }
+        let message = format!("the status is not being kept up; it last said {}", self.reason);
+        let next =
+            "see `systemctl status muster-agent`, and that /run has room; as root, `status` looks for itself";
+        Self { registered: false, ..self.not_ready(Problem::new(Reason::StatusStale, message, next)) }
+    }
+
     pub fn problem(&self) -> Problem {
         Problem::new(self.reason, &self.message, &self.next)
     }
 }
 
 impl From<Outcome> for Status {
-    fn from(Outcome { registered, ready, schedulable, why, .. }: Outcome) -> Self {
+    fn from(Outcome { registered, ready, schedulable, why, taints, .. }: Outcome) -> Self {
         let Problem { reason, message, next, .. } = why;
         let (node, role, server) = (None, None, None);
         Self {
@@ -65,6 +88,7 @@ impl From<Outcome> for Status {
             message,
             next,
             attempts: 1,
+            taints,
         }
     }
 }

@@ -3,58 +3,73 @@
 use std::io;
 use std::time::Duration;
 
+use super::changes::announce;
 use super::memory::Memory;
 use super::observe::Pass;
-use super::report::step;
 use crate::decide::own_record;
 use crate::host::systemd::Unit;
 use crate::model::{
-    Endpoint, FileChange, Kubelet, Problem, Reason, Record, Standing, Step, balancer, plain_text,
+    Datastore, Endpoint, FileChange, Kubelet, Problem, Reason, Record, Standing, Step, balancer, plain_text,
 };
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
 
 impl Pass {
-    pub(super) async fn act(&mut self, what: Step, memory: &mut Memory) -> Result<(), Problem> {
-        let done = match &what {
+    pub(super) async fn act(&mut self, what: &Step, memory: &mut Memory) -> Result<(), Problem> {
+        let cause = self.cause(what);
+        let member = self.member().map(|(client, name)| (client.clone(), name.to_owned()));
+        let applicant =
+            self.enrolment.as_ref().map(|enrolment| (enrolment.client.clone(), enrolment.name.clone()));
+        if let (true, Some(cause)) = (self.carry_out(what, memory).await?, cause) {
+            let speaker = applicant.filter(|_| matches!(what, Step::Join { .. })).or(member);
+            announce(what, &cause, speaker.as_ref().map(|(client, name)| (client, name.as_str()))).await;
+        }
+        Ok(())
+    }
+
+    /// Whether the step was done.
+    async fn carry_out(&mut self, what: &Step, memory: &mut Memory) -> Result<bool, Problem> {
+        let done = match what {
             Step::Join { claim, repair } => return self.join(claim, *repair, memory).await,
-            Step::Finish => return self.finish().await,
-            Step::JoinControlPlane => return self.join_control_plane().await,
-            Step::RemoveEtcdMember(id) => return self.remove_etcd_member(id).await,
+            Step::Finish => return self.finish().await.map(|()| true),
+            Step::JoinControlPlane => return self.join_control_plane().await.map(|()| true),
+            Step::RemoveEtcdMember(id) => return self.remove_etcd_member(id).await.map(|()| true),
+            Step::StartBalancer => {
+                self.balancer_failure = start_balancer().await.err();
+                Ok(())
+            }
             Step::SaveRecord(_)
             | Step::RestoreClaim(_)
             | Step::PatchNode(_)
-            | Step::StartBalancer
             | Step::RememberControlPlanes => {
                 // A full disk makes a working node no less so, and must not save a clone's kubelet.
-                if let Err(error) = self.keep_up(&what).await {
-                    tracing::warn!("warning: could not {what}: {}", plain_text(&error.to_string()));
-                }
-                return Ok(());
+                let warn = |error: &io::Error| {
+                    tracing::warn!("warning: could not {what}: {}", plain_text(&error.to_string()))
+                };
+                return Ok(self.keep_up(what).await.inspect_err(warn).is_ok());
             }
-            Step::StopKubelet => self.stop_kubelet().await,
+            Step::StopKubelet => {
+                memory.forget_kubelet();
+                self.stop_kubelet().await
+            }
             Step::StartKubelet => self.restart_kubelet(None, |_| {}).await,
             Step::RestartKubelet => {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(..LONGEST_JITTER_MILLIS))).await;
-                self.restart_kubelet(None, |record| record.node_uid = None).await
+                self.restart_kubelet(None, |record| (record.node_uid, record.last_seen) = (None, None)).await
             }
             Step::ChangeServer(server) => self.change_server(server).await,
             Step::ChangeAddress(address) => {
                 let change = self.distro.address_change(&self.host, *address);
-                self.restart_kubelet(Some(change), |record| record.address = Some(*address)).await
+                self.restart_kubelet(Some(change), |record| {
+                    record.first_address =
+                        record.first_address.or(record.address).filter(|first| first != address);
+                    record.address = Some(*address);
+                })
+                .await
             }
-            Step::UseBalancer(endpoints) => self.use_balancer(endpoints).await,
+            Step::UseBalancer(endpoints) => return self.use_balancer(what, endpoints).await.map(|()| true),
         };
-        let failed = |error| {
-            Problem::new(
-                Reason::KubeletFailed,
-                format!("could not {what}: {error}"),
-                "run `muster-agent doctor`",
-            )
-        };
-        done.map_err(failed)?;
-        step(format_args!("done: {what}"));
-        Ok(())
+        done.map(|()| true).map_err(|error| kubelet_failed(what, &error))
     }
 
     /// The facts follow even if the disk does not, so that the pass does not take the step again.
@@ -79,7 +94,8 @@ impl Pass {
         Ok(())
     }
 
-    /// A change is made while the kubelet is stopped, so that after a kill the next pass starts it.
+    /// A change is made while the kubelet is stopped, so that after a kill the next pass starts it. One
+    /// that may run etcd is only ever restarted.
     async fn restart_kubelet(
         &mut self,
         change: Option<io::Result<FileChange>>,
@@ -87,7 +103,9 @@ impl Pass {
     ) -> io::Result<()> {
         let mut changed = Ok(());
         if let Some(change) = change.transpose()? {
-            self.stop_kubelet().await?;
+            if self.facts.datastore == Datastore::Absent {
+                self.stop_kubelet().await?;
+            }
             changed = self.host.apply(&[change]);
         }
         let mut record = self.own_or_blank_record();
@@ -108,7 +126,9 @@ impl Pass {
 
     /// The only place where the kubelet's unit is started.
     pub(super) async fn start_unit(&self, unit: &Unit) -> io::Result<()> {
-        if self.distro.k3s().is_some_and(|k3s| k3s.would_found_a_cluster(&self.host)) {
+        if self.facts.datastore == Datastore::Absent
+            && self.distro.k3s().is_some_and(|k3s| k3s.would_found_a_cluster(&self.host))
+        {
             return Err(io::Error::other(format!(
                 "{} has no server to join, and would found a cluster",
                 self.distro.unit()
@@ -134,18 +154,27 @@ impl Pass {
     }
 
     /// The balancer first, so that one which cannot start leaves the kubelet as it is.
-    async fn use_balancer(&mut self, endpoints: &[Endpoint]) -> io::Result<()> {
-        self.save(Record { balancer: endpoints.to_vec(), detour: false, ..self.own_or_blank_record() })?;
-        Unit::read(balancer::UNIT).await?.start().await?;
-        let change = self.distro.server_change(&self.host, &balancer::endpoint()?);
-        self.restart_kubelet(Some(change), |_| {}).await
+    async fn use_balancer(&mut self, what: &Step, endpoints: &[Endpoint]) -> Result<(), Problem> {
+        let failed = |error| kubelet_failed(what, &error);
+        let before = self.own_or_blank_record();
+        self.save(Record { balancer: endpoints.to_vec(), detour: false, ..before.clone() })
+            .map_err(failed)?;
+        if let Err(problem) = start_balancer().await {
+            if before.balancer.is_empty() {
+                self.save(before).map_err(failed)?;
+                Unit::read(balancer::UNIT).await.map_err(failed)?.retire().await.map_err(failed)?;
+            }
+            return Err(problem);
+        }
+        let change = balancer::endpoint().and_then(|server| self.distro.server_change(&self.host, &server));
+        self.restart_kubelet(Some(change), |_| {}).await.map_err(failed)
     }
 
     async fn keep_up(&mut self, what: &Step) -> io::Result<()> {
-        match what {
-            Step::SaveRecord(record) => return self.save(*record.clone()),
-            Step::StartBalancer => return Unit::read(balancer::UNIT).await?.start().await,
-            _ => {}
+        if let Step::SaveRecord(record) = what {
+            let was_begun = self.facts.record.as_ref().is_some_and(|old| old.begun.is_some());
+            self.save(*record.clone())?;
+            return if was_begun && record.begun.is_none() { self.host.unstage() } else { Ok(()) };
         }
         let (Some((client, name)), Some(Standing::Accepted(seen))) = (self.member(), &self.facts.standing)
         else {
@@ -169,4 +198,19 @@ impl Pass {
             }
         }
     }
+}
+
+fn kubelet_failed(what: &Step, error: &io::Error) -> Problem {
+    Problem::new(Reason::KubeletFailed, format!("could not {what}: {error}"), "run `muster-agent doctor`")
+}
+
+pub(super) async fn start_balancer() -> Result<(), Problem> {
+    let failed = |cause: String| {
+        let next =
+            format!("read `journalctl -u {}`, and see that {} is free", balancer::UNIT, balancer::ADDRESS);
+        Problem::new(Reason::BalancerFailed, format!("the local balancer does not start: {cause}"), next)
+    };
+    let unit = Unit::read(balancer::UNIT).await.map_err(|error| failed(error.to_string()))?;
+    let Err(error) = unit.start().await else { return Ok(()) };
+    Err(failed(unit.last_words().await.unwrap_or_else(|| error.to_string())))
 }

@@ -50,8 +50,15 @@ impl Pass {
         let unjoined = self.distro.k3s().zip(self.unit.as_ref().ok()).filter(|_| self.member().is_none());
         let overridden =
             unjoined.and_then(|(k3s, unit)| k3s.refuse_overrides(&self.host, unit.command()).err());
-        match (self.settings.incomplete.as_ref().or(self.blindness.as_ref()).or(overridden.as_ref()), awaited)
-        {
+        match (
+            self.settings
+                .incomplete
+                .as_ref()
+                .or(self.blindness.as_ref())
+                .or(self.facts.unreadable_record.as_ref())
+                .or(overridden.as_ref()),
+            awaited,
+        ) {
             (Some(problem), _) => Check::failed("config", problem),
             _ if endpoints.is_empty() => {
                 fail("no server is configured, and none was discovered".to_owned(), "set server")

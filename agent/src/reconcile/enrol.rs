@@ -45,6 +45,18 @@ impl Pass {
         let Some(Ok(cluster)) = self.facts.cluster.clone() else {
             return Err(Problem::new(Reason::Joining, "the cluster has not been found yet", ""));
         };
+        // Where new credentials may be all that is needed, it is for the decision to say what a fault bears on.
+        let may_keep_config =
+            self.facts.state.configured && self.facts.state.present && self.distro.k3s().is_none();
+        let mut host_problem = None;
+        let mut note = |result: Result<(), Problem>| match result {
+            Err(problem) if may_keep_config => {
+                host_problem.get_or_insert(problem);
+                Ok(())
+            }
+            other => other,
+        };
+        note(self.await_files())?;
         let address = self.await_host(name)?;
         let bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.cluster.ca == cluster.ca)
         {
@@ -77,12 +89,17 @@ impl Pass {
         });
         let (config, version) =
             seen.as_ref().ok().map(|seen| (&seen.kubelet_config, seen.server_version.as_str())).unzip();
-        self.check_host(&survey, config, version, is_first && seen.is_ok())?;
+        note(self.check_host(&survey, config, version, is_first && seen.is_ok()))?;
         bid.version = survey.version.as_ref().ok().cloned();
         let Seen { client, identity, registration, kubelet_config, .. } = seen?;
         let (etcd, stale_member) = self.look_at_etcd(applicant, &client).await?;
-        let facts = NameFacts { stale_member, ..bid.polls.observe(registration.clone()) };
         let name = name.to_owned();
+        let facts = NameFacts {
+            stale_member,
+            name: name.clone(),
+            host_problem,
+            ..bid.polls.observe(registration.clone())
+        };
         self.enrolment =
             Some(Enrolment { name, cluster, client, identity, registration, survey, kubelet_config, etcd });
         Ok(facts)
@@ -102,15 +119,18 @@ impl Pass {
         checks::obstacle(&checks).map_or(Ok(()), Err)
     }
 
+    fn await_files(&self) -> Result<(), Problem> {
+        let Some(path) = self.settings.wait_for_files.iter().find(|path| !self.host.path(path).exists())
+        else {
+            return Ok(());
+        };
+        let message = format!("{} does not exist yet", path.display());
+        Err(Problem::new(Reason::WaitingForHost, message, "see the set-up that makes it"))
+    }
+
     /// Waits for what a host may still be getting while it boots, and gives the node's address.
     fn await_host(&self, name: &str) -> Result<std::net::IpAddr, Problem> {
         let waiting = |message: &str, next: &str| Problem::new(Reason::WaitingForHost, message, next);
-        if let Some(path) = self.settings.wait_for_files.iter().find(|path| !self.host.path(path).exists()) {
-            return Err(waiting(
-                &format!("{} does not exist yet", path.display()),
-                "see the set-up that makes it",
-            ));
-        }
         if let (Some(k3s), Ok(unit)) = (self.distro.k3s(), &self.unit) {
             k3s.refuse_overrides(&self.host, unit.command())?;
         }
@@ -174,7 +194,8 @@ impl Pass {
                 (self.distro.published_config(&client).await?, client.version().await?);
             // The Lease first: if it changes after this, the claim fails.
             let lease = client.lease(name).await?;
-            let registration = Registration { lease, node: client.node(name).await?.node };
+            let registration =
+                Registration { lease, node: client.node(name).await?.node, ..Registration::default() };
             Ok(Seen { client, identity, registration, kubelet_config, server_version })
         };
         ask.await.map_err(|error: ApiError| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
@@ -60,11 +60,7 @@ async fn serve(listener: TcpListener, status: watch::Receiver<Status>) {
         };
         let status = status.clone();
         let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(answer(
-                request.method(),
-                request.uri().path(),
-                &status.borrow(),
-            )))
+            std::future::ready(Ok::<_, Infallible>(answer(request.method(), request.uri(), &status.borrow())))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -77,9 +73,18 @@ async fn serve(listener: TcpListener, status: watch::Receiver<Status>) {
     }
 }
 
-fn answer(method: &Method, path: &str, status: &Status) -> Response<String> {
-    let reached = |goal| if status.reaches(goal) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let code = match path {
+fn answer(method: &Method, uri: &Uri, status: &Status) -> Response<String> {
+    let query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let unwanted: Vec<_> =
+        query.filter(|(key, _)| key == "without-taint").map(|(_, taint)| taint.into_owned()).collect();
+    let reached = |goal| {
+        if status.reaches(goal) && status.taint_among(&unwanted).is_none() {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+    };
+    let code = match uri.path() {
         _ if ![Method::GET, Method::HEAD].contains(method) => StatusCode::METHOD_NOT_ALLOWED,
         "/" | "/status" => StatusCode::OK,
         "/registered" => reached(Goal::Registered),
@@ -108,7 +113,7 @@ mod tests {
     fn each_route_answers_for_its_own_fact_and_nothing_can_be_written() {
         let status =
             Outcome { registered: true, ..Problem::new(Reason::WaitingForCni, "", "").into() }.into();
-        let code = |method, path| answer(&method, path, &status).status().as_u16();
+        let code = |method, path| answer(&method, &Uri::from_static(path), &status).status().as_u16();
         assert_eq!(
             ["/registered", "/ready", "/schedulable", "/", "/x"].map(|path| code(Method::GET, path)),
             [200, 503, 503, 200, 404]

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::memory::Memory;
 use super::observe::Pass;
+use crate::decide::own_record;
 use crate::distro::{Contact, untrusted_ca};
 use crate::kube::Client;
-use crate::model::{CaBundle, Cluster, Credentials, Endpoint, Problem, Reason, Secret, Token, Trust};
+use crate::model::{CaBundle, Cluster, Credentials, Endpoint, Problem, Reason, Record, Secret, Token, Trust};
 use crate::net::race::race;
 
 /// The least time that the cluster's own endpoint gets to answer, once another has.
@@ -30,7 +31,16 @@ impl Pass {
             || self.facts.state.ca.as_ref() != Some(&cluster.ca)
             || crate::decide::is_disowned(&self.facts)
         {
-            self.set_address(self.choose_address(&cluster.peers));
+            // A repair keeps the node's address, whatever node-ip has come to say.
+            let is_same_cluster =
+                |record: &&Record| record.ca.as_ref().is_some_and(|ca| ca.shares_a_key_with(&cluster.ca));
+            let recorded =
+                own_record(&self.facts).filter(|_| self.facts.state.present).filter(is_same_cluster);
+            let addresses = &self.facts.machine.addresses;
+            let kept = addresses
+                .iter()
+                .find(|address| recorded.is_some_and(|record| record.address == Some(address.ip)));
+            self.set_address(kept.cloned().or_else(|| self.choose_address(&cluster.peers)));
         }
         Ok(cluster)
     }

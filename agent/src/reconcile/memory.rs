@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use crate::decide::{is_role_known, own_record};
 use crate::kube::{CertificateRequest, NodeWatch};
 use crate::model::{
-    CaBundle, Cluster, Endpoint, Facts, Lease, NameFacts, Outcome, Reason, Registration, Secret, Standing,
-    Trust,
+    CaBundle, Cluster, Endpoint, Facts, Kubelet, Lease, NameFacts, Node, Outcome, Reason, Registration,
+    Secret, Settings, Standing, Trust,
 };
 use crate::net::backoff::Backoff;
 
@@ -24,6 +25,20 @@ pub struct Memory {
     /// Watches lost in a row, with no news in between.
     pub watches_lost: u32,
     pub attempts: u32,
+    /// Waits that a change of a file has ended at once, in a row.
+    pub restless_waits: u32,
+    /// The Node of the name in the kubelet's files, in the cluster with this CA.
+    pub present_node: Option<(CaBundle, Option<Node>)>,
+    /// The pending request for a serving certificate, as it was looked up for this kubelet process.
+    pub serving_request: Option<(Option<u32>, Option<String>)>,
+    /// What the kubelet said when it last failed.
+    pub last_words: Option<String>,
+    pub warnings: Vec<String>,
+    kubelet_crashed: bool,
+    kubelet_ran: bool,
+    kubelet_stopped: Streak,
+    address_lost: Streak,
+    labels: (Vec<String>, Streak),
     last: Option<(bool, Reason)>,
 }
 
@@ -80,7 +95,7 @@ impl Polls {
             unchanged_for,
             seen_to_renew: self.seen_to_renew,
             was_held: self.was_held,
-            stale_member: None,
+            ..NameFacts::default()
         }
     }
 
@@ -91,6 +106,29 @@ impl Polls {
 }
 
 impl Memory {
+    /// Adds to the facts what only a series of passes can show.
+    pub fn add_history(&mut self, settings: &Settings, facts: &mut Facts) {
+        self.kubelet_crashed |= facts.kubelet_crashed;
+        let is_stopped = facts.kubelet == Kubelet::Stopped;
+        let on_purpose = is_stopped && self.kubelet_ran && !facts.kubelet_crashed;
+        facts.kubelet_stopped_for = Some(self.kubelet_stopped.observe(on_purpose)).filter(|_| on_purpose);
+        facts.kubelet_crashed = self.kubelet_crashed;
+        self.kubelet_ran |= !is_stopped;
+        let address = own_record(facts).and_then(|record| record.address);
+        facts.address_lost_for =
+            self.address_lost.observe(address.is_some_and(|ip| !facts.machine.holds(ip)));
+        let keys: Vec<_> = settings.labels.keys().cloned().collect();
+        if keys != self.labels.0 {
+            self.labels = (keys, Streak::default());
+        }
+        facts.labels_settled_for = self.labels.1.observe(is_role_known(settings, facts));
+    }
+
+    /// The agent has stopped the kubelet or given it new files, so its past says nothing about its next start.
+    pub fn forget_kubelet(&mut self) {
+        (self.kubelet_crashed, self.kubelet_ran, self.last_words) = (false, false, None);
+    }
+
     pub fn last_reason(&self) -> Option<Reason> {
         self.last.map(|(_, reason)| reason)
     }
@@ -110,11 +148,14 @@ impl Memory {
         if facts.cluster.is_none() {
             self.answering.observe(false);
         }
-        if !matches!(facts.standing, Some(Standing::Accepted(_))) || outcome.why.reason == Reason::Left {
+        if !matches!(facts.standing, Some(Standing::Accepted(_))) {
             self.watch = None;
         }
+        if outcome.kubelet_works {
+            (self.kubelet_crashed, self.last_words) = (false, None);
+        }
         if outcome.registered && facts.name.is_none() {
-            self.candidate = None;
+            (self.candidate, self.present_node) = (None, None);
         } else if let Some(candidate) = self.candidate.as_mut().filter(|_| !matches!(facts.name, Some(Ok(_))))
         {
             candidate.polls.interrupt();
@@ -139,7 +180,7 @@ mod tests {
     fn poll(polls: &mut Polls, renewed: Option<&str>) -> NameFacts {
         std::thread::sleep(Duration::from_millis(20));
         let lease = renewed.map(|time| Lease { renew_time: Some(time.to_owned()), ..Lease::default() });
-        polls.observe(Registration { node: None, lease })
+        polls.observe(Registration { lease, ..Registration::default() })
     }
 
     #[test]

@@ -1,14 +1,17 @@
 //! The loop: observe, decide, act, report, wait.
 
 mod act;
+mod changes;
 mod doctor;
 mod enrol;
+mod heartbeat;
 mod join;
 mod listen;
 mod locate;
 mod memory;
 mod observe;
 mod pause;
+mod pods;
 mod post;
 mod report;
 pub mod reset;
@@ -21,15 +24,19 @@ use self::observe::Pass;
 use self::report::Reporter;
 use crate::checks::Check;
 use crate::config::Loader;
-use crate::decide::decide;
+use crate::decide::{decide, despite};
+use crate::distro::kubeadm::SERVING_IDENTITY;
 use crate::host::changes::Snapshot;
 use crate::host::{Host, store};
 use crate::model::{
     Exit, Facts, Outcome, Pace, Problem, Question, Reason, Record, Request, Settings, Status, Step, Then,
+    plain_text,
 };
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
 const ROUNDS: usize = 6;
+/// How often a pass starts again for new settings, before it goes on with those that it has.
+const FRESH_STARTS: usize = 2;
 
 pub struct Agent {
     host: Host,
@@ -39,6 +46,8 @@ pub struct Agent {
     reporter: Reporter,
     /// The settings' files and the record, as the latest pass knew them.
     files: Vec<Snapshot>,
+    /// The kubelet's process at the latest pass.
+    kubelet: Option<u32>,
     pass_began: Instant,
 }
 
@@ -69,6 +78,7 @@ impl Agent {
             memory: Memory::default(),
             reporter,
             files: Vec::new(),
+            kubelet: None,
             pass_began: Instant::now(),
         }
     }
@@ -90,27 +100,53 @@ impl Agent {
     /// Makes the node as right as it can be made now, and reports how it stands.
     pub async fn pass(&mut self) -> Report {
         if !self.request.by_hand && self.memory.last_reason().is_none() {
+            self.reporter.keep_fresh();
             // At the start, before the lock and the config URL, either of which may take a while.
-            self.listen(&self.loader.local());
+            let loader = self.loader.clone();
+            if let Some(settings) = self.host.unless_hung(move || loader.local()).await {
+                self.listen(&settings);
+            }
         }
         let lock = self.host.lock_pass().await;
         self.pass_began = Instant::now();
+        let mut starts = 0;
         let (pass, outcome) = loop {
-            let sources = Snapshot::take(&self.host, self.loader.watched());
-            let ended = self.rounds(&sources, lock.as_ref().err()).await;
-            self.files = vec![sources, Snapshot::take(&self.host, vec![store::RECORD.into()])];
+            let sources = self.sources().await;
+            let ended = self.rounds(sources.as_ref(), starts < FRESH_STARTS, lock.as_ref().err()).await;
+            starts += 1;
+            self.files = Vec::from_iter(sources);
             if let Some(ended) = ended {
                 break ended;
             }
         };
-        let outcome = pass.with_last_words(outcome).await;
+        let outcome = pass.with_details(outcome, &mut self.memory).await;
+        self.watch_node(&pass);
         self.memory.end_pass(&pass.facts, &outcome);
         let status = Status { attempts: self.memory.attempts, ..pass.status(&outcome) };
         if self.request.by_hand && status.reason.exit() != Exit::NotReached {
             self.reporter.leave_unsaid(&status);
         }
-        self.reporter.publish(&status, pass.member()).await;
+        self.reporter.publish(&status, pass.member(), self.kubelet).await;
         Report { status, outcome, settings_complete: pass.settings.incomplete.is_none() }
+    }
+
+    /// The settings' files as they are now; `None` if one is on a mount that hangs.
+    async fn sources(&self) -> Option<Snapshot> {
+        let (host, loader) = (self.host.clone(), self.loader.clone());
+        self.host.unless_hung(move || Snapshot::take(&host, loader.watched())).await
+    }
+
+    fn watch_node(&mut self, pass: &Pass) {
+        let awaited = pass.facts.awaits_serving_certificate.then_some(SERVING_IDENTITY);
+        let paths = [store::RECORD].into_iter().chain(awaited).map(Into::into).collect();
+        self.files.push(Snapshot::take(&self.host, paths));
+        self.kubelet = pass.kubelet.map(|process| process.id);
+    }
+
+    async fn begin(&mut self, settings: Settings) -> Pass {
+        let mut pass = Pass::begin(&self.host, settings, self.request).await;
+        self.memory.add_history(&pass.settings, &mut pass.facts);
+        pass
     }
 
     /// Only the service listens. Settings that are not whole never close the port.
@@ -121,17 +157,32 @@ impl Agent {
     }
 
     /// `None` if the settings changed while the network was being waited for.
-    async fn rounds(&mut self, sources: &Snapshot, unlocked: Option<&io::Error>) -> Option<(Pass, Outcome)> {
-        let settings = tokio::select! {
-            settings = self.loader.load() => settings,
-            () = sources.changed() => return None,
+    async fn rounds(
+        &mut self,
+        sources: Option<&Snapshot>,
+        may_start_again: bool,
+        unlocked: Option<&io::Error>,
+    ) -> Option<(Pass, Outcome)> {
+        let edited = async || match sources.filter(|_| may_start_again) {
+            Some(sources) => sources.changed().await,
+            None => std::future::pending().await,
         };
+        let settings = tokio::select! {
+            settings = self.loader.load(), if sources.is_some() => settings,
+            settings = async { hung_settings() }, if sources.is_none() => settings,
+            () = edited() => return None,
+        };
+        if self.memory.warnings != settings.warnings {
+            self.memory.warnings.clone_from(&settings.warnings);
+            settings.warnings.iter().for_each(|warning| tracing::warn!("warning: {}", plain_text(warning)));
+        }
         self.listen(&settings);
         // Only the service posts. While the config server is away, the last target stays.
         if !self.request.by_hand && (settings.report.is_some() || settings.incomplete.is_none()) {
             self.reporter.post_to(settings.report.as_ref());
         }
-        let mut pass = Pass::begin(&self.host, settings.clone(), self.request).await;
+        let mut pass = self.begin(settings.clone()).await;
+        let mut last_step = None;
         if let Some(error) = unlocked {
             return Some((pass, host_fault(error).into()));
         }
@@ -148,43 +199,59 @@ impl Agent {
                         // It takes long enough for somebody to look.
                         let running =
                             Problem::new(Reason::Joining, "kubeadm is making this a control-plane node", "");
-                        self.reporter.publish(&pass.status(&running.into()), None).await;
+                        self.reporter.publish(&pass.status(&running.into()), None, None).await;
                     }
-                    if let Err(problem) = pass.act(step, &mut self.memory).await {
-                        return Some((pass, problem.into()));
+                    if let Err(problem) = pass.act(&step, &mut self.memory).await {
+                        let outcome = despite(&pass.settings, &pass.facts, problem);
+                        return Some((pass, outcome));
                     }
+                    last_step = Some(step);
                 }
                 match plan.then {
                     Then::Report(outcome) => return Some((pass, outcome)),
                     Then::Again => break,
                     Then::Ask(question) => tokio::select! {
                         () = pass.answer(&question, &mut self.memory) => {}
-                        () = sources.changed() => return None,
+                        () = edited() => return None,
                     },
                 }
             }
-            pass = Pass::begin(&self.host, settings.clone(), self.request).await;
+            pass = self.begin(settings.clone()).await;
         }
-        Some((pass, Problem::new(Reason::Joining, "the node keeps changing while it is repaired", "").into()))
+        let step = last_step.map(|step| step.to_string()).unwrap_or_default();
+        let message = format!("this step does not take effect, though it was done again and again: {step}");
+        let next = "see what undoes it; `muster-agent plan` shows the evidence";
+        Some((pass, Problem::new(Reason::RepairFailed, message, next).into()))
     }
 
     /// Observes and decides, and changes nothing. It stops short of asking for a certificate.
     pub async fn preview(&mut self) -> Result<Preview, Problem> {
         self.pass_began = Instant::now();
-        self.files = vec![Snapshot::take(&self.host, vec![store::RECORD.into()])];
-        let mut pass = Pass::begin(&self.host, self.loader.load().await, self.request).await;
+        let settings =
+            if self.sources().await.is_some() { self.loader.load().await } else { hung_settings() };
+        let mut pass = self.begin(settings).await;
+        self.files.clear();
+        self.watch_node(&pass);
         pass.blindness.take().map_or(Ok(()), Err)?;
         let plan = loop {
             let plan = decide(&pass.settings, &pass.facts);
             match &plan.then {
-                Then::Ask(question @ (Question::Standing | Question::Cluster)) => {
+                Then::Ask(question @ (Question::Standing | Question::Cluster | Question::Pods)) => {
                     pass.answer(question, &mut self.memory).await
                 }
                 _ => break plan,
             }
         };
         let outcome = match &plan.then {
-            Then::Report(outcome) => outcome.clone(),
+            Then::Report(outcome) => pass.with_details(outcome.clone(), &mut self.memory).await,
+            _ if plan.steps == [Step::StartKubelet] => {
+                let stopped = Problem::new(
+                    Reason::KubeletFailed,
+                    "the kubelet does not run",
+                    "run `muster-agent join`",
+                );
+                pass.with_details(despite(&pass.settings, &pass.facts, stopped), &mut self.memory).await
+            }
             _ => {
                 Problem::new(Reason::Joining, "the node needs a join or a repair", "run `muster-agent join`")
                     .into()
@@ -204,7 +271,17 @@ impl Agent {
 pub fn host_fault(error: &io::Error) -> Problem {
     let next = match error.kind() {
         io::ErrorKind::PermissionDenied => "run it as root",
+        io::ErrorKind::Unsupported => {
+            "install a muster-agent as new as the one that wrote it; nothing is changed meanwhile"
+        }
         _ => "see that the disk is writable and has room, and that systemd answers",
     };
     Problem::new(Reason::HostNotReady, error.to_string(), next)
+}
+
+fn hung_settings() -> Settings {
+    let message = "a file system that holds one of the settings' files does not answer";
+    let problem =
+        Problem::new(Reason::WaitingForConfig, message, "see the mounts under the paths in the settings");
+    Settings { incomplete: Some(problem), ..Settings::default() }
 }

@@ -9,12 +9,14 @@ use tokio::net::lookup_host;
 use super::enrol::Enrolment;
 use super::host_fault;
 use super::memory::Memory;
+use super::pods;
 use crate::checks::{Subject, Survey};
 use crate::config;
-use crate::decide::{node_name, own_record};
+use crate::decide::{node_name, own_record, own_server, present_name, usable_addresses};
 use crate::distro::{Distro, Inspection};
 use crate::host::Host;
 use crate::host::addresses::{self, Route};
+use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
@@ -37,6 +39,9 @@ pub struct Pass {
     /// With the kubelet's own credentials, once they were accepted.
     pub client: Option<Client>,
     pub enrolment: Option<Enrolment>,
+    pub kubelet: Option<Process>,
+    /// Why the balancer that the kubelet goes through did not start.
+    pub balancer_failure: Option<Problem>,
     /// All but its state, which is in the facts.
     inspection: Inspection,
 }
@@ -49,8 +54,9 @@ impl Pass {
     /// Reads all that needs no network.
     pub async fn begin(host: &Host, mut settings: Settings, request: Request) -> Self {
         let (record, addresses, datastore) =
-            (host.record(), addresses::all(), crate::distro::datastore(host));
-        let blindness = record.as_ref().err().or(addresses.as_ref().err()).map(host_fault);
+            (host.record(), addresses::all(), crate::distro::find_datastore(host).await);
+        let blindness = addresses.as_ref().err().map(host_fault);
+        let unreadable_record = record.as_ref().err().map(host_fault);
         let record = record.unwrap_or_default();
         let distro = Distro::of(host, &settings, record.as_ref(), &datastore);
         if let Some(k3s) = distro.k3s() {
@@ -58,6 +64,8 @@ impl Pass {
         }
         let unit = Unit::read(distro.unit()).await;
         let kubelet = unit.as_ref().map_or_else(|error| Kubelet::Unknown(error.to_string()), Unit::activity);
+        let process = unit.as_ref().ok().and_then(|unit| distro.kubelet_process(host, unit));
+        let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let balancer_stopped = record.as_ref().is_some_and(|record| !record.balancer.is_empty())
             && Unit::read(balancer::UNIT).await.is_ok_and(|unit| unit.activity() == Kubelet::Stopped);
         let mut inspection = distro.inspect(host);
@@ -77,8 +85,9 @@ impl Pass {
             hostname: host.hostname(),
             addresses: addresses.unwrap_or_default(),
             spare_claim_id: spare_claim_id(),
+            single_addresses: addresses::single(),
         };
-        let (now, state) = (unix_time(), std::mem::take(&mut inspection.state));
+        let (now, state) = (clock.as_secs(), std::mem::take(&mut inspection.state));
         let Distro { distribution, node_type } = distro;
         Self {
             host: host.clone(),
@@ -98,12 +107,19 @@ impl Pass {
                 balancer_stopped,
                 // After the unit was read: a tool that stopped it is still running, or is done.
                 rival: host.rival(),
+                clock,
+                kubelet_process: process.map(|process| process.age),
+                kubelet_crashed: unit.as_ref().is_ok_and(Unit::has_crashed),
+                awaits_serving_certificate: process.is_some() && distro.awaits_serving_certificate(host),
+                unreadable_record,
                 ..Facts::default()
             },
             unit,
             blindness,
             client: None,
             enrolment: None,
+            kubelet: process,
+            balancer_failure: None,
             inspection,
         }
     }
@@ -113,14 +129,25 @@ impl Pass {
             Question::Standing => self.facts.standing = Some(self.standing(memory).await),
             Question::Cluster => self.facts.cluster = Some(self.locate(memory).await),
             Question::Name(name) => self.facts.name = Some(self.enrol(name, memory).await),
+            Question::Pods => self.facts.pods = Some(pods::running(self).await),
         }
+        let Some(Ok(cluster)) = &self.facts.cluster else { return };
+        // Remembered, so that a wait for another name does not ask for two certificates in turn.
+        if let Some(Ok(seen)) = &self.facts.name
+            && present_name(&self.facts) == Some(&seen.name)
+        {
+            memory.present_node = Some((cluster.ca.clone(), seen.registration.node.clone()));
+        }
+        self.facts.present_node =
+            memory.present_node.clone().filter(|(ca, _)| *ca == cluster.ca).map(|(_, node)| node);
     }
 
     async fn standing(&mut self, memory: &mut Memory) -> Standing {
-        let state = &self.facts.state;
-        let (Some(server), Some(name), Some(ca)) =
-            (state.server.clone(), state.name.clone(), state.ca.clone())
-        else {
+        // With damaged credentials the request is anonymous, and still shows whose cluster is there.
+        let facts = &self.facts;
+        let ca = facts.state.ca.clone().or_else(|| facts.record.as_ref()?.ca.clone());
+        let name = facts.state.name.as_deref().or(present_name(facts)).map(str::to_owned);
+        let (Some(server), Some(name), Some(ca)) = (own_server(facts).cloned(), name, ca) else {
             return Standing::Unclear(host_fault(&io::Error::other(
                 "the kubelet's kubeconfig is incomplete",
             )));
@@ -148,23 +175,37 @@ impl Pass {
         };
         let answer = ask.await;
         let error = answer.as_ref().err();
-        let refused_for = memory.refused.observe(error.is_some_and(|error| error.code() == Some(401)));
+        let is_anonymous = identity.is_none();
+        let is_refusal =
+            |error: &ApiError| error.code() == Some(401) || (is_anonymous && error.code() == Some(403));
+        let refused_for = memory.refused.observe(error.is_some_and(is_refusal));
         let silent_for =
             memory.silent.observe(matches!(error, Some(ApiError::Transport(Failure::Silent(_)))));
         match answer {
+            Ok(_) if is_anonymous => Standing::Refused(refused_for),
             Ok((client, lease, watch)) => {
-                let registration = Registration { node: watch.node.clone(), lease };
+                let (node, version) = (watch.node.clone(), watch.version().to_owned());
+                let deleted = match (&node, &watch.deleted, self.last_seen_version()) {
+                    (None, None, Some(since)) => client.deletion_since(&name, since).await,
+                    _ => watch.deleted.clone(),
+                };
+                let registration = Registration { node, lease, deleted, version };
                 (self.client, memory.watch) = (Some(client), Some((key, watch)));
                 self.keep_or_choose_address(&server, &registration).await;
                 Standing::Accepted(Box::new(registration))
             }
-            Err(error) if error.code() == Some(401) => Standing::Refused(refused_for),
+            Err(error) if is_refusal(&error) => Standing::Refused(refused_for),
             Err(ApiError::Transport(Failure::OtherCa)) => Standing::OtherCa,
             Err(error @ ApiError::Transport(Failure::Silent(_))) => {
                 Standing::Silent(silent_for, error.problem(&server))
             }
             Err(error) => Standing::Unclear(error.problem(&server)),
         }
+    }
+
+    fn last_seen_version(&self) -> Option<&str> {
+        let seen = own_record(&self.facts)?.last_seen.as_ref()?;
+        seen.version.as_deref().filter(|_| seen.boot_id == self.facts.machine.boot_id)
     }
 
     /// A joined node keeps its address for as long as the host has it.
@@ -193,7 +234,7 @@ impl Pass {
             servers: peers.to_vec(),
             default_interface: self.host.default_route_interface(),
         };
-        addresses::choose(&self.facts.machine.addresses, self.loaded.node_ip.as_ref(), &route)
+        addresses::choose(&usable_addresses(&self.loaded, &self.facts), self.loaded.node_ip.as_ref(), &route)
     }
 
     pub fn set_address(&mut self, address: Option<NodeAddress>) {
@@ -217,19 +258,43 @@ impl Pass {
         Some((client, self.facts.state.name.as_deref()?))
     }
 
-    /// Adds the kubelet's own account of why it stops.
-    pub async fn with_last_words(&self, mut outcome: Outcome) -> Outcome {
-        if let (Reason::KubeletFailed, Ok(unit)) = (outcome.why.reason, &self.unit)
-            && (self.facts.kubelet == Kubelet::Stopped || self.distro.k3s().is_some())
-            && let Some(words) = unit.last_words().await
-        {
-            outcome.why.message = format!("{}: {}", outcome.why.message, plain_text(&words));
+    /// Adds what is worth a process or a request only once something is wrong.
+    pub async fn with_details(&self, mut outcome: Outcome, memory: &mut Memory) -> Outcome {
+        if let Some(failure) = &self.balancer_failure {
+            outcome.why = failure.clone();
+        }
+        match (outcome.why.reason, &self.unit, self.member()) {
+            (Reason::KubeletFailed, Ok(unit), _) if self.facts.kubelet_stopped_for.is_none() => {
+                if self.facts.kubelet == Kubelet::Stopped || self.distro.k3s().is_some() {
+                    memory.last_words = unit.last_words().await;
+                }
+                if let Some(words) = &memory.last_words {
+                    outcome.why.message = format!("{}: {}", outcome.why.message, plain_text(words));
+                }
+            }
+            (Reason::ServingCertificatePending, _, Some((client, name))) => {
+                let process = self.kubelet.map(|process| process.id);
+                if memory.serving_request.as_ref().is_none_or(|(asked_for, _)| *asked_for != process) {
+                    memory.serving_request =
+                        Some((process, client.serving_request(name).await.ok().flatten()));
+                }
+                if let Some((_, Some(request))) = &memory.serving_request {
+                    let request = plain_text(request);
+                    outcome.why.next =
+                        format!("run `kubectl certificate approve {request}`, or install an approver");
+                }
+            }
+            _ => {}
         }
         outcome
     }
 
     pub fn status(&self, outcome: &Outcome) -> Status {
-        let name = self.member().map(|(_, name)| name).or(node_name(&self.settings, &self.facts));
+        let name = self
+            .member()
+            .map(|(_, name)| name)
+            .or(present_name(&self.facts))
+            .or(node_name(&self.settings, &self.facts));
         let ours = self.facts.cluster.iter().flatten().map(|cluster| &cluster.server).next();
         let in_use = self.member().and(self.facts.state.server.as_ref());
         let server = in_use.or(ours).or(self.settings.servers.first()).or(self.facts.state.server.as_ref());

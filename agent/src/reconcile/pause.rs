@@ -3,19 +3,23 @@
 use std::time::Duration;
 
 use futures_util::future::select_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Agent;
 use crate::model::{Outcome, Reason};
 
 /// Lets a command that waits for the lock have its turn.
 const SHORTEST: Duration = Duration::from_millis(50);
+const LOOK_AT_KUBELET: Duration = Duration::from_millis(500);
+/// A file that has changed again within this time of a pass is changing all the time.
+const RESTLESS: Duration = Duration::from_millis(800);
 
 impl Agent {
-    /// Waits until it is time to look again, the cluster has news, or the settings or the record change.
+    /// Waits until it is time to look again, the cluster has news, the kubelet ends, or the settings or the record change.
     pub async fn pause(&mut self, outcome: &Outcome) {
         let asked = outcome.dissent.as_ref().unwrap_or(&outcome.why).retry_after;
-        let wait = self.interval(outcome, asked);
+        let wait = self.interval(outcome, asked).min(outcome.recheck.unwrap_or(Duration::MAX));
+        let (began, rest, was_restless) = (Instant::now(), self.rest(), self.memory.restless_waits > 0);
         let news = async {
             if let Some(bid) = self.memory.awaited_bid() {
                 return bid.request.follow().await;
@@ -33,11 +37,33 @@ impl Agent {
                 sleep(Duration::from_millis(fastrand::u64(longest / 3..longest))).await;
             }
         };
-        tokio::select! {
-            () = sleep(wait) => {}
-            () = news => {}
-            _ = select_all(self.files.iter().map(|files| Box::pin(files.changed()))) => {}
-        }
+        let edited = async {
+            select_all(self.files.iter().map(|files| Box::pin(files.changed()))).await;
+            let is_restless = began.elapsed() < RESTLESS;
+            sleep(rest).await;
+            is_restless
+        };
+        let kubelet_ended = async {
+            while self.kubelet.is_none_or(|id| self.host.is_alive(id)) {
+                sleep(LOOK_AT_KUBELET).await;
+            }
+        };
+        let is_restless = tokio::select! {
+            () = sleep(wait) => was_restless && wait < rest + RESTLESS,
+            () = news => false,
+            () = kubelet_ended => false,
+            is_restless = edited => is_restless,
+        };
+        self.memory.restless_waits =
+            if is_restless { self.memory.restless_waits.saturating_add(1) } else { 0 };
+    }
+
+    /// How long a change of a file waits to be followed. One that never stops changing must not set the pace.
+    fn rest(&self) -> Duration {
+        self.memory
+            .restless_waits
+            .checked_sub(5)
+            .map_or(Duration::ZERO, |count| Duration::from_secs(1 << count.min(4)))
     }
 
     fn interval(&mut self, outcome: &Outcome, asked: Option<Duration>) -> Duration {

@@ -5,20 +5,18 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
-use std::time::Duration;
 
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use sd_notify::NotifyState;
 use tokio::sync::watch;
 
+use super::changes::EVENT_DEADLINE;
+use super::heartbeat::Heartbeat;
 use super::listen::Listener;
 use super::post::Poster;
 use crate::host::Host;
 use crate::kube::Client;
 use crate::model::{Outcome, Problem, Reason, ReportTarget, Status};
-
-/// An Event is a courtesy, and must not hold up the loop.
-const EVENT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Reporter {
     host: Host,
@@ -27,6 +25,7 @@ pub struct Reporter {
     current: watch::Sender<Status>,
     listener: Option<Listener>,
     poster: Option<Poster>,
+    heartbeat: Option<Heartbeat>,
 }
 
 /// Tells of a step that has just been done.
@@ -43,7 +42,13 @@ impl Reporter {
             current: watch::Sender::new(starting),
             listener: None,
             poster: None,
+            heartbeat: None,
         }
+    }
+
+    /// For the service, whose status others rely on at any moment.
+    pub fn keep_fresh(&mut self) {
+        self.heartbeat.get_or_insert_with(|| Heartbeat::start(&self.host, self.current.clone()));
     }
 
     pub fn listen(&mut self, address: Option<SocketAddr>) {
@@ -64,18 +69,24 @@ impl Reporter {
         self.said = Some(status.clone());
     }
 
-    /// `member` may post the Node's Events.
-    pub async fn publish(&mut self, status: &Status, member: Option<(&Client, &str)>) {
+    /// `member` may post the Node's Events. `kubelet` is the process that the status speaks of.
+    pub async fn publish(&mut self, status: &Status, member: Option<(&Client, &str)>, kubelet: Option<u32>) {
         // The file, and not `said`, so that the service and a command do not both post one change.
-        let is_news = self.host.status().is_none_or(|old| old.reason != status.reason);
-        self.store(status);
-        self.current.send_replace(status.clone());
+        let stored = self.host.status();
+        store(&self.host, status);
+        let current = self.current.send_replace(status.clone());
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.published(kubelet));
         let said = self.said.replace(status.clone());
-        if said.as_ref().is_none_or(|old| Status { attempts: status.attempts, ..old.clone() } != *status) {
-            log(status);
-            let line = status.problem().to_string().replace('\n', "; ");
+        // The heartbeat may have spoken since, and it posts no Event.
+        let is_news =
+            match said.as_ref().filter(|said| said.reason != current.reason && self.heartbeat.is_some()) {
+                Some(said) => said.reason != status.reason,
+                None => stored.is_none_or(|old| old.reason != status.reason),
+            };
+        let differs = |old: &Status| Status { attempts: status.attempts, ..old.clone() } != *status;
+        if said.as_ref().is_none_or(differs) || (self.heartbeat.is_some() && differs(&current)) {
+            let line = say(status);
             let is_service = std::env::var_os("NOTIFY_SOCKET").is_some();
-            let _ = sd_notify::notify(&[NotifyState::Status(&line)]);
             if is_service && said.is_none_or(|old| old.reason != status.reason) {
                 self.tell_console(&line);
             }
@@ -90,12 +101,6 @@ impl Reporter {
         }
     }
 
-    pub fn store(&self, status: &Status) {
-        if let Err(error) = self.host.save_status(status) {
-            tracing::warn!("warning: {error}");
-        }
-    }
-
     /// Nobody can log in to a machine that has not joined, but somebody may see its screen.
     fn tell_console(&self, line: &str) {
         // A serial line whose flow is stopped must not block the agent.
@@ -105,6 +110,20 @@ impl Reporter {
             .open(self.host.path("/dev/console"));
         let _ = console.and_then(|mut console| console.write_all(format!("muster: {line}\r\n").as_bytes()));
     }
+}
+
+pub fn store(host: &Host, status: &Status) {
+    if let Err(error) = host.save_status(status) {
+        tracing::warn!("warning: {error}");
+    }
+}
+
+/// Tells the log and systemd, and gives the line.
+pub fn say(status: &Status) -> String {
+    log(status);
+    let line = status.problem().to_string().replace('\n', "; ");
+    let _ = sd_notify::notify(&[NotifyState::Status(&line)]);
+    line
 }
 
 fn log(status: &Status) {

@@ -108,6 +108,8 @@ impl Report {
             Ok(Reason::Ready) => State::Ready,
             Ok(Reason::Left) => State::Left,
             Ok(reason) if reason.is_normal() => State::Joining,
+            // Whatever else it has to say, the node works.
+            _ if self.ready => State::Ready,
             _ => State::Failed,
         }
     }
@@ -146,15 +148,27 @@ impl Fleet {
 
     pub fn rows(&self, inventory: &Inventory, now: Instant) -> Vec<Row> {
         let (mut rows, mut seen) = (Vec::new(), HashSet::new());
+        let find = |sighting: &Sighting| inventory.find(&sighting.caller.stated, sighting.caller.address);
+        let matched: HashSet<_> = self.admitted.values().filter_map(find).map(|entry| entry.line).collect();
         for sighting in self.admitted.values() {
-            let entry = inventory.find(&sighting.caller.stated, sighting.caller.address);
+            let entry = find(sighting);
+            let namesake = sighting.report.node.as_ref().and_then(|name| inventory.named(name));
+            let mistyped = namesake.filter(|row| entry.is_none() && !matched.contains(&row.line));
             let state = match sighting.report.state() {
                 _ if entry.is_none() && now - sighting.at > FORGOTTEN_AFTER => continue,
                 state if state != State::Left && now - sighting.at > SILENT_AFTER => State::Silent,
                 state => state,
             };
-            seen.extend(entry.map(|entry| entry.line));
-            rows.push(sighting.row(state, entry, now));
+            seen.extend(entry.or(mistyped).map(|entry| entry.line));
+            let mut row = sighting.row(state, entry, now);
+            if let Some(Entry { line, .. }) = mistyped {
+                row.message = format!(
+                    "no row fits this machine: line {line} has its name, with another MAC or serial; {}",
+                    row.message
+                );
+                row.warning = state == State::Ready;
+            }
+            rows.push(row);
         }
         // A machine that is still refused asks again within this time.
         let refused = self.refused.values().filter(|sighting| now - sighting.at <= SILENT_AFTER);
@@ -199,6 +213,7 @@ impl Sighting {
             message,
             next,
             attempts: report.attempts,
+            warning: state == State::Ready && report.reason != Reason::Ready.to_string(),
             seconds_ago: Some((now - self.at).as_secs()),
         }
     }

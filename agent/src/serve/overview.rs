@@ -39,6 +39,9 @@ pub struct Row {
     pub next: String,
     pub attempts: u32,
     pub seconds_ago: Option<u64>,
+    /// It is ready, and its message needs a person all the same.
+    #[serde(default)]
+    pub warning: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,7 +69,8 @@ impl Overview {
         machines.retain(|row| filter.state.is_none_or(|state| state == row.state) && row.holds(&words));
         // The length first, so that w9 comes before w10.
         let stem = |row: &Row| row.name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
-        machines.sort_by_cached_key(|row| (row.state, stem(row), row.name.len(), row.name.clone()));
+        machines
+            .sort_by_cached_key(|row| (row.state, !row.warning, stem(row), row.name.len(), row.name.clone()));
         Self { version: 1, faults, counts, machines }
     }
 }

@@ -70,15 +70,23 @@ fn metrics(service: &Service) -> String {
     let by_state =
         overview.counts.iter().map(|(state, count)| (format!("{{state=\"{state}\"}}"), *count as u64));
     family("machines", "gauge", "Machines by state.", by_state.collect());
-    let failed: Vec<_> = overview.machines.iter().filter(|row| row.state == State::Failed).collect();
-    let by_reason =
-        Reason::ALL.iter().filter(|reason| !reason.is_normal()).map(Reason::to_string).map(|reason| {
+    let by_reason = |state: State| {
+        let rows: Vec<_> = overview.machines.iter().filter(|row| row.state == state).collect();
+        let sample = |reason: String| {
             (
                 format!("{{reason=\"{reason}\"}}"),
-                failed.iter().filter(|row| row.reason == reason).count() as u64,
+                rows.iter().filter(|row| row.reason == reason).count() as u64,
             )
-        });
-    family("failed_machines", "gauge", "Failed machines by reason.", by_reason.collect());
+        };
+        Reason::ALL.iter().filter(|reason| !reason.is_normal()).map(Reason::to_string).map(sample).collect()
+    };
+    family("failed_machines", "gauge", "Failed machines by reason.", by_reason(State::Failed));
+    family(
+        "warning_machines",
+        "gauge",
+        "Ready machines that need a person, by reason.",
+        by_reason(State::Ready),
+    );
     let Counts { granted, refused, unavailable, reports } = service.counts;
     let outcomes =
         [("granted", granted), ("refused", refused), ("unavailable", unavailable), ("reported", reports)];

@@ -12,7 +12,7 @@ use crate::testing::TestCa;
 
 fn summary(content: impl AsRef<[u8]>) -> String {
     let settings = complete(of_file(content));
-    format!("{settings:?} {:?}", token(&settings))
+    format!("{:?} {:?}", Settings { origins: Default::default(), ..settings.clone() }, token(&settings))
 }
 
 #[test]
@@ -109,4 +109,38 @@ proptest! {
         let printed = lines.into_iter().map(|(line, _)| line + "\n").collect();
         prop_assert_eq!(read(printed).to_json(), json!({"top": value}));
     }
+}
+
+#[test]
+fn a_secret_loses_one_pair_of_quotes_and_nothing_else() {
+    for (saved, secret) in [
+        ("\"a-password-of-k3s\"\n", "a-password-of-k3s"),
+        ("# made by hand\n'a-password-of-k3s'", "a-password-of-k3s"),
+        ("a-password-of-k3s'", "a-password-of-k3s'"),
+        ("\"a\"password'of-k3s", "\"a\"password'of-k3s"),
+        ("\"'a-password-of-k3s'\"", "'a-password-of-k3s'"),
+        ("\"a-password-of-k3s'", "\"a-password-of-k3s'"),
+    ] {
+        let test = machine();
+        test.put(ETC, "distribution: k3s\ntoken-file: secret\nnode-password-seed-file: secret");
+        test.put("/etc/muster/secret", saved);
+        let settings = loader(&test, &[]).local();
+        assert!(matches!(&settings.token, Token::Given(token) if token.expose() == secret), "{saved}");
+        assert_eq!(settings.node_password_seed.unwrap().expose(), secret);
+    }
+    let test = machine();
+    test.put("/token", format!("{TOKEN}\""));
+    let settings = loader(&test, &["--token-file", "/token"]).local();
+    assert!(matches!(settings.token, Token::Given(token) if token.expose() == TOKEN));
+}
+
+#[test]
+fn a_mistyped_check_fails_validation_and_only_warns_a_node() {
+    let document = "ignore-checks: [swpa, Swap, Port-10250]";
+    let fault = crate::config::validate(document.as_bytes(), "a.yaml", false).unwrap_err().message;
+    assert_eq!(fault, "a.yaml:1: ignore-checks: there is no check swpa; did you mean swap?");
+    let test = machine();
+    test.put(ETC, document);
+    let settings = loader(&test, &[]).local();
+    assert_eq!((settings.incomplete, settings.warnings.len()), (None, 1));
 }

@@ -73,6 +73,7 @@ fn the_balancer_is_switched_on_kept_running_and_switched_off() {
     assert_eq!(wanted.decide().steps, [Step::UseBalancer(vip.clone())]);
     let on = wanted
         .with(|w| (w.record().balancer, w.facts.state.server) = (vip.clone(), "127.0.0.1:7445".parse().ok()));
+    let on = on.with(|w| w.record().server = w.facts.state.server.clone());
     assert_eq!(on.only_reports(), Reason::Ready);
     assert_eq!(on.clone().with(|w| w.settings = Settings::default()).only_reports(), Reason::Ready);
     assert_eq!(on.clone().with(|w| w.facts.balancer_stopped = true).decide().steps, [Step::StartBalancer]);
@@ -87,7 +88,7 @@ fn a_sites_own_balancer_is_left_in_place() {
     let own = World::healthy().with(|w| {
         (w.settings.local_balancer, w.facts.state.server) = (Some(true), "localhost:7445".parse().ok())
     });
-    assert_eq!(own.only_reports(), Reason::Ready);
+    assert_eq!(own.with(|w| w.record().server = w.facts.state.server.clone()).only_reports(), Reason::Ready);
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn deleting_a_k3s_servers_node_does_not_stop_its_cluster() {
     let deleted = World::healthy().with(|w| {
         (w.facts.distribution, w.facts.datastore) =
             (Distribution::K3s, Datastore::Possible("state.db".into()));
-        (w.record().last_seen, w.seen().node) = (Some(Sighting { boot_id: Some("boot".into()) }), None);
+        w.seen().deleted = w.seen().node.take().map(|node| Node { cordoned: true, ..node });
     });
     assert_eq!(deleted.decide().steps, [Step::RestartKubelet]);
 }

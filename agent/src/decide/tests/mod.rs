@@ -1,8 +1,11 @@
 //! The decision table, row by row, and its invariants over random worlds.
 
 mod distributions;
+mod health;
 mod invariants;
+mod mishaps;
 mod names;
+mod repairs;
 mod roles;
 mod rows;
 mod world;

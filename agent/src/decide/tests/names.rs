@@ -15,7 +15,9 @@ fn assert_taken_after(world: &World, wait: u64) {
 }
 
 fn held(node: Option<Node>, claim: Option<Claim>) -> World {
-    World::blank().with(|w| w.name().registration = Registration { node, lease: lease(claim) })
+    World::blank().with(|w| {
+        w.name().registration = Registration { node, lease: lease(claim), ..Registration::default() }
+    })
 }
 
 #[test]

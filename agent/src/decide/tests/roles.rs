@@ -23,7 +23,9 @@ fn with_an_old_role() -> World {
 
 #[test]
 fn labels_follow_the_role_and_spare_other_peoples() {
-    let [Step::PatchNode(patch)] = &with_an_old_role().decide().steps[..] else { panic!("no patch") };
+    assert_eq!(json!(with_an_old_role().decide().patch().unwrap().labels), json!({ "pool": "new" }));
+    let later = with_an_old_role().with(|w| w.facts.labels_settled_for = seconds(60)).decide();
+    let patch = later.patch().unwrap();
     let expected =
         json!({ "labels": { "disk": null, "pool": "new" }, "annotations": { "muster.dev/labels": "pool" } });
     assert_eq!(json!(patch), expected);

@@ -2,23 +2,14 @@ use super::world::*;
 use crate::decide::gate;
 use crate::model::*;
 
-fn datastore() -> Datastore {
-    Datastore::Possible("etcd".into())
-}
-
-fn silent(lasted: u64) -> Standing {
-    Standing::Silent(seconds(lasted), problem(Reason::ServerUnreachable))
-}
-
 #[test]
 fn row_1_finishes_what_was_begun_but_not_over_a_datastore() {
     let begun = World::healthy()
-        .with(|w| w.record().begun = Some(Begun { reset: true, install: true, control_plane: false }));
+        .with(|w| w.record().begun = Some(Begun { reset: true, install: true, ..Begun::default() }));
     assert_eq!(begun.decide().steps, [Step::Finish]);
-    assert_eq!(
-        begun.clone().with(|w| w.facts.datastore = datastore()).only_reports(),
-        Reason::HoldsDatastore
-    );
+    let over_data = begun.clone().with(|w| w.facts.datastore = datastore()).decide();
+    assert_eq!((over_data.steps.len(), over_data.reason()), (1, Some(Reason::HoldsDatastore)));
+    assert_eq!(over_data.saved().unwrap().begun, None);
     let clone = begun.with(|w| w.record().identity = hardware("them"));
     assert!(!clone.decide().steps.contains(&Step::Finish), "the staged key is the original's");
 }
@@ -49,7 +40,7 @@ fn row_3_stops_a_clone_without_using_its_credentials() {
 
 #[test]
 fn row_3_stops_and_marks_a_node_whose_name_was_taken() {
-    for claim in [their_claim(), Claim { id: "twin".into(), ..our_claim() }] {
+    for claim in [their_claim(), Claim { id: "twin".into(), at: Some(NOW), ..our_claim() }] {
         let decision = World::healthy()
             .with(|w| {
                 w.seen().lease = lease(Some(claim));
@@ -63,7 +54,7 @@ fn row_3_stops_and_marks_a_node_whose_name_was_taken() {
 #[test]
 fn row_3_takes_unrecorded_or_unidentified_state_for_foreign_if_its_node_is_elsewhere() {
     let elsewhere = World::healthy().with(|w| {
-        *w.seen() = Registration { node: Some(their_node()), lease: lease(None) };
+        *w.seen() = Registration { node: Some(their_node()), lease: lease(None), ..Registration::default() };
         w.facts.machine.hostname = Some("w2".into());
         w.name = Ok(NameFacts::default());
     });
@@ -93,7 +84,9 @@ fn row_4_starts_the_kubelet_and_backs_off() {
 #[test]
 fn row_5_leaves_a_working_cluster_only_when_told_to() {
     let member = World::healthy().with_new_cluster();
-    assert_eq!(member.only_reports(), Reason::MemberOfOtherCluster);
+    let decision = member.decide();
+    assert_eq!((decision.steps.len(), decision.reason()), (1, Some(Reason::MemberOfOtherCluster)));
+    assert_eq!(decision.saved().unwrap().alive_beside, [OTHER_CA.describe()]);
     assert_eq!(
         member.clone().with(|w| w.settings.reset = ResetPolicy::Always).decide().repair(),
         Some(Repair::Reset)
@@ -105,23 +98,27 @@ fn row_5_leaves_a_working_cluster_only_when_told_to() {
 
 #[test]
 fn row_6_takes_a_drained_nodes_deletion_for_a_farewell() {
-    let cordoned = World::healthy().with(|w| w.node().cordoned = true).decide();
-    let deleted = World::healthy().with(|w| {
-        w.facts.record = cordoned.saved().cloned();
-        w.facts.kubelet = Kubelet::Stopped;
+    let missing = World::healthy().with(|w| w.node().cordoned = true).with(|w| {
+        w.facts.record = w.decide().saved().cloned();
         w.seen().node = None;
     });
-    assert!(deleted.decide().saved().unwrap().left);
-    assert_eq!(deleted.decide().reason(), Some(Reason::Left));
-    let next_boot = deleted.with(|w| w.facts.machine.boot_id = Some("next".into()));
-    assert_eq!(next_boot.decide().steps, [Step::StartKubelet]);
+    assert_eq!(missing.decide().steps, [Step::RestartKubelet], "it may be a restore");
+    let deleted = missing.with(|w| w.seen().deleted = Some(Node { cordoned: true, ..our_node() }));
+    assert!(deleted.decide().saved().unwrap().left && deleted.decide().steps.contains(&Step::StopKubelet));
+    let stopped = deleted.with(|w| w.facts.kubelet = Kubelet::Stopped);
+    assert_eq!(stopped.decide().reason(), Some(Reason::Left));
+    let left = stopped.with(|w| w.facts.record = w.decide().saved().cloned());
+    assert_eq!(left.only_reports(), Reason::Left);
+    let taken = left.clone().with(|w| w.seen().node = Some(Node { uid: "new".into(), ..their_node() }));
+    assert_eq!(taken.only_reports(), Reason::Left);
+    assert!(!left.with(|w| w.seen().node = Some(our_node())).decide().saved().unwrap().left);
 }
 
 #[test]
 fn row_7_restarts_a_kubelet_that_has_had_time() {
     let deleted = World::healthy().with(|w| w.seen().node = None);
     let slow = deleted.clone().with(|w| {
-        w.facts.kubelet = Kubelet::Running(seconds(59));
+        w.run_kubelet(seconds(59));
         w.record().kubelet_restarts = Pace { count: 2, at: NOW - 59 };
     });
     assert_eq!(slow.only_reports(), Reason::Joining);
@@ -141,8 +138,8 @@ fn row_8_needs_no_settings_and_asks_one_question() {
         assert_eq!((world.only_reports(), world.decide().asked), (Reason::Ready, vec![Question::Standing]));
     }
     assert_eq!(
-        World::healthy().with(|w| w.facts.machine.hostname = Some("new".into())).only_reports(),
-        Reason::Ready
+        World::healthy().with(|w| w.facts.machine.hostname = Some("new".into())).decide().reason(),
+        Some(Reason::Ready)
     );
     assert_eq!(
         World::healthy().with(|w| w.settings.node_name = Some("new".into())).only_reports(),
@@ -153,7 +150,7 @@ fn row_8_needs_no_settings_and_asks_one_question() {
 #[test]
 fn row_8_adopts_a_node_untouched_and_restores_a_claim() {
     let decision = World::healthy().with(|w| (w.facts.record, w.seen().lease) = (None, lease(None))).decide();
-    let expected = Step::RestoreClaim(Claim { id: "spare".into(), ..our_claim() });
+    let expected = Step::RestoreClaim(Claim { id: "spare".into(), at: Some(NOW), ..our_claim() });
     assert_eq!(decision.steps[1..], [expected, Step::RememberControlPlanes]);
     assert_eq!(decision.saved().unwrap().name.as_deref(), Some("w1"));
     let lost_record = World::healthy().with(|w| w.facts.record = None).decide();
@@ -187,11 +184,7 @@ fn row_8_keeps_registered_ready_and_schedulable_apart() {
 }
 
 #[test]
-fn row_8_follows_a_new_address_and_returns_from_a_detour() {
-    assert_eq!(
-        World::healthy().with(|w| w.record().address = Some(ip(9))).decide().steps,
-        [Step::ChangeAddress(ip(5))]
-    );
+fn row_8_returns_from_a_detour() {
     let mut detour = World::healthy().with(|w| w.record().detour = true);
     assert_eq!(detour.decide().steps, [Step::ChangeServer(detour.cluster().server.clone())]);
     assert_eq!(detour.with(|w| w.cluster().detour = true).only_reports(), Reason::Ready);
@@ -257,22 +250,31 @@ fn row_11_knows_a_rotated_ca_by_the_node() {
 
 #[test]
 fn row_12_resets_once_the_old_cluster_is_known_to_be_gone() {
-    let rebuilt = |standing| World::healthy().with_new_cluster().with(|w| w.standing = standing);
-    for standing in [Standing::OtherCa, Standing::Refused(seconds(0)), silent(60)] {
-        assert_eq!(rebuilt(standing.clone()).decide().repair(), Some(Repair::Reset));
+    let rebuilt = |standing, pods| {
+        World::healthy().with_new_cluster().with(|w| (w.standing, w.pods) = (standing, pods))
+    };
+    for world in [rebuilt(Standing::OtherCa, Pods::Running), rebuilt(silent(60), Pods::None)] {
+        assert_eq!(world.decide().repair(), Some(Repair::Reset));
         assert_eq!(
-            rebuilt(standing).with(|w| w.settings.reset = ResetPolicy::Never).only_reports(),
+            world.with(|w| w.settings.reset = ResetPolicy::Never).only_reports(),
             Reason::ResetRequired
         );
     }
-    assert_eq!(rebuilt(silent(59)).only_reports(), Reason::ServerUnreachable);
-    let both_were_down = rebuilt(silent(600)).with(|w| w.cluster().answering_for = seconds(1));
+    assert_eq!(rebuilt(silent(59), Pods::None).only_reports(), Reason::ServerUnreachable);
+    let both_were_down = rebuilt(silent(600), Pods::None).with(|w| w.cluster().answering_for = seconds(1));
     assert_eq!(both_were_down.only_reports(), Reason::ServerUnreachable);
+    let seen_together =
+        rebuilt(silent(60), Pods::None).with(|w| w.record().alive_beside = vec![OTHER_CA.describe()]);
+    let alive = rebuilt(Standing::Refused(seconds(0)), Pods::None);
+    for world in [rebuilt(silent(600), Pods::Running), seen_together, alive] {
+        assert_eq!(world.decide().reason(), Some(Reason::ResetRequired));
+        assert_eq!(world.with(|w| w.facts.request.by_hand = true).decide().repair(), Some(Repair::Reset));
+    }
 }
 
 #[test]
 fn row_13_joins_a_blank_host() {
-    let claim = Claim { id: "spare".into(), ..our_claim() };
+    let claim = Claim { id: "spare".into(), at: Some(NOW), ..our_claim() };
     assert_eq!(World::blank().decide().steps, [Step::Join { claim, repair: Repair::AllFiles }]);
 }
 
@@ -287,7 +289,7 @@ fn the_gate_refuses_only_state_that_is_not_ours_to_use() {
         Record { identity: hardware("them"), ..ours.clone() },
         Record { outclaimed: true, ..ours.clone() },
         Record { left: true, ..ours.clone() },
-        Record { begun: Some(Begun { reset: true, install: true, control_plane: false }), ..ours },
+        Record { begun: Some(Begun { reset: true, install: true, ..Begun::default() }), ..ours },
     ] {
         assert!(refuses(&record, &hardware("us"), &Datastore::Absent));
         assert!(!refuses(&record, &hardware("us"), &datastore()));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::decide::decide;
+use crate::decide::{decide, present_name};
 use crate::model::*;
 use crate::testing::TestCa;
 
@@ -20,6 +20,7 @@ pub struct World {
     pub standing: Standing,
     pub cluster: Result<Cluster, Problem>,
     pub name: Result<NameFacts, Problem>,
+    pub pods: Pods,
 }
 
 /// All that one pass does.
@@ -28,6 +29,9 @@ pub struct Decision {
     pub steps: Vec<Step>,
     pub asked: Vec<Question>,
     pub outcome: Option<Outcome>,
+    pub rows: Vec<u8>,
+    /// With the answers.
+    pub facts: Facts,
 }
 
 pub fn seconds(count: u64) -> Duration {
@@ -47,15 +51,29 @@ pub fn problem(reason: Reason) -> Problem {
 }
 
 pub fn our_claim() -> Claim {
-    Claim { id: "ours".into(), hardware: hardware("us"), address: Some(ip(5)) }
+    Claim { id: "ours".into(), hardware: hardware("us"), address: Some(ip(5)), at: Some(NOW - 600) }
 }
 
 pub fn their_claim() -> Claim {
-    Claim { id: "theirs".into(), hardware: hardware("them"), address: Some(ip(6)) }
+    Claim { id: "theirs".into(), hardware: hardware("them"), address: Some(ip(6)), at: Some(NOW - 60) }
 }
 
 pub fn lease(claim: Option<Claim>) -> Option<Lease> {
     Some(Lease { claim, ..Lease::default() })
+}
+
+/// A Lease's time, this many milliseconds ago.
+pub fn ago(millis: u64) -> Option<String> {
+    let time = std::time::UNIX_EPOCH + seconds(NOW) - Duration::from_millis(millis);
+    Some(humantime::format_rfc3339_micros(time).to_string())
+}
+
+pub fn datastore() -> Datastore {
+    Datastore::Possible("etcd".into())
+}
+
+pub fn silent(lasted: u64) -> Standing {
+    Standing::Silent(seconds(lasted), problem(Reason::ServerUnreachable))
 }
 
 pub fn our_node() -> Node {
@@ -66,6 +84,7 @@ pub fn our_node() -> Node {
         boot_id: "boot".into(),
         kubelet_version: "v1.34.3".into(),
         ready: true,
+        heartbeat: NOW - 100,
         ..Node::default()
     }
 }
@@ -91,6 +110,7 @@ impl World {
             hostname: Some("w1".into()),
             addresses: vec![address.clone()],
             spare_claim_id: "spare".into(),
+            single_addresses: Vec::new(),
         };
         Self {
             settings: Settings {
@@ -98,7 +118,13 @@ impl World {
                 trust: Trust::Pins(CA.pins()),
                 ..Settings::default()
             },
-            facts: Facts { now: NOW, machine, address: Some(address), ..Facts::default() },
+            facts: Facts {
+                now: NOW,
+                clock: seconds(NOW),
+                machine,
+                address: Some(address),
+                ..Facts::default()
+            },
             standing: Standing::OtherCa,
             cluster: Ok(Cluster {
                 ca: CA.clone(),
@@ -110,14 +136,20 @@ impl World {
                 obstacle: None,
             }),
             name: Ok(NameFacts::default()),
+            pods: Pods::None,
         }
     }
 
     /// A node that Muster joined, with nothing to do.
     pub fn healthy() -> Self {
         let mut world = Self::blank();
-        let registration = Registration { node: Some(our_node()), lease: lease(Some(our_claim())) };
-        world.facts.kubelet = Kubelet::Running(seconds(600));
+        let registration = Registration {
+            node: Some(our_node()),
+            lease: lease(Some(our_claim())),
+            ..Registration::default()
+        };
+        world.run_kubelet(seconds(600));
+        world.pods = Pods::Running;
         world.facts.state = LocalState {
             present: true,
             configured: true,
@@ -134,6 +166,9 @@ impl World {
             ca: Some(CA.clone()),
             address: Some(ip(5)),
             control_planes_at: NOW,
+            claimed_at: our_claim().at,
+            server: world.facts.state.server.clone(),
+            assignment: Assignment { hostname: Some("w1".into()), ..Assignment::default() },
             ..Record::default()
         });
         world.name = Ok(NameFacts { registration: registration.clone(), ..NameFacts::default() });
@@ -141,12 +176,38 @@ impl World {
         world
     }
 
-    /// The settings name a cluster with another CA, which has never heard of this node.
+    /// The settings name a cluster with another CA and address, which has never heard of this node.
     pub fn with_new_cluster(mut self) -> Self {
         self.settings.trust = Trust::Pins(OTHER_CA.pins());
-        self.cluster().ca = OTHER_CA.clone();
+        if let Ok(cluster) = &mut self.cluster {
+            (cluster.ca, cluster.server) = (OTHER_CA.clone(), "10.0.0.200".parse().unwrap());
+        }
         self.name = Ok(NameFacts::default());
         self
+    }
+
+    pub fn run_kubelet(&mut self, age: Duration) {
+        (self.facts.kubelet, self.facts.kubelet_process) = (Kubelet::Running(age), Some(age));
+    }
+
+    /// The config service gives the node its name, the role gpu and its label, and the node has all three.
+    pub fn with_row(mut self) -> Self {
+        self.settings.node_name = Some("w1".into());
+        self.settings.role = Some("gpu".into());
+        self.settings.labels = [("pool".to_owned(), "gpu".to_owned())].into();
+        let fetched = |key: &str| (key.to_owned(), Origins::FETCHED.to_owned());
+        let keys = ["node-name", "role", "labels.pool"].map(fetched).into();
+        self.settings.origins = Origins { keys, sources: [Origins::FETCHED.to_owned()].into() };
+        self.record().assignment = crate::decide::assignment(&self.settings, &self.facts);
+        self.node().labels = self.settings.labels.clone();
+        self.node().annotations.insert("muster.dev/labels".into(), "pool".into());
+        self
+    }
+
+    pub fn lose_row(&mut self) {
+        (self.settings.node_name, self.settings.role) = (None, None);
+        self.settings.labels.clear();
+        self.settings.origins.keys.clear();
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -178,7 +239,13 @@ impl World {
     /// Decides as the loop does: answers each question, and lets steps change the facts.
     pub fn decide(&self) -> Decision {
         let mut facts = self.facts.clone();
-        let mut decision = Decision { steps: Vec::new(), asked: Vec::new(), outcome: None };
+        let mut decision = Decision {
+            steps: Vec::new(),
+            asked: Vec::new(),
+            outcome: None,
+            rows: Vec::new(),
+            facts: Facts::default(),
+        };
         loop {
             let plan = decide(&self.settings, &facts);
             for step in &plan.steps {
@@ -189,16 +256,32 @@ impl World {
                 }
             }
             decision.steps.extend(plan.steps);
+            decision.rows.extend(plan.row.filter(|_| !matches!(plan.then, Then::Ask(_))));
             let question = match plan.then {
                 Then::Ask(question) => question,
-                Then::Again => return decision,
-                Then::Report(outcome) => return Decision { outcome: Some(outcome), ..decision },
+                Then::Again => return Decision { facts, ..decision },
+                Then::Report(outcome) => return Decision { outcome: Some(outcome), facts, ..decision },
             };
             assert!(!decision.asked.contains(&question), "{question:?} is asked twice");
-            match question {
+            let has_credentials =
+                matches!(facts.state.credentials, Credentials::Usable | Credentials::Expired);
+            match &question {
+                Question::Standing if !has_credentials && matches!(self.standing, Standing::Accepted(_)) => {
+                    facts.standing = Some(Standing::Refused(seconds(0)));
+                }
                 Question::Standing => facts.standing = Some(self.standing.clone()),
+                Question::Pods => facts.pods = Some(self.pods.clone()),
                 Question::Cluster => facts.cluster = Some(self.cluster.clone()),
-                Question::Name(_) => facts.name = Some(self.name.clone()),
+                Question::Name(name) => {
+                    // The cluster knows no other name than w1.
+                    let known = |seen: NameFacts| if name == "w1" { seen } else { NameFacts::default() };
+                    let answer =
+                        self.name.clone().map(|seen| NameFacts { name: name.clone(), ..known(seen) });
+                    if let Some(seen) = answer.as_ref().ok().filter(|_| present_name(&facts) == Some(name)) {
+                        facts.present_node = Some(seen.registration.node.clone());
+                    }
+                    facts.name = Some(answer);
+                }
             }
             decision.asked.push(question);
         }
@@ -218,6 +301,23 @@ impl Decision {
         self.steps
             .iter()
             .find_map(|step| if let Step::Join { repair, .. } = step { Some(*repair) } else { None })
+    }
+
+    /// The name that a join is made under.
+    pub fn joins_as(&self) -> Option<&str> {
+        self.repair().and(self.facts.name.iter().flatten().map(|seen| seen.name.as_str()).next())
+    }
+
+    pub fn patch(&self) -> Option<&NodePatch> {
+        self.steps.iter().find_map(|step| if let Step::PatchNode(patch) = step { Some(patch) } else { None })
+    }
+
+    pub fn removes_a_label(&self) -> bool {
+        self.patch().is_some_and(|patch| patch.labels.values().any(Option::is_none))
+    }
+
+    pub fn described(&self) -> Vec<String> {
+        self.steps.iter().map(ToString::to_string).collect()
     }
 
     pub fn saved(&self) -> Option<&Record> {

@@ -20,13 +20,21 @@ const VARIABLES: &[&str] = &["CLUSTER_RESET", "DATASTORE_ENDPOINT", "DATA_DIR", 
 impl K3s {
     /// Each config file with its keys, in the order in which later ones win.
     pub(super) fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
+        self.config_files_from(host, &self.etc("config.yaml"))
+    }
+
+    pub(super) fn config_files_from(
+        self,
+        host: &Host,
+        main: &Path,
+    ) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
         let is_yaml = |path: &PathBuf| {
             path.extension()
                 .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
         };
-        let drop_ins = host.list(self.etc("config.yaml.d"))?.into_iter().filter(is_yaml);
+        let drop_ins = host.list(main.with_added_extension("d"))?.into_iter().filter(is_yaml);
         let mut files = Vec::new();
-        for path in [self.etc("config.yaml")].into_iter().chain(drop_ins) {
+        for path in [main.to_owned()].into_iter().chain(drop_ins) {
             let Some(bytes) = host.read(&path)? else { continue };
             let keys: Option<Map<String, Value>> = match yaml::parse(&bytes) {
                 Ok(keys) => keys,

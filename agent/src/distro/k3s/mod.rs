@@ -2,6 +2,7 @@
 //! would make them loop for ever, writes a drop-in, and starts the unit without waiting for it.
 
 mod config;
+mod data;
 mod files;
 mod inspect;
 mod site;

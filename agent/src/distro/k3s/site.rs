@@ -1,7 +1,7 @@
 //! What the site's own config and units say about this host.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -28,12 +28,6 @@ impl K3s {
         Ok(self.setting(host, "docker")?.is_some_and(|on| on == true || on == "true"))
     }
 
-    /// A server's files in a data directory that the site has moved.
-    pub(in crate::distro) fn moved_server_files(self, host: &Host) -> Option<PathBuf> {
-        let directory = Path::new(&self.text(host, "data-dir").ok()??).join("server");
-        host.exists(&directory).unwrap_or(true).then_some(directory)
-    }
-
     /// A joining server logs in as an agent too, with this token if the cluster has one.
     pub(super) fn agent_token(self, host: &Host, settings: &Settings) -> Option<Secret> {
         let given = |key: &str| {
@@ -54,7 +48,8 @@ impl K3s {
     /// Whether a server that started now would have no cluster to join, nor one to resume.
     pub fn would_found_a_cluster(self, host: &Host) -> bool {
         self.is_server
-            && crate::distro::datastore(host) == crate::model::Datastore::Absent
+            && host.datastore() == crate::model::Datastore::Absent
+            && !self.server_files(host, &[]).is_ok_and(|found| found.is_some())
             && !self.configured_server(host).is_ok_and(|server| server.is_some())
     }
 }

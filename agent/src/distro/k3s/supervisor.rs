@@ -274,7 +274,7 @@ impl K3s {
                 "the cluster knows {name} by another node password: this host was re-imaged, or another has its name"
             ),
             format!(
-                "if the other is gone, run `kubectl delete node {name}`, or with no such Node `kubectl -n kube-system \
+                "if another machine has that name, rename this host. If it is gone for good, run `kubectl delete node {name}`, or with no such Node `kubectl -n kube-system \
                  delete secret {name}.node-password.{}`; node-password-seed spares you this next time",
                 self.product
             ),

@@ -18,7 +18,7 @@ use crate::model::{CaBundle, Endpoint, FileChange, LocalState, Secret, Settings,
 
 const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// An upgrade writes `config.yaml` anew, so the node's own settings are also kept here.
-const DROP_INS: &str = "/var/lib/kubelet/muster.conf.d";
+pub(super) const DROP_INS: &str = "/var/lib/kubelet/muster.conf.d";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
 pub async fn cluster_kubelet_config(client: &Client) -> Result<Map<String, Value>, ApiError> {

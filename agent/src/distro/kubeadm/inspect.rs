@@ -10,6 +10,9 @@ use crate::kube::{Kubeconfig, KubeconfigError, NodeCertificate};
 use crate::model::{CaBundle, Credentials, LocalState, Secret};
 use crate::net::tls;
 
+const SITE_FLAGS: [&str; 3] =
+    ["/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/kubernetes/kubelet.env"];
+
 pub fn inspect(host: &Host) -> io::Result<Inspection> {
     let mut state = leavings(host)?;
     let damaged_ca = state.ca.is_none() && host.exists(CA)?;
@@ -33,16 +36,24 @@ fn leavings(host: &Host) -> io::Result<LocalState> {
     }
     let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
     let flags_whole = flags.trim_end().ends_with('"');
-    let flagged_name = flags.split([' ', '"']).find_map(|word| word.strip_prefix("--hostname-override="));
+    let flagged_name = name_in(&flags).filter(|_| flags_whole);
+    // A site's own flags come later on the command line, and win.
+    let sites_name = SITE_FLAGS.iter().find_map(|path| name_in(&host.read_value(path)?));
     let certified_name =
         host.read(IDENTITY)?.and_then(|pem| NodeCertificate::parse(&pem)).map(|certificate| certificate.name);
     Ok(LocalState {
         present,
         configured: flags_whole && host.read(CONFIG)?.is_some_and(|config| !config.is_empty()),
-        name: certified_name.or(flagged_name.filter(|_| flags_whole).map(str::to_owned)),
+        name: certified_name.or(sites_name.filter(|_| present)).or(flagged_name),
         ca: host.read(CA)?.and_then(|pem| CaBundle::from_pem(&pem).ok()),
         ..LocalState::default()
     })
+}
+
+fn name_in(flags: &str) -> Option<String> {
+    let lines = flags.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let (_, rest) = lines.filter_map(|line| line.rsplit_once("--hostname-override")).next_back()?;
+    rest.split([' ', '=', '"', '\'']).find(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
 /// Fills in what the kubeconfig says, as far as it can be read.

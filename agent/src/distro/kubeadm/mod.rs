@@ -16,6 +16,8 @@ pub(super) use files::{
     address_change, cluster_kubelet_config, files, fit_kubelet_config, mendings, server_change,
 };
 pub(super) use inspect::inspect;
+pub(crate) use serving::SERVING_IDENTITY;
+pub(super) use serving::awaits_serving_certificate;
 pub(super) use token::{certify, try_token};
 
 use crate::model::StateDirectory;

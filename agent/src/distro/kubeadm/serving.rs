@@ -13,10 +13,13 @@ use serde_json::{Map, Value};
 use super::{CONFIG, FLAGS};
 use crate::distro::{Applicant, Joining};
 use crate::host::Host;
-use crate::model::FileChange;
+use crate::kube::NodeCertificate;
+use crate::model::{Credentials, FileChange, yaml};
 
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 const KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
+/// Where the kubelet keeps one that the cluster has signed.
+pub const SERVING_IDENTITY: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const HOUR: Duration = Duration::from_secs(3600);
 /// Where a kubelet is told of a certificate, whose key may then be anywhere.
 const SETTINGS: [&str; 4] = [CONFIG, FLAGS, "/etc/default/kubelet", "/etc/sysconfig/kubelet"];
@@ -49,6 +52,24 @@ pub fn clear_if_damaged(host: &Host) -> io::Result<Vec<FileChange>> {
         copy.into_iter().chain([FileChange::Remove { path: path.into() }])
     };
     Ok([CERTIFICATE, KEY].into_iter().flat_map(set_aside).collect())
+}
+
+pub fn awaits_serving_certificate(host: &Host) -> bool {
+    let pem = host.read(SERVING_IDENTITY).ok().flatten().unwrap_or_default();
+    if NodeCertificate::parse(&pem)
+        .is_some_and(|certificate| certificate.credentials() == Credentials::Usable)
+    {
+        return false;
+    }
+    let flags = SETTINGS[1..].iter().map(PathBuf::from).chain(host.list(DROP_INS).unwrap_or_default());
+    let flags: String = flags.filter_map(|path| host.read_value(path)).map(|text| text + "\n").collect();
+    let lines = flags.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let by_flag = lines.filter_map(|line| line.rsplit_once("--rotate-server-certificates")).next_back();
+    let configs = [CONFIG.into()].into_iter().chain(host.list(super::files::DROP_INS).unwrap_or_default());
+    let by_config =
+        |path: PathBuf| yaml::parse::<Value>(&host.read(path).ok()??).ok()?["serverTLSBootstrap"].as_bool();
+    by_flag.map(|(_, rest)| !rest.starts_with("=false")).or_else(|| configs.rev().find_map(by_config))
+        == Some(true)
 }
 
 /// The certificate and the key, by their form alone: the kubelet may know kinds that we do not.

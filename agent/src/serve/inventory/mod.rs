@@ -88,6 +88,10 @@ impl Inventory {
         by_mac.or_else(by_serial).or_else(loosely)
     }
 
+    pub(super) fn named(&self, name: &str) -> Option<&Entry> {
+        self.get(Column::Name, name)
+    }
+
     pub fn has_only(&self, roles: &[&str]) -> bool {
         self.entries.iter().filter_map(|entry| entry.role.as_deref()).all(|role| roles.contains(&role))
     }

@@ -1,0 +1,54 @@
+//! The names that `ignore-checks` takes.
+
+use super::keys::{nearest, quotable};
+
+/// The host checks of `doctor`.
+const OURS: &[&str] = &[
+    "all",
+    "balancer",
+    "cgroup-driver",
+    "kubeadm",
+    "kubelet",
+    "modules",
+    "ports",
+    "runtime",
+    "runtime-directory",
+    "swap",
+    "sysctls",
+    "version-skew",
+];
+/// How the names of kubeadm's own checks begin. They come with its command lines and files.
+const KUBEADMS: &[&str] = &[
+    "containerruntimeversion",
+    "cri",
+    "diravailable-",
+    "externaletcd",
+    "fileavailable-",
+    "filecontent-",
+    "fileexisting-",
+    "firewalld",
+    "hostname",
+    "httpproxy",
+    "imagepull",
+    "isprivilegeduser",
+    "kubeletversion",
+    "kubernetesversion",
+    "mem",
+    "numcpu",
+    "port-",
+    "service-",
+    "systemverification",
+];
+
+/// What is wrong with the name, if it is no check at all.
+pub fn fault(name: &str) -> Option<String> {
+    let name = name.to_lowercase();
+    if OURS.contains(&name.as_str()) || KUBEADMS.iter().any(|start| name.starts_with(start)) {
+        return None;
+    }
+    let hint = nearest(&name, OURS.iter().copied()).map_or_else(
+        || format!("the checks are {}", OURS.join(", ")),
+        |near| format!("did you mean {near}?"),
+    );
+    Some(format!("there is no check {}; {hint}", quotable(&name)))
+}

@@ -1,0 +1,76 @@
+//! The node's address changes only after a lasting loss, and changes back.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::kubelet::may_restart;
+use super::ownership::record_of_state;
+use crate::model::{Datastore, Facts, NodeAddress, NodeIp, Problem, Reason, Record, Settings, Step};
+
+/// Longer than a link takes to come back, or a DHCP client to ask again.
+const LASTING: Duration = Duration::from_secs(60);
+const MOST_REMEMBERED: usize = 16;
+
+/// The host's addresses that a joined node may move to. A floating one is another host's tomorrow.
+pub fn usable_addresses(settings: &Settings, facts: &Facts) -> Vec<NodeAddress> {
+    let usable = |address: &&NodeAddress| {
+        record_of_state(facts).is_none_or(|record| !floats(settings, facts, record, address.ip))
+    };
+    facts.machine.addresses.iter().filter(usable).cloned().collect()
+}
+
+fn floats(settings: &Settings, facts: &Facts, record: &Record, ip: IpAddr) -> bool {
+    facts.machine.single_addresses.contains(&ip)
+        && settings.node_ip != Some(NodeIp::Address(ip))
+        && record.floating_addresses.as_ref().is_none_or(|floating| floating.contains(&ip))
+}
+
+/// What the record should hold as `floating_addresses`.
+pub fn floating(facts: &Facts, record: &Record) -> Option<Vec<IpAddr>> {
+    let single = &facts.machine.single_addresses;
+    let Some(own) = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.address) else {
+        return record.floating_addresses.clone();
+    };
+    let mut floating = record.floating_addresses.clone().unwrap_or_default();
+    for other in facts.machine.addresses.iter().filter(|other| other.interface == own.interface) {
+        let is_new = other != own && Some(other.ip) != record.first_address && !floating.contains(&other.ip);
+        if is_new && single.contains(&other.ip) && floating.len() < MOST_REMEMBERED {
+            floating.push(other.ip);
+        }
+    }
+    single.contains(&own.ip).then_some(floating)
+}
+
+/// The move to make now, if any.
+pub fn change(settings: &Settings, facts: &Facts) -> Option<Step> {
+    let may_move =
+        settings.incomplete.is_none() && facts.datastore == Datastore::Absent && may_restart(facts);
+    let record = record_of_state(facts).filter(|_| may_move)?;
+    let is_wanted = |address: &&NodeAddress| match &settings.node_ip {
+        Some(NodeIp::Address(ip)) => *ip == address.ip,
+        Some(NodeIp::Subnet(subnet)) => subnet.contains(&address.ip),
+        Some(NodeIp::Interface(name)) => *name == address.interface,
+        None => true,
+    };
+    let first = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.first_address);
+    let is_lasting = lost(facts).is_some() && (facts.address_lost_for >= LASTING || facts.request.is_order());
+    let usable = |address: &&NodeAddress| !floats(settings, facts, record, address.ip);
+    let new = first.filter(is_wanted).filter(usable).or(facts
+        .address
+        .as_ref()
+        .filter(|_| is_lasting)
+        .filter(usable))?;
+    Some(Step::ChangeAddress(new.ip))
+}
+
+fn lost(facts: &Facts) -> Option<IpAddr> {
+    record_of_state(facts)?.address.filter(|address| !facts.machine.holds(*address))
+}
+
+pub fn loss(facts: &Facts) -> Option<Problem> {
+    Some(Problem::new(
+        Reason::AddressLost,
+        format!("this host no longer has the node's address {}", lost(facts)?),
+        "put it back. After 60 s a worker moves to another, but to a /32 or a /128 only if node-ip names it",
+    ))
+}

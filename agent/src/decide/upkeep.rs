@@ -1,0 +1,69 @@
+//! Row 8: keeps the record, the claim and the labels true. A node with no record is adopted here.
+
+use super::ownership::{claim, own_record, record_of_state};
+use super::{address, departure, evidence, labels, readiness, role, save};
+use crate::model::{CaBundle, Claim, Facts, Node, NodeType, Record, Registration, Settings, Sighting, Step};
+
+const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
+
+/// `other` is the CA of another cluster that has just answered too.
+pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Option<&CaBundle>) -> Vec<Step> {
+    let held = seen.lease.as_ref().and_then(|lease| lease.claim.as_ref());
+    let node = seen.node.as_ref().filter(|node| readiness::is_registered(facts, node));
+    let current = node.map(|node| current_record(settings, facts, node, held, &seen.version));
+    let Some(mut record) = current.or_else(|| record_of_state(facts).cloned()) else { return Vec::new() };
+    if let Some(other) = other {
+        record = evidence::beside(record, other);
+    }
+    let mut steps = Vec::from_iter((facts.record.as_ref() != Some(&record)).then(|| save(record.clone())));
+    let (Some(node), Some(id), Some(at)) = (node, &record.claim_id, record.claimed_at) else { return steps };
+    let claim = claim(facts, id, at);
+    if held != Some(&claim) {
+        steps.push(Step::RestoreClaim(claim));
+    }
+    steps.extend(labels::patch(settings, facts, &record, node).map(Step::PatchNode));
+    if facts.now.abs_diff(record.control_planes_at) > CONTROL_PLANES_FRESH_SECONDS {
+        steps.push(Step::RememberControlPlanes);
+    }
+    steps
+}
+
+fn current_record(
+    settings: &Settings,
+    facts: &Facts,
+    node: &Node,
+    held: Option<&Claim>,
+    version: &str,
+) -> Record {
+    let old = record_of_state(facts).cloned().unwrap_or_else(|| Record {
+        kubelet_restarts: own_record(facts).map(|record| record.kubelet_restarts).unwrap_or_default(),
+        ..Record::default()
+    });
+    let id = old.claim_id.as_ref().or(held.map(|claim| &claim.id)).unwrap_or(&facts.machine.spare_claim_id);
+    let identity = if facts.machine.identity.is_empty() { &old.identity } else { &facts.machine.identity };
+    let boot_id = &facts.machine.boot_id;
+    let sighting = || Sighting { boot_id: boot_id.clone(), version: Some(version.to_owned()) };
+    let earlier = old.last_seen.clone().filter(|seen| seen.boot_id == *boot_id && seen.version.is_some());
+    Record {
+        identity: identity.clone(),
+        distribution: facts.distribution,
+        node_type: if node.is_control_plane() || facts.distribution.is_rancher() {
+            facts.node_type
+        } else {
+            NodeType::Worker
+        },
+        claim_id: Some(id.clone()),
+        claimed_at: old
+            .claimed_at
+            .or(held.filter(|claim| claim.id == *id).and_then(|claim| claim.at))
+            .or(Some(facts.now)),
+        name: facts.state.name.clone(),
+        node_uid: Some(node.uid.clone()),
+        ca: facts.state.ca.clone(),
+        server: facts.state.server.clone(),
+        last_seen: departure::stays_out(node).then(|| earlier.unwrap_or_else(sighting)),
+        floating_addresses: address::floating(facts, &old),
+        assignment: role::followed(settings, facts, node).unwrap_or_else(|| old.assignment.clone()),
+        ..old
+    }
+}

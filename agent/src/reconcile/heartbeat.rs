@@ -1,0 +1,80 @@
+//! Keeps the service's status true between passes and during them, from a task of its own.
+
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use super::report::{say, store};
+use crate::host::Host;
+use crate::model::{Problem, Reason, Status};
+
+const PERIOD: Duration = Duration::from_millis(500);
+const STAMP_EVERY: Duration = Duration::from_secs(5);
+/// Several times the wait of a node at rest.
+const OLDEST_PASS: Duration = Duration::from_secs(300);
+/// Longer than any step may take, kubeadm's included.
+const HUNG_AFTER: Duration = Duration::from_secs(20 * 60);
+
+/// Runs until it is dropped.
+pub struct Heartbeat {
+    vitals: watch::Sender<Vitals>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Clone, Copy)]
+struct Vitals {
+    /// The process that the status speaks of.
+    kubelet: Option<u32>,
+    /// When a pass last published, if one has.
+    published: Option<Instant>,
+}
+
+impl Heartbeat {
+    pub fn start(host: &Host, status: watch::Sender<Status>) -> Self {
+        let (vitals, current) = watch::channel(Vitals { kubelet: None, published: None });
+        Self { vitals, task: tokio::spawn(beat(host.clone(), status, current)) }
+    }
+
+    pub fn published(&self, kubelet: Option<u32>) {
+        self.vitals.send_replace(Vitals { kubelet, published: Some(Instant::now()) });
+    }
+}
+
+impl Drop for Heartbeat {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn beat(host: Host, status: watch::Sender<Status>, vitals: watch::Receiver<Vitals>) {
+    let (started, mut stamped) = (Instant::now(), Instant::now());
+    loop {
+        sleep(PERIOD).await;
+        let Vitals { kubelet, published } = *vitals.borrow();
+        let quiet_for = published.unwrap_or(started).elapsed();
+        let mut current = status.borrow().clone();
+        if current.ready && kubelet.is_some_and(|id| !host.is_alive(id)) {
+            let next = "read its unit's journal, and run `muster-agent doctor`";
+            current = current.not_ready(Problem::new(Reason::KubeletFailed, "the kubelet has exited", next));
+        } else if current.registered && quiet_for > OLDEST_PASS {
+            current = current.stale();
+        }
+        let is_news = *status.borrow() != current;
+        if is_news {
+            say(&current);
+            status.send_replace(current.clone());
+        }
+        if is_news || stamped.elapsed() >= STAMP_EVERY {
+            stamped = Instant::now();
+            if published.is_some() {
+                store(&host, &current);
+            }
+            if quiet_for < HUNG_AFTER {
+                let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            }
+        }
+    }
+}

@@ -36,6 +36,9 @@ fn with_a_new_hostname_it_resets_and_joins(lab: &Lab) -> Result<()> {
     let clone = boot_joined(lab, &cluster, cluster.blank()?.disk_of(&original))?;
     workload.ensure_cleared_from(&clone)?;
     cluster.run_pod(&clone)?;
+    let key = original.sh(&format!("sed -n '/BEGIN.*PRIVATE KEY/{{n;n;p}}' {CERTIFICATE}"))?;
+    let copies = clone.sh(&format!("grep -rlF -e '{key}' /var/lib/muster /var/lib/kubelet /etc || true"))?;
+    ensure!(copies.is_empty(), "the original's key is in {copies}");
 
     let identity = format!("system:node:{}", original.name());
     let spoken: Vec<_> = cluster.requests_from(&clone)?.into_iter().filter(|r| r.user == identity).collect();

@@ -14,9 +14,6 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(join_tells_in_seconds_of_a_host_that_cannot_work),
 ];
 
-const SWAP_ON: &str = "printf 'Filename Type Size Used Priority\\n/swapfile file 1024 0 -2\\n' >/run/swaps
-                       mount --bind /run/swaps /proc/swaps";
-
 /// Serves HTTPS on port 7443 with a date in 2020, and plain HTTP on port 7080.
 const ODD_SERVERS: &str = "
 import http.server as h, ssl, threading

@@ -10,19 +10,23 @@ mod discovery;
 mod doctor;
 mod fleet;
 mod footprint;
+mod health;
 mod images;
 mod interrupted;
 mod join;
 mod lab;
 mod membership;
 mod mishaps;
+mod mistakes;
 mod names;
 mod outages;
 mod packages;
 mod rancher;
 mod readiness;
 mod rebuilt;
+mod repairs;
 mod reset;
+mod restores;
 mod retries;
 mod roles;
 mod serve;
@@ -38,6 +42,8 @@ mod units;
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let themes = [
         campaign::SCENARIOS,
+        mistakes::SCENARIOS,
+        restores::SCENARIOS,
         interrupted::SCENARIOS,
         footprint::SCENARIOS,
         outages::SCENARIOS,
@@ -48,6 +54,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         serve::SCENARIOS,
         fleet::SCENARIOS,
         credentials::SCENARIOS,
+        repairs::SCENARIOS,
+        health::SCENARIOS,
         discovery::SCENARIOS,
         names::SCENARIOS,
         reset::SCENARIOS,

@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_full_disk_a_new_address_and_a_running_kubeadm_reset),
     scenario!(the_controller_sees_the_claim_before_the_first_heartbeat).long(),
     scenario!(a_busy_server_gets_the_rest_that_it_asks_for),
+    scenario!(a_node_moves_only_after_a_lasting_loss_and_moves_back).long(),
 ];
 
 fn a_full_disk_a_new_address_and_a_running_kubeadm_reset(lab: &Lab) -> Result<()> {
@@ -98,4 +99,35 @@ fn the_controller_sees_the_claim_before_the_first_heartbeat(lab: &Lab) -> Result
         ensure!(node.is_ready(), "its conditions are {}", node.0["status"]["conditions"]);
         Ok(())
     })
+}
+
+fn a_node_moves_only_after_a_lasting_loss_and_moves_back(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined(lab, &cluster, cluster.worker()?)?;
+    let workload = Workload::start(&cluster, &host)?;
+    let (own, floating, new) = (host.address(), cluster.blank()?.address, cluster.blank()?.address);
+    let lose_address = format!(
+        "ip address del {own}/24 dev eth0; ip route replace 10.77.0.0/24 dev eth0 metric 9
+         systemctl restart muster-agent"
+    );
+    host.sh(&format!("ip address add {floating}/32 dev eth0"))?;
+    host.sh(&lose_address)?;
+    throughout(seconds(70), "a floating address is not taken", || workload.ensure_untouched())?;
+    ensure_mentions(host.status()?.text("message"), &own.to_string())?;
+
+    host.sh(&format!("ip address add {own}/24 dev eth0"))?;
+    host.wait_reason("Ready")?;
+    host.sh(&format!("{lose_address}; ip address add {new}/24 dev eth0"))?;
+    throughout(seconds(20), "a short loss changes nothing", || workload.ensure_untouched())?;
+    let shows = |address: std::net::Ipv4Addr| {
+        eventually(&format!("the Node to show {address}"), || {
+            let node = cluster.node(host.name())?;
+            ensure!(node.internal_ip() == Some(&address.to_string()), "it shows {:?}", node.internal_ip());
+            Ok(())
+        })
+    };
+    shows(new)?;
+    host.sh(&format!("ip address add {own}/24 dev eth0"))?;
+    shows(own)?;
+    workload.ensure_still_running()
 }

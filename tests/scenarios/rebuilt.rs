@@ -2,22 +2,18 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Lab, Network, scenario, seconds, within};
+use muster_lab::{CONFIG_FILE, ClusterSpec, Lab, PAUSE, eventually, scenario, seconds, within};
+use serde_json::json;
 
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(behind_the_same_vip).long(),
     scenario!(at_a_new_address).long(),
+    scenario!(damaged_credentials_do_not_carry_a_node_to_the_other_cluster),
     scenario!(an_image_from_a_cluster_that_is_gone),
     scenario!(a_member_of_a_live_cluster_moves_only_with_reset_always),
 ];
-
-/// A cluster on the same network as `other`, at another address.
-fn beside(lab: &Lab, other: &Cluster, vip: u8) -> Result<Cluster> {
-    let (network, vip) = (Some(other.network().clone()), Network::address(vip));
-    lab.own_cluster(ClusterSpec { network, vip, ..ClusterSpec::default() })
-}
 
 fn behind_the_same_vip(lab: &Lab) -> Result<()> {
     let old = lab.own_cluster(ClusterSpec::default())?;
@@ -42,21 +38,50 @@ fn behind_the_same_vip(lab: &Lab) -> Result<()> {
 fn at_a_new_address(lab: &Lab) -> Result<()> {
     let new = lab.shared_cluster()?;
     let old = beside(lab, &new, 101)?;
-    let host = boot_joined(lab, &old, old.worker()?)?;
-    let workload = Workload::start(&old, &host)?;
-
+    let [idle, busy] = [lab.boot(old.worker()?)?, lab.boot(old.worker()?)?];
+    // A static pod is the image's, and no work of the old cluster's.
+    idle.write("/etc/kubernetes/manifests/site.yaml", static_pod())?;
+    wait_joined(&old, &idle)?;
+    eventually("the static pod", || idle.sh("pgrep -f 'sleep 3600$'"))?;
+    wait_joined(&old, &busy)?;
+    let workload = Workload::start(&old, &busy)?;
     let silent_since = std::time::Instant::now();
     old.host().power_off()?;
-    host.write(CONFIG_FILE, new.config())?;
-    within(seconds(200), "the pod to be stopped", || {
-        ensure!(host.pod_process(&workload.pod)?.is_none(), "it runs, and the status is {}", host.status()?);
-        Ok(())
-    })?;
+    for host in [&idle, &busy] {
+        host.write(CONFIG_FILE, new.config())?;
+    }
+    within(seconds(200), "the idle node to move", || new.node(idle.name()))?;
     let waited = silent_since.elapsed();
     lab.figure("waited for the old cluster", format_args!("{waited:.1?}"));
     ensure!(waited >= seconds(60), "it gave the old cluster up after {waited:.1?}");
-    wait_joined(&new, &host)?;
-    workload.ensure_cleared_from(&host)
+
+    ensure_mentions(busy.wait_reason("ResetRequired")?.text("next"), "muster-agent join")?;
+    workload.ensure_untouched()?;
+    busy.write(CONFIG_FILE, new.config() + "reset: always\n")?;
+    wait_joined(&new, &busy)?;
+    workload.ensure_cleared_from(&busy)
+}
+
+fn static_pod() -> String {
+    let command = ["/bin/sh", "-c", "while :; do sleep 3600; done"];
+    let container = json!({"name": "main", "image": PAUSE, "imagePullPolicy": "Never", "command": command});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "site"}, "spec": {"containers": [container]}})
+        .to_string()
+}
+
+fn damaged_credentials_do_not_carry_a_node_to_the_other_cluster(lab: &Lab) -> Result<()> {
+    let other = lab.shared_cluster()?;
+    let own = beside(lab, &other, 103)?;
+    let host = boot_joined(lab, &own, own.worker()?)?;
+    let workload = Workload::start(&own, &host)?;
+    host.write(CONFIG_FILE, other.config())?;
+    host.wait_reason("MemberOfOtherCluster")?;
+    host.sh(&format!(": >{CERTIFICATE}; systemctl restart muster-agent"))?;
+    host.wait_reason("ResetRequired")?;
+    workload.ensure_still_running()?;
+    host.write(CONFIG_FILE, own.config())?;
+    wait_joined(&own, &host)?;
+    workload.ensure_still_running()
 }
 
 fn an_image_from_a_cluster_that_is_gone(lab: &Lab) -> Result<()> {

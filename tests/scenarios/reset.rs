@@ -15,6 +15,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_hung_unmount_ends_in_a_reason).long(),
     scenario!(a_host_with_a_datastore_is_refused),
     scenario!(plan_and_dry_run_change_nothing),
+    scenario!(a_sites_own_disks_stay_mounted),
+    scenario!(a_datastore_that_appears_meanwhile_ends_the_reset),
 ];
 
 /// On the same file system as the kubelet's directory, so device numbers do not give a mount away.
@@ -250,4 +252,41 @@ fn plan_and_dry_run_change_nothing(lab: &Lab) -> Result<()> {
     let unconfirmed = host.agent("reset")?;
     ensure!(unconfirmed.code != 0 && unconfirmed.mentions("--yes"), "nobody confirmed: {unconfirmed}");
     workload.ensure_untouched()
+}
+
+fn a_sites_own_disks_stay_mounted(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined_by_hand(lab, &cluster)?;
+    let pod = "/var/lib/kubelet/pods/0b5ad3f6-6f1c-4f0e-9d55-3c1f1f0a7e21";
+    mount_volumes(
+        &host,
+        &format!(
+            "volume local /var/lib/kubelet/disk1; volume scratch /var/lib/kubelet/pods
+             volume claimed {pod}/volumes/data"
+        ),
+    )?;
+    let before = volume_checksums(&host)?;
+    host.agent("reset --yes")?.exits(0)?;
+    host.sh("mountpoint /var/lib/kubelet/disk1; mountpoint /var/lib/kubelet/pods")?;
+    ensure!(!host.exists(pod)?, "the pod's folder is left");
+    ensure_same("the volumes", &before, &volume_checksums(&host)?)?;
+    join(&host)
+}
+
+fn a_datastore_that_appears_meanwhile_ends_the_reset(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined_by_hand(lab, &cluster)?;
+    // The pod ignores SIGTERM, so the reset spends 5 s on it.
+    Workload::start(&cluster, &host)?;
+    let reset = host.try_sh(
+        "(while systemctl is-active -q kubelet; do sleep 0.1; done; sleep 1; mkdir -p /var/lib/etcd/member) &
+         muster-agent reset --yes",
+    )?;
+    reset.fails_with(3, "HoldsDatastore")?;
+    ensure!(host.exists(KUBECONFIG)? && host.exists(RESET_MARKER)?, "the node's state was deleted");
+    // Nor does the reset lie in wait for the day when the data is moved aside.
+    host.sh("rmdir /var/lib/etcd/member; systemctl start muster-agent")?;
+    host.wait_reason("Ready")?;
+    ensure!(host.exists(KUBECONFIG)?, "the reset went on");
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Starting points and checks that several themes share.
 
 use anyhow::{Result, ensure};
-use muster_lab::{Cluster, Host, HostSpec, Lab, Node, eventually};
+use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, eventually};
 
 pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
@@ -102,6 +102,47 @@ pub fn reconnect(host: &Host) -> Result<()> {
     host.sh("nft delete table ip lab").map(drop)
 }
 
+/// A cluster on the same network as `other`, at another address.
+pub fn beside(lab: &Lab, other: &Cluster, vip: u8) -> Result<Cluster> {
+    let (network, vip) = (Some(other.network().clone()), Network::address(vip));
+    lab.own_cluster(ClusterSpec { network, vip, ..ClusterSpec::default() })
+}
+
+/// Takes static pods down as an administrator does, by moving their manifests away.
+pub fn stop_static_pods(cluster: &Cluster, names: &[&str]) -> Result<()> {
+    for name in names {
+        cluster.host().sh(&format!("mv /etc/kubernetes/manifests/{name}.yaml /root/"))?;
+    }
+    eventually("the kubelet to stop them", || {
+        // The API server would spend a minute on its open watches.
+        cluster.host().sh(
+            "[ -e /etc/kubernetes/manifests/kube-apiserver.yaml ] || pkill -KILL -x kube-apiserver || true",
+        )?;
+        let listed = cluster
+            .host()
+            .sh("ctr -n k8s.io containers list --quiet 'labels.\"io.cri-containerd.kind\"==sandbox' |
+             xargs -rn1 ctr -n k8s.io containers info | grep -F '\"io.kubernetes.pod.name\"' || true")?;
+        ensure!(names.iter().all(|name| !listed.contains(&format!("\"{name}-"))), "there are still {listed}");
+        Ok(())
+    })
+}
+
+pub fn start_static_pods(cluster: &Cluster) -> Result<()> {
+    cluster.host().sh("mv /root/*.yaml /etc/kubernetes/manifests/")?;
+    eventually("the API server", || cluster.api.get("/api/v1/nodes").map(drop))
+}
+
+/// Empties the kubelet's client certificate, and waits until the agent has replaced it.
+pub fn empty_certificate_and_wait_for_another(host: &Host) -> Result<()> {
+    host.sh(&format!(": >{CERTIFICATE}; systemctl restart muster-agent"))?;
+    eventually("a new certificate", || host.sh(&format!("openssl x509 -in {CERTIFICATE} -noout")).map(drop))
+}
+
+pub fn ensure_mentions(text: &str, part: &str) -> Result<()> {
+    ensure!(text.contains(part), "{part:?} is not in: {text}");
+    Ok(())
+}
+
 /// `STOP` freezes containerd, and `CONT` thaws it.
 pub fn signal_runtime(host: &Host, signal: &str) -> Result<()> {
     host.sh(&format!("systemctl kill --kill-whom=main --signal={signal} containerd")).map(drop)
@@ -156,3 +197,7 @@ impl Workload {
         Ok(())
     }
 }
+
+pub const SWAP_ON: &str =
+    "printf 'Filename Type Size Used Priority\\n/swapfile file 1024 0 -2\\n' >/run/swaps
+                           mount --bind /run/swaps /proc/swaps";

@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_service_never_holds_up_a_boot),
     scenario!(the_targets_are_reached_in_turn),
     scenario!(they_verify_and_make_no_cycle_with_cloud_init),
+    scenario!(the_kubelet_starts_with_the_agent_gone_hung_or_confused),
 ];
 
 fn the_service_never_holds_up_a_boot(lab: &Lab) -> Result<()> {
@@ -74,5 +75,21 @@ fn they_verify_and_make_no_cycle_with_cloud_init(lab: &Lab) -> Result<()> {
     let boot =
         host.try_sh("SYSTEMD_LOG_LEVEL=info systemd-analyze verify --man=no --generators multi-user.target")?;
     ensure!(!boot.mentions("cycle"), "there is a cycle: {boot}");
+    Ok(())
+}
+
+fn the_kubelet_starts_with_the_agent_gone_hung_or_confused(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = lab.boot(cluster.blank()?.config(&cluster.config()).cni())?;
+    host.agent("join --wait ready --timeout 2m")?.exits(0)?;
+    host.sh("mv /usr/bin/muster-agent /root/")?;
+    for script in [None, Some("sleep 600"), Some("exit 1"), Some("kill -SEGV $$")] {
+        if let Some(script) = script {
+            host.write("/usr/bin/muster-agent", format!("#!/bin/sh\n{script}\n"))?;
+            host.sh("chmod +x /usr/bin/muster-agent")?;
+        }
+        host.sh("timeout 60 systemctl restart kubelet")?;
+        ensure!(host.is_active("kubelet")?, "the kubelet did not start with the agent as {script:?}");
+    }
     Ok(())
 }

@@ -1,19 +1,25 @@
 //! Servers, which must join the cluster and never found one.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Host, Lab, Product, Supervisor, scenario};
+use muster_lab::{CONFIG_FILE, Host, HostSpec, Lab, Product, Supervisor, scenario};
 
 use super::support::*;
 use crate::support::wait_joined;
 
-for_both_products!(a_server_cannot_found_a_second_cluster, a_reimaged_server_is_told_of_its_old_member);
+for_both_products!(
+    a_server_cannot_found_a_second_cluster,
+    data_is_found_wherever_a_unit_puts_it,
+    a_reimaged_server_is_told_of_its_old_member
+);
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(k3s::a_server_cannot_found_a_second_cluster),
     scenario!(rke2::a_server_cannot_found_a_second_cluster),
     scenario!(k3s::a_reimaged_server_is_told_of_its_old_member).long().full_only(),
     scenario!(rke2::a_reimaged_server_is_told_of_its_old_member).long().full_only(),
+    scenario!(k3s::data_is_found_wherever_a_unit_puts_it),
+    scenario!(rke2::data_is_found_wherever_a_unit_puts_it),
 ];
 
 const SERVER: &str = "type: control-plane\n";
@@ -101,4 +107,27 @@ fn a_reimaged_server_is_told_of_its_old_member(lab: &Lab, product: Product) -> R
     delete_node(&supervisor, &host)?;
     wait_joined(cluster, &host)?;
     leave_shared_cluster(&supervisor, &host)
+}
+
+fn data_is_found_wherever_a_unit_puts_it(lab: &Lab, product: Product) -> Result<()> {
+    let host = lab.boot(product.template(HostSpec::new(&lab.network()?)?, "server")?)?;
+    host.write("/srv/cluster data/server/db/state.db", "")?;
+    host.write("/srv/site.yaml.d/10-data.yaml", "d: /srv/cluster data\n")?;
+    let prefix = product.to_string().to_uppercase();
+    host.write("/srv/site.env", format!("{prefix}_DATA_DIR='/srv/cluster data'\n"))?;
+    let start = format!("ExecStart=/usr/local/bin/{product} server");
+    for (lines, code) in [
+        (format!("{start} --data-dir '/srv/cluster data' --disable traefik"), 3),
+        (format!("{start} '-d=cluster data'\nWorkingDirectory=/srv"), 3),
+        (format!("{start} --data-dir ${{DATA}}\nEnvironment='DATA=/srv/cluster data'"), 3),
+        (format!("{start}\nEnvironmentFile=/srv/site.env"), 3),
+        (format!("{start} --config /srv/site.yaml"), 3),
+        (format!("{start}\nEnvironment={prefix}_CONFIG_FILE=/srv/site.yaml"), 3),
+        (format!("{start} --data-dir /srv/nothing"), 0),
+    ] {
+        host.write(&format!("/etc/systemd/system/{product}-site.service"), format!("[Service]\n{lines}\n"))?;
+        host.sh("systemctl daemon-reload")?;
+        host.agent("reset --yes")?.exits(code).context(lines)?;
+    }
+    Ok(())
 }

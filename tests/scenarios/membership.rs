@@ -9,6 +9,7 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_node_that_kubeadm_joined_is_adopted),
     scenario!(a_deleted_node_returns),
+    scenario!(join_brings_a_drained_node_back_beside_the_service),
     scenario!(a_drained_and_deleted_node_stays_out).long(),
     scenario!(after_a_reset_the_running_service_stays_out),
     scenario!(a_stopped_kubelet_is_started),
@@ -64,6 +65,20 @@ fn ensure_stays_out(cluster: &Cluster, host: &Host) -> Result<()> {
     stays_out()?;
     join(host)?;
     wait_joined(cluster, host).map(drop)
+}
+
+fn join_brings_a_drained_node_back_beside_the_service(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined(lab, &cluster, cluster.worker()?)?;
+    cluster.kubectl(&format!("cordon {}", host.name()))?;
+    eventually("the cordon to be seen", || ensure_mentions(host.status()?.text("message"), "cordoned"))?;
+    cluster.delete_node(host.name())?;
+    host.wait_reason("Left")?;
+    // A slow start leaves the service time to act on what it last heard.
+    host.write("/etc/systemd/system/kubelet.service.d/slow.conf", "[Service]\nExecStartPre=sleep 3\n")?;
+    host.sh("systemctl daemon-reload")?;
+    join(&host)?;
+    wait_joined(&cluster, &host).map(drop)
 }
 
 fn a_drained_and_deleted_node_stays_out(lab: &Lab) -> Result<()> {

@@ -19,7 +19,7 @@ pub async fn run(host: &Host, args: &Args) -> Result<(), Failure> {
     let record = host.record().ok().flatten();
     let why = record.and_then(|record| gate(&record, &host.identity(), &Datastore::Absent));
     match why.or_else(|| founds_by_accident(host, args.server.as_deref()?)) {
-        Some(why) if find_datastore(host).await == Datastore::Absent => {
+        Some(why) if matches!(find_datastore(host).await, Ok(None)) => {
             Err(Failure::new(Exit::Refused, format!("the kubelet must not start: {why}")))
         }
         _ => Ok(()),

@@ -72,7 +72,10 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
     draft.settings.report = report_target(&draft.remote, machine);
-    (draft.settings.origins, draft.settings.warnings) = (origins(layers, &entries), warnings(&entries));
+    let is_name_a_pattern = top.get("node-name").and_then(Node::text).is_some_and(|name| name.contains('{'));
+    let roles = defined.keys().cloned().collect();
+    draft.settings.origins = Origins { roles, is_name_a_pattern, ..origins(layers, &entries) };
+    draft.settings.warnings = warnings(&entries);
     Resolved { draft, entries, faults, unknown_role }
 }
 
@@ -174,6 +177,7 @@ fn origins(layers: &[Layer], entries: &Map) -> Origins {
             .filter(says_something)
             .map(|(_, node)| source(node))
             .collect(),
+        ..Origins::default()
     }
 }
 

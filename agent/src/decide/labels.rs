@@ -52,6 +52,13 @@ fn fate<'a>(settings: &Settings, facts: &'a Facts, key: &str) -> Fate<'a> {
     }
 }
 
+/// The source of a label's value, if it is gone and a weaker one's value has come to show.
+pub fn lost_source<'a>(settings: &Settings, facts: &'a Facts, node: &Node, key: &str) -> Option<&'a str> {
+    let source = own_record(facts)?.assignment.labels.get(key)?;
+    let would_change = node.labels.get(key)? != settings.labels.get(key)?;
+    (would_change && settings.origins.is_gone(source) && !facts.request.is_order()).then_some(source)
+}
+
 pub fn patch(settings: &Settings, facts: &Facts, record: &Record, node: &Node) -> Option<NodePatch> {
     let mut patch = NodePatch::default();
     let mut annotate = |key: &str, value: String| {
@@ -78,7 +85,9 @@ pub fn patch(settings: &Settings, facts: &Facts, record: &Record, node: &Node) -
         }
         annotate(role::TAINTS, role::given_taints(settings, node));
         annotate(LABELS, Vec::from_iter(owned).join(","));
-        let differs = |(key, value): &(&String, &String)| node.labels.get(*key) != Some(value);
+        let differs = |(key, value): &(&String, &String)| {
+            node.labels.get(*key) != Some(value) && lost_source(settings, facts, node, key).is_none()
+        };
         let changed = settings.labels.iter().filter(differs);
         patch.labels.extend(changed.map(|(key, value)| (key.clone(), Some(value.clone()))));
     }
@@ -88,15 +97,18 @@ pub fn patch(settings: &Settings, facts: &Facts, record: &Record, node: &Node) -
 /// A label that stays although its source is gone.
 pub fn orphan(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Option<Problem> {
     let is_reported = role::is_known(settings, facts) && !facts.request.is_order();
-    lacked(settings, node).filter(|_| is_reported).find_map(|key| {
-        let Fate::Stays(source) = fate(settings, facts, key) else { return None };
-        Some(Problem::new(
+    let outranked =
+        settings.labels.keys().filter_map(|key| Some((&**key, lost_source(settings, facts, node, key)?)));
+    let stays =
+        |key| if let Fate::Stays(source) = fate(settings, facts, key) { Some((key, source)) } else { None };
+    lacked(settings, node).filter_map(stays).chain(outranked).find(|_| is_reported).map(|(key, source)| {
+        Problem::new(
             Reason::RoleMissing,
             format!(
                 "the label {key} stays, since {source}, which gave it, is absent or has nothing for this node"
             ),
             format!("put that back; or run `kubectl label node {name} {key}-`"),
-        ))
+        )
     })
 }
 

@@ -96,7 +96,8 @@ fn finish(facts: &Facts, record: &Record) -> Option<Plan> {
     let begun = record.begun?;
     match &facts.datastore {
         Datastore::Possible(evidence) if begun.replaces_credentials() => {
-            Some(Plan { steps: vec![save(abandoned(record))], ..report(holds_datastore(evidence)) })
+            let steps = Vec::from_iter((!facts.is_datastore_in_doubt).then(|| save(abandoned(record))));
+            Some(Plan { steps, ..report(holds_datastore(evidence)) })
         }
         _ if begun.replaces_credentials() => Some(act(vec![Step::Finish])),
         _ if facts.state.credentials == Credentials::Usable => Some(act(vec![Step::JoinControlPlane])),

@@ -47,7 +47,9 @@ fn wait_or_repair(settings: &Settings, facts: &Facts) -> Plan {
         return report(problem);
     }
     let keeps_cluster = has_same_ca(facts, &cluster.ca);
-    if let Some(plan) = evidence::hold(settings, facts, cluster).filter(|_| !keeps_cluster) {
+    if let Some(plan) =
+        evidence::hold(settings, facts, cluster).filter(|_| !keeps_cluster && facts.state.present)
+    {
         return plan.in_row(12);
     }
     if let Some(problem) = role::awaited_row(settings, facts, &cluster.ca) {

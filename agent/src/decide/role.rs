@@ -29,7 +29,12 @@ fn is_empty(settings: &Settings) -> bool {
 }
 
 pub fn has_row(settings: &Settings) -> bool {
-    settings.origins.of("node-name") == Some(Origins::FETCHED)
+    settings.origins.of("node-name") == Some(Origins::FETCHED) && !settings.origins.is_name_a_pattern
+}
+
+/// Whether the settings name this machine in particular.
+fn has_own_name(settings: &Settings) -> bool {
+    settings.node_name.is_some() && !settings.origins.is_name_a_pattern
 }
 
 /// A row with another name is another machine's, for all that the node can tell.
@@ -47,14 +52,16 @@ pub fn missing(settings: &Settings, facts: &Facts) -> Option<Problem> {
     let speaks = settings.incomplete.is_none() && !is_empty(settings);
     let had = &own_record(facts).filter(|_| speaks && disowned(facts).is_none())?.assignment;
     let is_named = settings.origins.of("role").is_some();
+    // Another role's `match` also fits, and would take the place of one that was lost.
+    let is_fallback = |role: &String| {
+        !is_named && settings.role != had.role && (had.role_named || !settings.origins.roles.contains(role))
+    };
     let (what, next) = match &had.role {
         _ if had.has_row && settings.origins.is_gone(Origins::FETCHED) => {
             ("the settings no longer have the config-url that named this node".to_owned(), "put it back")
         }
-        _ if had.has_row && settings.node_name.is_none() => (NO_ROW.to_owned(), CORRECT_ROW),
-        Some(role)
-            if settings.role.is_none() || (had.role_named && !is_named && settings.role != had.role) =>
-        {
+        _ if had.has_row && !has_own_name(settings) => (NO_ROW.to_owned(), CORRECT_ROW),
+        Some(role) if settings.role.is_none() || is_fallback(role) => {
             (format!("the settings no longer give this node its role {role}"), "correct the row or the role")
         }
         _ => return None,
@@ -74,7 +81,7 @@ pub fn awaited_row(settings: &Settings, facts: &Facts, ca: &CaBundle) -> Option<
     let waits = record.assignment.has_row
         && record.assignment.hostname == facts.machine.hostname
         && record.ca.as_ref().is_some_and(|own| own.shares_a_key_with(ca))
-        && settings.node_name.is_none();
+        && !has_own_name(settings);
     let message = format!("{NO_ROW}, and its disk is that of {}", record.name.as_deref()?);
     waits.then(|| Problem::new(Reason::RoleMissing, message, format!("{CORRECT_ROW}; {ACCEPT}")))
 }
@@ -95,7 +102,11 @@ pub fn assignment(settings: &Settings, facts: &Facts) -> Assignment {
 pub fn followed(settings: &Settings, facts: &Facts, node: &Node) -> Option<Assignment> {
     let mut new = is_known(settings, facts).then(|| assignment(settings, facts))?;
     let had = own_record(facts).into_iter().flat_map(|record| record.assignment.labels.clone());
-    new.labels.extend(had.filter(|(key, _)| labels::lacked(settings, node).any(|lacked| lacked == key)));
+    let stays = |(key, _): &(String, String)| {
+        labels::lacked(settings, node).any(|lacked| lacked == key)
+            || labels::lost_source(settings, facts, node, key).is_some()
+    };
+    new.labels.extend(had.filter(stays));
     Some(new)
 }
 

@@ -244,24 +244,22 @@ impl Distro {
 
 /// Whether the host holds a cluster's data, as far as its files tell.
 pub fn datastore(host: &Host) -> Datastore {
-    datastore_of(host, &[])
+    Datastore::of(evidence_of_data(host, &[]))
 }
 
-/// The same, wherever a unit may have put the data.
-pub(crate) async fn find_datastore(host: &Host) -> Datastore {
-    match host.invocations(&["k3s", "rke2"]).await {
-        Ok(units) => datastore_of(host, &units),
-        Err(error) => Datastore::Possible(error.to_string()),
-    }
+/// What shows that it does, wherever a unit may have put the data.
+pub(crate) async fn find_datastore(host: &Host) -> io::Result<Option<String>> {
+    evidence_of_data(host, &host.invocations(&["k3s", "rke2"]).await?)
 }
 
-fn datastore_of(host: &Host, units: &[Invocation]) -> Datastore {
+fn evidence_of_data(host: &Host, units: &[Invocation]) -> io::Result<Option<String>> {
     let products =
         [Distribution::K3s, Distribution::Rke2].map(|product| K3s::new(product, NodeType::ControlPlane));
-    match products.iter().flatten().find_map(|product| product.server_files(host, units).transpose()) {
-        Some(Ok(path)) => Datastore::Possible(format!("{} exists", path.display())),
-        Some(Err(error)) => Datastore::Possible(error.to_string()),
-        None => host.datastore(),
+    let moved =
+        || products.iter().flatten().find_map(|product| product.server_files(host, units).transpose());
+    match host.datastore_evidence()? {
+        None => Ok(moved().transpose()?.map(|path| format!("{} exists", path.display()))),
+        found => Ok(found),
     }
 }
 

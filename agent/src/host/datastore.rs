@@ -21,14 +21,10 @@ const DATA: &[&str] = &[
 
 impl Host {
     pub fn datastore(&self) -> Datastore {
-        match self.datastore_evidence() {
-            Ok(None) => Datastore::Absent,
-            Ok(Some(evidence)) => Datastore::Possible(evidence),
-            Err(error) => Datastore::Possible(error.to_string()),
-        }
+        Datastore::of(self.datastore_evidence())
     }
 
-    fn datastore_evidence(&self) -> io::Result<Option<String>> {
+    pub(crate) fn datastore_evidence(&self) -> io::Result<Option<String>> {
         for path in DATA {
             if self.exists(path)? {
                 return Ok(Some(format!("{path} exists")));

@@ -50,6 +50,8 @@ pub struct Facts {
     pub labels_settled_for: Duration,
     /// There is a record, and this agent cannot read it.
     pub unreadable_record: Option<Problem>,
+    /// `datastore` is possible only since something could not be read.
+    pub is_datastore_in_doubt: bool,
 }
 
 /// Whether the runtime has pods that a cluster gave it. Static pods are the image's, and do not count.
@@ -135,6 +137,13 @@ pub enum Datastore {
     Absent,
     /// Present, or that cannot be told. The text is the evidence.
     Possible(String),
+}
+
+impl Datastore {
+    /// What cannot be told counts as one.
+    pub(crate) fn of(evidence: std::io::Result<Option<String>>) -> Self {
+        evidence.unwrap_or_else(|error| Some(error.to_string())).map_or(Self::Absent, Self::Possible)
+    }
 }
 
 #[derive(Clone, Debug)]

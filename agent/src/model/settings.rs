@@ -68,6 +68,10 @@ pub struct Origins {
     pub keys: BTreeMap<String, String>,
     /// The sources that hold any setting at all.
     pub sources: BTreeSet<String>,
+    /// The roles that any source defines.
+    pub roles: BTreeSet<String>,
+    /// `node-name` holds a placeholder, so it is one for any machine and not a row's.
+    pub is_name_a_pattern: bool,
 }
 
 impl Origins {

@@ -10,11 +10,9 @@ use super::report::step;
 use super::{host_fault, reset};
 use crate::decide::{abandoned, assignment, balancer_endpoints, is_disowned};
 use crate::distro::kubeadm::control_plane::Admission;
-use crate::distro::{Applicant, Joining};
+use crate::distro::{Applicant, Joining, find_datastore};
 use crate::host::systemd::Unit;
-use crate::model::{
-    Begun, Claim, Kubelet, NodeType, Problem, Reason, Record, Repair, balancer, minor_version,
-};
+use crate::model::{Begun, Claim, Kubelet, NodeType, Problem, Record, Repair, balancer, minor_version};
 
 impl Pass {
     pub(super) async fn join(
@@ -94,7 +92,7 @@ impl Pass {
         let Some(begun) = record.begun else { return Ok(()) };
         if begun.reset {
             if let Err(problem) = self.reset(&record).await {
-                if problem.reason == Reason::HoldsDatastore {
+                if matches!(find_datastore(&self.host).await, Ok(Some(_))) {
                     self.abandon(&record).await.map_err(fault)?;
                 }
                 return Err(problem);

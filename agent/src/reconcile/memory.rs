@@ -24,6 +24,8 @@ pub struct Memory {
     pub backoff: Backoff,
     /// Watches lost in a row, with no news in between.
     pub watches_lost: u32,
+    /// How far the last of them had got.
+    pub lost_version: Option<String>,
     pub attempts: u32,
     /// Waits that a change of a file has ended at once, in a row.
     pub restless_waits: u32,

@@ -94,7 +94,9 @@ impl Agent {
         let now = observe::unix_time();
         let cleared = |pace: Pace| if pace.wait(now).is_some() { Pace::default() } else { pace };
         let (kubelet_restarts, repairs) = (cleared(record.kubelet_restarts), cleared(record.repairs));
-        self.host.save_record(&Record { left: false, kubelet_restarts, repairs, ..record })
+        // The service may still hold the news of that Node's deletion.
+        let node_uid = record.node_uid.clone().filter(|_| !record.left);
+        self.host.save_record(&Record { left: false, node_uid, kubelet_restarts, repairs, ..record })
     }
 
     /// Makes the node as right as it can be made now, and reports how it stands.

@@ -20,8 +20,8 @@ use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
-    Credentials, Endpoint, Facts, Kubelet, Machine, NodeAddress, Outcome, Problem, Question, Reason,
-    Registration, Request, Settings, Standing, Status, balancer, plain_text,
+    Credentials, Datastore, Endpoint, Facts, Kubelet, Machine, NodeAddress, Outcome, Problem, Question,
+    Reason, Registration, Request, Settings, Standing, Status, balancer, plain_text,
 };
 use crate::net::http::{CONNECT_DEADLINE, Failure};
 
@@ -55,6 +55,7 @@ impl Pass {
     pub async fn begin(host: &Host, mut settings: Settings, request: Request) -> Self {
         let (record, addresses, datastore) =
             (host.record(), addresses::all(), crate::distro::find_datastore(host).await);
+        let (is_datastore_in_doubt, datastore) = (datastore.is_err(), Datastore::of(datastore));
         let blindness = addresses.as_ref().err().map(host_fault);
         let unreadable_record = record.as_ref().err().map(host_fault);
         let record = record.unwrap_or_default();
@@ -112,6 +113,7 @@ impl Pass {
                 kubelet_crashed: unit.as_ref().is_ok_and(Unit::has_crashed),
                 awaits_serving_certificate: process.is_some() && distro.awaits_serving_certificate(host),
                 unreadable_record,
+                is_datastore_in_doubt,
                 ..Facts::default()
             },
             unit,
@@ -185,7 +187,7 @@ impl Pass {
             Ok(_) if is_anonymous => Standing::Refused(refused_for),
             Ok((client, lease, watch)) => {
                 let (node, version) = (watch.node.clone(), watch.version().to_owned());
-                let deleted = match (&node, &watch.deleted, self.last_seen_version()) {
+                let deleted = match (&node, &watch.deleted, self.last_seen_version(memory)) {
                     (None, None, Some(since)) => client.deletion_since(&name, since).await,
                     _ => watch.deleted.clone(),
                 };
@@ -203,9 +205,13 @@ impl Pass {
         }
     }
 
-    fn last_seen_version(&self) -> Option<&str> {
+    fn last_seen_version<'a>(&'a self, memory: &'a Memory) -> Option<&'a str> {
         let seen = own_record(&self.facts)?.last_seen.as_ref()?;
-        seen.version.as_deref().filter(|_| seen.boot_id == self.facts.machine.boot_id)
+        memory
+            .lost_version
+            .as_deref()
+            .or(seen.version.as_deref())
+            .filter(|_| seen.boot_id == self.facts.machine.boot_id)
     }
 
     /// A joined node keeps its address for as long as the host has it.

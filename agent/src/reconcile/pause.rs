@@ -30,6 +30,9 @@ impl Agent {
                 self.memory.watches_lost = 0;
             }
             if !watch.changed().await {
+                if watch.node.is_some() {
+                    self.memory.lost_version = Some(watch.version().to_owned());
+                }
                 // Every node loses its watch at the same moment, and one that is refused must not become a poll.
                 let longest = 3000 << self.memory.watches_lost.min(5);
                 (self.memory.watch, self.memory.watches_lost) =
@@ -72,6 +75,7 @@ impl Agent {
         match outcome.why.reason {
             // The watch brings the news; this only notices a kubelet that has died.
             Reason::Joining | Reason::KubeletFailed | Reason::NodeDeleted => between(2, 4),
+            _ if outcome.registered && !outcome.kubelet_works => between(2, 4),
             Reason::WaitingForPredecessor | Reason::WaitingForHost => between(1, 2),
             Reason::CsrPending if self.memory.awaited_bid().is_some() => between(65, 85),
             // One request a pass, so under one a minute.

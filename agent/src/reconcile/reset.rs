@@ -75,7 +75,7 @@ pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Pr
 }
 
 pub(super) async fn refuse_datastore(host: &Host) -> Result<(), Problem> {
-    match crate::distro::find_datastore(host).await {
+    match Datastore::of(crate::distro::find_datastore(host).await) {
         Datastore::Absent => Ok(()),
         Datastore::Possible(evidence) => Err(holds_datastore(&evidence)),
     }

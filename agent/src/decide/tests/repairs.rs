@@ -71,3 +71,50 @@ fn a_node_returns_to_its_first_address_and_a_cloud_node_may_move_among_single_on
     assert_eq!(cloud(Vec::new()).decide().steps, [Step::ChangeAddress(ip(5))]);
     assert_eq!(cloud(vec![ip(5)]).only_reports(), Reason::AddressLost);
 }
+
+#[test]
+fn a_record_alone_ties_a_host_to_no_cluster() {
+    let wiped = World::healthy().with_new_cluster().with(|w| {
+        (w.facts.state, w.facts.kubelet, w.pods) = (LocalState::default(), Kubelet::Stopped, Pods::None);
+        w.standing = Standing::Unclear(problem(Reason::HostNotReady));
+    });
+    assert_eq!(wiped.decide().repair(), Some(Repair::AllFiles));
+}
+
+#[test]
+fn a_weaker_source_or_role_does_not_take_the_place_of_a_lost_one() {
+    let general = |w: &mut World| drop(w.settings.labels.insert("pool".into(), "general".into()));
+    let emptied = World::healthy().with_row().with(general).with(|w| {
+        w.record().assignment.labels.insert("pool".into(), "/etc/muster/config.d/gpu.yaml".into());
+    });
+    assert_eq!(emptied.only_reports(), Reason::RoleMissing);
+
+    let matched = World::healthy().with_row().with(general).with(|w| {
+        (w.settings.role, w.record().assignment.role_named) = (Some("general".into()), false);
+        w.settings.origins.keys.remove("role");
+    });
+    assert_eq!(matched.only_reports(), Reason::RoleMissing);
+    assert!(
+        matched.with(|w| w.settings.origins.roles = ["gpu".to_owned()].into()).decide().patch().is_some()
+    );
+}
+
+#[test]
+fn a_name_that_any_machine_would_get_is_no_row() {
+    let board = World::healthy().with_row().with(|w| {
+        (w.record().identity, w.settings.node_name) = (hardware("them"), Some("serial-w".into()));
+    });
+    assert_eq!(board.decide().joins_as(), Some("serial-w"));
+    let unlisted = board.with(|w| w.settings.origins.is_name_a_pattern = true);
+    assert_eq!(unlisted.decide().reason(), Some(Reason::RoleMissing));
+}
+
+#[test]
+fn a_reset_is_given_up_for_data_that_is_found_and_only_waits_in_doubt() {
+    let found = World::healthy().with(|w| {
+        (w.record().begun, w.facts.datastore) =
+            (Some(Begun { reset: true, ..Begun::default() }), datastore());
+    });
+    assert_eq!(found.decide().saved().unwrap().begun, None);
+    assert_eq!(found.with(|w| w.facts.is_datastore_in_doubt = true).only_reports(), Reason::HoldsDatastore);
+}

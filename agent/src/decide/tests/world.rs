@@ -197,7 +197,8 @@ impl World {
         self.settings.labels = [("pool".to_owned(), "gpu".to_owned())].into();
         let fetched = |key: &str| (key.to_owned(), Origins::FETCHED.to_owned());
         let keys = ["node-name", "role", "labels.pool"].map(fetched).into();
-        self.settings.origins = Origins { keys, sources: [Origins::FETCHED.to_owned()].into() };
+        self.settings.origins =
+            Origins { keys, sources: [Origins::FETCHED.to_owned()].into(), ..Origins::default() };
         self.record().assignment = crate::decide::assignment(&self.settings, &self.facts);
         self.node().labels = self.settings.labels.clone();
         self.node().annotations.insert("muster.dev/labels".into(), "pool".into());

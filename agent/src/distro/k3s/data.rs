@@ -23,7 +23,10 @@ impl K3s {
             let variable =
                 |name: &str| variables.get(&format!("{}_{name}", self.product.to_uppercase())).cloned();
             let place = |text: String| expand(&text, &variables).map(|path| unit.directory.join(path));
-            let words = words(unit, &variables);
+            // Before that they are another program's, such as a shell's `-c`.
+            let is_ours = |word: &String| word == "server" || word.rsplit('/').next() == Some(self.product);
+            let words: Vec<_> =
+                words(unit, &variables).into_iter().skip_while(|word| !is_ours(word)).collect();
             let mut named: Vec<_> = values(&words, ["data-dir", "d"]).chain(variable("DATA_DIR")).collect();
             for config in values(&words, ["config", "c"]).chain(variable("CONFIG_FILE")) {
                 named.extend(self.configured_directories(host, &place(config)?)?);
@@ -53,13 +56,13 @@ impl K3s {
         Ok(texts.filter_map(|text| text.as_str().map(str::to_owned)).collect())
     }
 
-    /// A server that was started by hand leaves no unit, but this. A copy on an agent names another host.
+    /// A server that was started by hand leaves no unit, but this. Beside a unit it is a copy or a leftover.
     fn admin_kubeconfig(self, host: &Host) -> io::Result<Option<PathBuf>> {
         let path = self.etc(&format!("{}.yaml", self.product));
         let is_own = |bytes: Vec<u8>| {
             Kubeconfig::parse(&bytes, Path::new("/")).is_ok_and(|file| file.server.is_local_only())
         };
-        Ok(host.read(&path)?.is_some_and(is_own).then_some(path))
+        Ok((host.rancher_product().is_none() && host.read(&path)?.is_some_and(is_own)).then_some(path))
     }
 }
 
@@ -114,6 +117,22 @@ mod tests {
         assert!(SERVER.server_files(&test.host, &unit("k3s server -d ${UNSET}/k3s")).is_err());
         test.put(SERVER.etc("config.yaml"), "data-dir: [");
         assert!(SERVER.server_files(&test.host, &[]).is_err());
+    }
+
+    #[test]
+    fn a_helper_script_and_a_copied_kubeconfig_are_no_datastore() {
+        let test = TestHost::new();
+        let command = "/bin/sh -c /usr/local/bin/prepare.sh $x".into();
+        test.put("/usr/local/bin/prepare.sh", "#!/bin/sh\n[ -e /a ] && b: c: d");
+        let units = [Invocation { command, directory: "/".into(), ..Invocation::default() }];
+        assert_eq!(SERVER.server_files(&test.host, &units).unwrap(), None);
+        test.put(
+            SERVER.etc("k3s.yaml"),
+            "clusters: [{name: a, cluster: {server: 'https://127.0.0.1:6443', certificate-authority: /ca}}]",
+        );
+        assert!(SERVER.server_files(&test.host, &[]).unwrap().is_some());
+        test.put("/etc/systemd/system/k3s-agent.service", "");
+        assert_eq!(SERVER.server_files(&test.host, &[]).unwrap(), None);
     }
 
     #[test]

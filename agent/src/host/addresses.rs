@@ -3,38 +3,37 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::sys::socket::SockaddrStorage;
+
 use super::Host;
 use crate::model::{NodeAddress, NodeIp};
 
 /// Every address that another machine could reach, each interface's primary one first.
 pub fn all() -> io::Result<Vec<NodeAddress>> {
-    let usable = |entry: nix::ifaddrs::InterfaceAddress| {
-        let address = entry.address?;
-        let ip = match (address.as_sockaddr_in(), address.as_sockaddr_in6()) {
-            (Some(v4), _) if !v4.ip().is_link_local() => IpAddr::V4(v4.ip()),
-            (_, Some(v6)) if !v6.ip().is_unicast_link_local() => IpAddr::V6(v6.ip()),
-            _ => return None,
-        };
+    let usable = |entry: InterfaceAddress| {
+        let ip = ip_of(entry.address?).filter(|ip| match ip {
+            IpAddr::V4(ip) => !ip.is_link_local(),
+            IpAddr::V6(ip) => !ip.is_unicast_link_local(),
+        })?;
         // An IPv4 alias is listed as eth0:1.
         let interface = entry.interface_name.split(':').next()?.to_owned();
         (!ip.is_loopback()).then_some(NodeAddress { ip, interface })
     };
-    Ok(nix::ifaddrs::getifaddrs()?.filter_map(usable).collect())
+    Ok(getifaddrs()?.filter_map(usable).collect())
 }
 
 /// Those that are a /32 or a /128.
 pub(crate) fn single() -> Vec<IpAddr> {
-    let single = |entry: nix::ifaddrs::InterfaceAddress| {
-        let (address, mask) = (entry.address?, entry.netmask?);
-        match (mask.as_sockaddr_in(), mask.as_sockaddr_in6()) {
-            (Some(mask), _) if mask.ip().is_broadcast() => Some(address.as_sockaddr_in()?.ip().into()),
-            (_, Some(mask)) if mask.ip().to_bits() == u128::MAX => {
-                Some(address.as_sockaddr_in6()?.ip().into())
-            }
-            _ => None,
-        }
+    let full_masks = [Ipv4Addr::BROADCAST.into(), Ipv6Addr::from_bits(u128::MAX).into()];
+    let single = |entry: InterfaceAddress| {
+        full_masks.contains(&ip_of(entry.netmask?)?).then_some(ip_of(entry.address?)?)
     };
-    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(single).collect()
+    getifaddrs().into_iter().flatten().filter_map(single).collect()
+}
+
+fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
+    address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
 }
 
 /// The source address of the route to `peer`. No packet is sent.

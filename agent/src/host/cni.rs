@@ -1,12 +1,16 @@
 //! What a pod network leaves on a host, and would break the next one.
 
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
-use nix::libc;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::{RtAddrFamily, Rtm};
+use neli::consts::socket::NlFamily;
+use neli::nl::{NlPayload, NlmsghdrBuilder};
+use neli::rtnl::{Ifinfomsg, IfinfomsgBuilder};
+use neli::socket::synchronous::NlSocketHandle;
+use neli::utils::Groups;
+use nix::libc::ENODEV;
 
 use super::Host;
 use crate::model::StateDirectory;
@@ -58,24 +62,22 @@ pub fn links() -> Vec<(&'static str, u32)> {
     LINKS.iter().filter_map(|name| Some((*name, nix::net::if_::if_nametoindex(*name).ok()?))).collect()
 }
 
-/// One fixed netlink message, which is less than a netlink library or a need for `ip` would cost.
 pub fn delete_link(index: u32) -> io::Result<()> {
-    let socket =
-        socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)?;
-    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
-    // A 16-byte nlmsghdr (length, type, flags), then an ifinfomsg with the index at its byte 4.
-    let mut request = [0; 32];
-    request[0..4].copy_from_slice(&32u32.to_ne_bytes());
-    request[4..6].copy_from_slice(&libc::RTM_DELLINK.to_ne_bytes());
-    request[6..8].copy_from_slice(&flags.to_ne_bytes());
-    request[20..24].copy_from_slice(&index.to_ne_bytes());
-    send(socket.as_raw_fd(), &request, MsgFlags::empty())?;
-    let mut answer = [0; 128];
-    recv(socket.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT)?;
-    match i32::from_ne_bytes([answer[16], answer[17], answer[18], answer[19]]).wrapping_neg() {
+    let delete = || -> anyhow::Result<i32> {
+        let link = IfinfomsgBuilder::default()
+            .ifi_family(RtAddrFamily::Unspecified)
+            .ifi_index(index.try_into()?)
+            .build()?;
+        let request = NlmsghdrBuilder::default().nl_type(Rtm::Dellink).nl_flags(NlmF::REQUEST | NlmF::ACK);
+        let socket = NlSocketHandle::connect(NlFamily::Route, None, Groups::empty())?;
+        socket.send(&request.nl_payload(NlPayload::Payload(link)).build()?)?;
+        let reply = socket.recv::<Rtm, Ifinfomsg>()?.0.next().transpose()?;
+        Ok(reply.and_then(|mut reply| reply.get_err()).map_or(0, |refusal| -refusal.error()))
+    };
+    match delete().map_err(io::Error::other)? {
         // Deleting one end of a veth pair takes the other with it.
-        0 | libc::ENODEV => Ok(()),
-        errno => Err(Errno::from_raw(errno).into()),
+        0 | ENODEV => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
     }
 }
 

@@ -32,8 +32,8 @@ impl Host {
     /// The kernel's hostname in lower case, as the kubelet would use it. `None` while the host has
     /// only a name that every fresh machine has.
     pub fn hostname(&self) -> Option<String> {
-        let name = self.read_value("/proc/sys/kernel/hostname").or_else(sysinfo::System::host_name)?;
-        let name = name.to_lowercase();
+        let ask_kernel = || nix::unistd::gethostname().ok()?.into_string().ok();
+        let name = self.read_value("/proc/sys/kernel/hostname").or_else(ask_kernel)?.to_lowercase();
         let first = name.split('.').next().unwrap_or_default();
         (!["", "(none)", "localhost", "localhost4", "localhost6"].contains(&first)).then_some(name)
     }

@@ -1,11 +1,11 @@
 //! Ends the pods of a containerd that has stopped with its unit, and so cannot be asked to.
 
 use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs_core::process::Stat;
 
 use super::Host;
 
@@ -13,16 +13,9 @@ use super::Host;
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(20);
 
-#[derive(Debug)]
-struct Process {
-    id: i32,
-    parent: i32,
-    is_shim: bool,
-}
-
 impl Host {
     pub fn shim_count(&self, socket: &str) -> io::Result<usize> {
-        Ok(self.processes(socket)?.iter().filter(|process| process.is_shim).count())
+        Ok(self.live_processes()?.filter(|process| self.is_shim(process, socket)).count())
     }
 
     /// Ends the shims of the containerd at `socket`, their containers first.
@@ -30,9 +23,12 @@ impl Host {
         let began = Instant::now();
         let mut warned = false;
         loop {
-            let processes = self.processes(socket)?;
-            let shims: Vec<_> =
-                processes.iter().filter(|process| process.is_shim).map(|process| process.id).collect();
+            let processes: Vec<_> = self.live_processes()?.collect();
+            let shims: Vec<_> = processes
+                .iter()
+                .filter(|process| self.is_shim(process, socket))
+                .map(|process| process.pid)
+                .collect();
             let containers = descendants(&processes, &shims);
             let (targets, signal) = match (shims.is_empty(), containers.is_empty()) {
                 (true, _) => return Ok(()),
@@ -53,35 +49,19 @@ impl Host {
         }
     }
 
-    fn processes(&self, socket: &str) -> io::Result<Vec<Process>> {
-        let read = |directory: &Path| {
-            let id = directory.file_name()?.to_str()?.parse().ok()?;
-            // The name, in brackets, may hold anything.
-            let stat = self.read_value(directory.join("stat"))?;
-            let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-            let mut fields = rest.split_whitespace();
-            let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
-            let serves_socket = || {
-                self.read_value(directory.join("cmdline"))
-                    .is_some_and(|line| line.split('\0').any(|word| word == socket))
-            };
-            (state != "Z").then(|| Process {
-                id,
-                parent,
-                is_shim: name.starts_with("containerd-shim") && serves_socket(),
-            })
-        };
-        Ok(self.list("/proc")?.iter().filter_map(|directory| read(directory)).collect())
+    fn is_shim(&self, process: &Stat, socket: &str) -> bool {
+        let arguments = || self.read_value(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
+        process.comm.starts_with("containerd-shim") && arguments().split('\0').any(|word| word == socket)
     }
 }
 
-fn descendants(processes: &[Process], roots: &[i32]) -> Vec<i32> {
+fn descendants(processes: &[Stat], roots: &[i32]) -> Vec<i32> {
     let mut family = roots.to_vec();
     let mut next = 0;
     while let Some(&parent) = family.get(next) {
         let children =
-            processes.iter().filter(|process| process.parent == parent && !family.contains(&process.id));
-        family.extend(children.map(|process| process.id).collect::<Vec<_>>());
+            processes.iter().filter(|process| process.ppid == parent && !family.contains(&process.pid));
+        family.extend(children.map(|process| process.pid).collect::<Vec<_>>());
         next += 1;
     }
     family.split_off(roots.len())
@@ -103,10 +83,10 @@ mod tests {
             (21, "postgres", 20, ""),
             (30, "grep", 1, "/k3s.sock"),
         ] {
-            test.put(format!("/proc/{id}/stat"), format!("{id} ({name}) S {parent} 0"));
+            test.put(format!("/proc/{id}/stat"), format!("{id} ({name}) S {parent}{}", " 0".repeat(48)));
             test.put(format!("/proc/{id}/cmdline"), format!("{name}\0-address\0{socket}\0"));
         }
         assert_eq!(test.host.shim_count("/k3s.sock").unwrap(), 1);
-        assert_eq!(descendants(&test.host.processes("/k3s.sock").unwrap(), &[10]), [11, 12]);
+        assert_eq!(descendants(&Vec::from_iter(test.host.live_processes().unwrap()), &[10]), [11, 12]);
     }
 }

@@ -7,7 +7,6 @@ mod upstream;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::net::TcpListener;
@@ -16,6 +15,7 @@ use tokio::sync::watch;
 use self::upstream::Upstream;
 use crate::host::Host;
 use crate::model::balancer::ADDRESS;
+use crate::net::server;
 
 type Pool = Vec<Arc<Upstream>>;
 
@@ -29,12 +29,8 @@ pub async fn run(host: &Host) -> io::Result<()> {
         // The first list comes from disk, before any request.
         let _ = current.changed().await;
         let _ = sd_notify::notify(&[NotifyState::Ready]);
-        loop {
-            match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(forward::serve(client, current.clone()))),
-                // Out of descriptors: some will be freed.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
+        while let Ok((client, _)) = server::accept(&listener).await {
+            tokio::spawn(forward::serve(client, current.clone()));
         }
     };
     tokio::join!(members::follow(host, &pool), accept);

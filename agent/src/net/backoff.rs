@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use backon::{BackoffBuilder, ConstantBuilder, ExponentialBackoff, ExponentialBuilder};
 
 /// Jitter can double a wait, so the longest is 8 s. With 4 s lost on a connection that was never
 /// answered, a control plane that returns is in use within 15 s.
@@ -13,20 +13,26 @@ pub struct Backoff(ExponentialBackoff);
 
 impl Default for Backoff {
     fn default() -> Self {
-        let builder = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(100))
-            .with_max_delay(CAP_BEFORE_JITTER)
-            .without_max_times()
-            .with_jitter();
-        Self(builder.build())
+        Self::between(Duration::from_millis(100), CAP_BEFORE_JITTER)
     }
 }
 
 impl Backoff {
+    /// Waits that double from `first` to `cap`. Jitter adds up to as much again.
+    pub(crate) fn between(first: Duration, cap: Duration) -> Self {
+        let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(cap);
+        Self(builder.without_max_times().with_jitter().build())
+    }
+
     /// The next wait, on top of what the server asked for.
     pub fn next(&mut self, retry_after: Option<Duration>) -> Duration {
         self.0.next().unwrap_or(CAP_BEFORE_JITTER) + retry_after.unwrap_or_default()
     }
+}
+
+/// The same wait without end, for what no other machine competes for.
+pub(crate) fn every(wait: Duration) -> ConstantBuilder {
+    ConstantBuilder::new().with_delay(wait).without_max_times()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod http;
 pub mod race;
+pub(crate) mod server;
 pub mod tls;
 
 /// Has names resolved by the hosts file and DNS alone. Left to `nsswitch.conf`, a static glibc

@@ -1,79 +1,51 @@
 //! `status-listen`: the status over plain HTTP, for a script that has neither SSH nor a kubeconfig.
 
-use std::convert::Infallible;
+use std::future::ready;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::{Method, Response, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use backon::Retryable;
+use hyper::{Method, StatusCode, Uri};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::{Goal, Status};
+use crate::net::backoff;
+use crate::net::server::{self, Limits, Response, with_header};
 
-const MOST_CONNECTIONS: usize = 32;
-const TIME_PER_CONNECTION: Duration = Duration::from_secs(5);
-const LARGEST_REQUEST: usize = 8192;
+const LIMITS: Limits =
+    Limits { connections: 32, guaranteed_per_address: 32, time: Duration::from_secs(5), head_bytes: 8192 };
 
 /// Serves until it is dropped.
 pub struct Listener {
     pub address: SocketAddr,
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Listener {
     pub fn start(address: SocketAddr, status: watch::Receiver<Status>) -> Self {
-        Self { address, task: tokio::spawn(async move { serve(bind(address).await, status).await }) }
+        Self { address, _task: AbortOnDropHandle::new(tokio::spawn(serve(address, status))) }
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-/// At boot the address may not be there yet.
-async fn bind(address: SocketAddr) -> TcpListener {
+async fn serve(address: SocketAddr, status: watch::Receiver<Status>) {
+    // At boot the address may not be there yet.
+    let bind = (|| TcpListener::bind(address)).retry(backoff::every(Duration::from_millis(500)));
     let mut warned = false;
-    loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => return listener,
-            Err(_) if std::mem::replace(&mut warned, true) => {}
-            Err(error) => tracing::warn!("warning: status-listen cannot use {address} yet: {error}"),
+    let bind = bind.notify(|error, _| {
+        if !std::mem::replace(&mut warned, true) {
+            tracing::warn!("warning: status-listen cannot use {address} yet: {error}");
         }
-        sleep(Duration::from_millis(500)).await;
-    }
+    });
+    let Ok(listener) = bind.await else { return };
+    let respond = move |_, request: hyper::Request<_>| {
+        ready(respond(request.method(), request.uri(), &status.borrow()))
+    };
+    server::serve(listener, LIMITS, || None, respond).await;
 }
 
-async fn serve(listener: TcpListener, status: watch::Receiver<Status>) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let status = status.clone();
-        let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.method(), request.uri(), &status.borrow())))
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .max_buf_size(LARGEST_REQUEST)
-            .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            let _ = timeout(TIME_PER_CONNECTION, connection).await;
-            drop(place);
-        });
-    }
-}
-
-fn answer(method: &Method, uri: &Uri, status: &Status) -> Response<String> {
+fn respond(method: &Method, uri: &Uri, status: &Status) -> Response {
     let query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let unwanted: Vec<_> =
         query.filter(|(key, _)| key == "without-taint").map(|(_, taint)| taint.into_owned()).collect();
@@ -97,11 +69,7 @@ fn answer(method: &Method, uri: &Uri, status: &Status) -> Response<String> {
     } else {
         serde_json::to_string(status).unwrap_or_default() + "\n"
     };
-    let mut response = Response::new(body);
-    *response.status_mut() = code;
-    let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store"), (ALLOW, "GET, HEAD")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
+    with_header(server::response(code, "application/json", body), "allow", "GET, HEAD")
 }
 
 #[cfg(test)]
@@ -113,11 +81,38 @@ mod tests {
     fn each_route_answers_for_its_own_fact_and_nothing_can_be_written() {
         let status =
             Outcome { registered: true, ..Problem::new(Reason::WaitingForCni, "", "").into() }.into();
-        let code = |method, path| answer(&method, &Uri::from_static(path), &status).status().as_u16();
+        let code = |method, path| respond(&method, &Uri::from_static(path), &status).status().as_u16();
         assert_eq!(
             ["/registered", "/ready", "/schedulable", "/", "/x"].map(|path| code(Method::GET, path)),
             [200, 503, 503, 200, 404]
         );
         assert_eq!(code(Method::POST, "/registered"), 405);
+    }
+
+    #[tokio::test]
+    async fn it_waits_for_its_address_and_frees_it_when_dropped() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        use tokio::net::TcpStream;
+        use tokio::time::{sleep, timeout};
+
+        let occupant = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = occupant.local_addr().unwrap();
+        let status = Outcome::from(Problem::new(Reason::WaitingForCni, "", "")).into();
+        let listener = Listener::start(address, watch::channel(status).1);
+        sleep(Duration::from_millis(50)).await;
+        drop(occupant);
+
+        let (often, deadline) = (backoff::every(Duration::from_millis(50)), Duration::from_secs(30));
+        let mut stream =
+            timeout(deadline, (|| TcpStream::connect(address)).retry(often)).await.unwrap().unwrap();
+        stream.write_all(b"GET /ready HTTP/1.1\r\n\r\n").await.unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        for part in ["HTTP/1.1 503", "application/json", "no-store", "allow: GET, HEAD", "WaitingForCni"] {
+            assert!(text.contains(part), "{text}");
+        }
+
+        drop(listener);
+        timeout(deadline, (|| TcpListener::bind(address)).retry(often)).await.unwrap().unwrap();
     }
 }

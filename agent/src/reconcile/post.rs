@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::pinned_tls;
 use crate::model::{Introduction, ReportTarget, Status};
+use crate::net::backoff::Backoff;
 use crate::net::http::{self, Failure};
 
 /// Between posts of a status that has not changed, in seconds.
@@ -20,13 +21,13 @@ const LARGEST_ANSWER: usize = 1 << 20;
 /// Posts until it is dropped.
 pub struct Poster {
     target: watch::Sender<ReportTarget>,
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Poster {
     pub fn start(target: &ReportTarget, status: watch::Receiver<Status>) -> Self {
         let (target, current) = watch::channel(target.clone());
-        Self { target, task: tokio::spawn(keep_posting(current, status)) }
+        Self { target, _task: AbortOnDropHandle::new(tokio::spawn(keep_posting(current, status))) }
     }
 
     pub fn aim_at(&self, target: &ReportTarget) {
@@ -34,26 +35,20 @@ impl Poster {
     }
 }
 
-impl Drop for Poster {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watch::Receiver<Status>) {
-    let mut retry = FIRST_RETRY;
+    let mut backoff = None;
     loop {
         let (target, status) = (targets.borrow().clone(), statuses.borrow().clone());
         let mut wait = Duration::from_secs(fastrand::u64(HEARTBEAT));
         match post(&target, &status).await {
-            Ok(()) => retry = FIRST_RETRY,
+            Ok(()) => backoff = None,
             Err(cause) => {
-                if retry == FIRST_RETRY {
+                let backoff = backoff.get_or_insert_with(|| {
                     let server = target.url.origin().ascii_serialization();
                     tracing::warn!("warning: the status could not be posted to {server}: {cause}");
-                }
-                wait = wait.min(retry.mul_f64(1.0 + fastrand::f64()));
-                retry = wait * 2;
+                    Backoff::between(FIRST_RETRY, Duration::from_secs(HEARTBEAT.start))
+                });
+                wait = wait.min(backoff.next(None));
             }
         }
         let due = Instant::now() + wait;

@@ -1,90 +1,70 @@
-//! The two listeners, and the limits on each connection.
+//! The service's two listeners, and the responses that both give.
 
-use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
-use hyper::server::conn::http1;
-use hyper::{Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper::StatusCode;
 use nix::sys::socket::{setsockopt, sockopt};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Shared, machines, view};
+use crate::net::server::{self, Limits, Response, with_header};
 
-/// For the handshake, the one request and its answer together.
-const TIME_PER_CONNECTION: Duration = Duration::from_secs(10);
-const LINGER: Duration = Duration::from_secs(1);
-const LARGEST_HEAD: usize = 16 << 10;
-/// Connections past the limit wait here, in the kernel.
+/// With the view's, the connections stay below the usual limit of 1,024 open files.
+const MACHINE_LIMITS: Limits = Limits {
+    connections: 512,
+    guaranteed_per_address: 4,
+    time: Duration::from_secs(10),
+    head_bytes: 16 << 10,
+};
+/// People share one address, that of a tunnel or of loopback.
+const VIEW_LIMITS: Limits = Limits { connections: 16, guaranteed_per_address: 16, ..MACHINE_LIMITS };
 const BACKLOG: u32 = 4096;
-/// What an address may hold however busy the service is: a machine fetches and reports at once.
-const SURE_CONNECTIONS: usize = 4;
 
-pub type Answer = Response<String>;
-
-#[derive(Clone, Copy)]
-pub enum Audience {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Api {
     Machines,
-    People,
-}
-
-impl Audience {
-    /// Together they stay below the usual limit of 1,024 open files.
-    fn most_connections(self) -> usize {
-        match self {
-            Self::Machines => 512,
-            Self::People => 16,
-        }
-    }
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Machines => "listen",
-            Self::People => "view-listen",
-        }
-    }
+    View,
 }
 
 /// Accepts connections until it is dropped.
 pub struct Listener {
     address: SocketAddr,
-    audience: Audience,
-    task: JoinHandle<()>,
+    api: Api,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Listener {
-    pub fn start(address: SocketAddr, audience: Audience, shared: &Shared) -> Result<Self, String> {
+    pub fn start(address: SocketAddr, api: Api, shared: &Shared) -> Result<Self, String> {
+        let (key, limits) = match api {
+            Api::Machines => ("listen", MACHINE_LIMITS),
+            Api::View => ("view-listen", VIEW_LIMITS),
+        };
         let socket = bind(address).map_err(|error| {
-            format!(
-                "{}: cannot use {address}: {error}; stop what has the port, or choose another",
-                audience.key()
-            )
+            format!("{key}: cannot use {address}: {error}; stop what has the port, or choose another")
         })?;
-        let task = tokio::spawn(accept(socket, audience.most_connections(), audience, shared.clone()));
-        Ok(Self { address, audience, task })
+        let (for_tls, shared) = (shared.clone(), shared.clone());
+        let tls = move || (api == Api::Machines).then(|| for_tls.lock().site.identity.tls.clone());
+        let task = tokio::spawn(server::serve(socket, limits, tls, move |peer, request| {
+            let shared = shared.clone();
+            async move {
+                match api {
+                    Api::Machines => machines::respond(&shared, peer, request).await,
+                    Api::View => view::respond(&shared.lock(), &request.into_parts().0),
+                }
+            }
+        }));
+        Ok(Self { address, api, _task: AbortOnDropHandle::new(task) })
     }
 
     /// Stays where it is if the new address cannot be had.
     pub fn move_to(&mut self, address: SocketAddr, shared: &Shared) -> Result<(), String> {
         if address != self.address {
-            *self = Self::start(address, self.audience, shared)?;
+            *self = Self::start(address, self.api, shared)?;
         }
         Ok(())
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 
@@ -97,79 +77,14 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// An address gets no further connection once it holds more than are left for all others.
-pub async fn accept(listener: TcpListener, most: usize, audience: Audience, shared: Shared) {
-    let places = Arc::new(Semaphore::new(most));
-    let mut open: Vec<(IpAddr, JoinHandle<()>)> = Vec::new();
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, peer)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let peer = peer.ip().to_canonical();
-        open.retain(|(_, task)| !task.is_finished());
-        let held = open.iter().filter(|(address, _)| *address == peer).count();
-        // People share one address, that of a tunnel or of loopback.
-        if matches!(audience, Audience::Machines)
-            && held >= SURE_CONNECTIONS
-            && held > places.available_permits()
-        {
-            continue;
-        }
-        let connection = connect(stream, peer, audience, shared.clone());
-        let task = tokio::spawn(async move {
-            let _ = timeout(TIME_PER_CONNECTION, connection).await;
-            drop(place);
-        });
-        open.push((peer, task));
-    }
+pub fn reply(code: StatusCode, content_type: &'static str, body: String) -> Response {
+    with_header(server::response(code, content_type, body), "x-content-type-options", "nosniff")
 }
 
-async fn connect(stream: TcpStream, peer: IpAddr, audience: Audience, shared: Shared) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut stream: Box<dyn Stream> = match audience {
-        Audience::People => Box::new(stream),
-        Audience::Machines => {
-            let acceptor = TlsAcceptor::from(shared.lock().site.identity.tls.clone());
-            Box::new(acceptor.accept(stream).await?)
-        }
-    };
-    let service = hyper::service::service_fn(|request| async {
-        Ok::<_, Infallible>(match audience {
-            Audience::Machines => machines::answer(&shared, peer, request).await,
-            Audience::People => view::answer(&shared.lock(), &request.into_parts().0),
-        })
-    });
-    let mut builder = http1::Builder::new();
-    builder.keep_alive(false).max_buf_size(LARGEST_HEAD);
-    builder.serve_connection(TokioIo::new(&mut stream), service).await.map_err(io::Error::other)?;
-    // Closing on a body that was refused unread would reset the connection, and lose the answer.
-    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
-}
-
-/// Behind a box, so that the binary holds the HTTP server once for both listeners.
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-pub fn reply(code: StatusCode, content_type: &'static str, body: String) -> Answer {
-    let mut answer = Response::new(body);
-    *answer.status_mut() = code;
-    let headers =
-        [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    answer.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    answer
-}
-
-pub fn text(code: StatusCode, line: &str) -> Answer {
+pub fn text(code: StatusCode, line: &str) -> Response {
     reply(code, "text/plain; charset=utf-8", format!("{line}\n"))
 }
 
-pub fn with_header(mut answer: Answer, name: &'static str, value: &'static str) -> Answer {
-    answer.headers_mut().insert(name, HeaderValue::from_static(value));
-    answer
-}
-
-pub fn only(methods: &'static str) -> Answer {
-    with_header(text(StatusCode::METHOD_NOT_ALLOWED, &format!("use {methods}")), "allow", methods)
+pub fn method_not_allowed(allowed: &'static str) -> Response {
+    with_header(text(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), "allow", allowed)
 }

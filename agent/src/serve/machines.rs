@@ -10,17 +10,18 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 
 use super::fleet::{Caller, Report};
-use super::http::{Answer, only, reply, text, with_header};
+use super::http::{method_not_allowed, reply, text};
 use super::inventory::Entry;
 use super::tokens::Grant;
 use super::{Service, Shared, view};
 use crate::model::{Distribution, Endpoint, Introduction};
+use crate::net::server::{Response, with_header};
 
 const LARGEST_REPORT: usize = 64 << 10;
 const RETRY_AFTER_SECONDS: &str = "5";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
 
-pub async fn answer<B>(shared: &Shared, peer: IpAddr, request: Request<B>) -> Answer
+pub async fn respond<B>(shared: &Shared, peer: IpAddr, request: Request<B>) -> Response
 where
     B: Body<Error: std::error::Error + Send + Sync + 'static>,
 {
@@ -28,8 +29,8 @@ where
     match (head.uri.path(), &head.method) {
         ("/healthz", _) => return view::health(&shared.lock()),
         ("/v1/config", &Method::GET) | ("/v1/report", &Method::POST) => {}
-        ("/v1/config", _) => return only("GET"),
-        ("/v1/report", _) => return only("POST"),
+        ("/v1/config", _) => return method_not_allowed("GET"),
+        ("/v1/report", _) => return method_not_allowed("POST"),
         _ => return text(StatusCode::NOT_FOUND, "the paths are /v1/config, /v1/report and /healthz"),
     }
     let caller = Caller::new(peer, introduction(&head));
@@ -41,7 +42,12 @@ where
             config(&mut shared.lock(), &head, caller, entry.as_ref())
         }
         Some(_) => match read_report(body).await {
-            Ok(report) => take_report(&mut shared.lock(), caller, report),
+            Ok(report) => {
+                let mut service = shared.lock();
+                service.requests.reported += 1;
+                service.fleet.reported(caller, report, Instant::now());
+                text(StatusCode::OK, "ok")
+            }
             Err((code, cause)) => {
                 tracing::warn!("refused a report from {caller}: {cause}");
                 text(code, cause)
@@ -65,14 +71,14 @@ fn admit(service: &mut Service, head: &Parts, caller: &Caller) -> Option<Option<
         Ok(entry) => Some(entry.cloned()),
         Err(refusal) => {
             tracing::warn!("refused {caller}: {}: {}", refusal.reason, refusal.message);
-            service.counts.refused += 1;
+            service.requests.refused += 1;
             service.fleet.refused(caller.clone(), &refusal, Instant::now());
             None
         }
     }
 }
 
-fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&Entry>) -> Answer {
+fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&Entry>) -> Response {
     let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).filter(|host| !host.contains('/'));
     let Some(asked_at) = host.and_then(|host| format!("https://{host}").parse::<Endpoint>().ok()) else {
         return text(StatusCode::BAD_REQUEST, "the Host header must name this service");
@@ -81,10 +87,10 @@ fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&En
         Ok(grant) => grant.clone(),
         Err(cause) => {
             tracing::warn!("had no token for {caller}: {cause}");
-            service.counts.unavailable += 1;
+            service.requests.unavailable += 1;
             service.fleet.fetched(caller, Err(cause), Instant::now());
-            let answer = text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now");
-            return with_header(answer, "retry-after", RETRY_AFTER_SECONDS);
+            let response = text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now");
+            return with_header(response, "retry-after", RETRY_AFTER_SECONDS);
         }
     };
     let defaults = [
@@ -100,7 +106,7 @@ fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&En
     let document = service.site.settings.node.render(&defaults, &overrides);
     let named = entry.map(|entry| format!(" as {}", entry.name)).unwrap_or_default();
     tracing::info!("granted the token {} to {caller}{named}", grant.token_id);
-    service.counts.granted += 1;
+    service.requests.granted += 1;
     service.fleet.fetched(caller, Ok(()), Instant::now());
     reply(StatusCode::OK, "application/json", document)
 }
@@ -125,10 +131,4 @@ where
     let whole = Limited::new(body, LARGEST_REPORT).collect().await;
     let whole = whole.map_err(|error| if error.is::<LengthLimitError>() { too_large } else { garbled })?;
     Report::parse(&whole.to_bytes()).ok_or(garbled)
-}
-
-fn take_report(service: &mut Service, caller: Caller, report: Report) -> Answer {
-    service.counts.reports += 1;
-    service.fleet.reported(caller, report, Instant::now());
-    text(StatusCode::OK, "ok")
 }

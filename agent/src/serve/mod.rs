@@ -8,6 +8,7 @@ mod http;
 mod identity;
 mod inventory;
 mod machines;
+mod metrics;
 mod overview;
 mod page;
 mod settings;
@@ -25,8 +26,9 @@ use sd_notify::NotifyState;
 
 use self::files::Files;
 pub use self::fleet::{Caller, Fleet, Report};
-use self::http::{Audience, Listener};
+use self::http::{Api, Listener};
 pub use self::inventory::Inventory;
+use self::metrics::Requests;
 pub use self::overview::{Filter, Overview, State, one_line};
 pub use self::page::render as page;
 pub use self::settings::{DEFAULT_VIEW, Options};
@@ -43,15 +45,7 @@ struct Service {
     /// Or why there is no token.
     grant: Result<Arc<Grant>, String>,
     fleet: Fleet,
-    counts: Counts,
-}
-
-#[derive(Default)]
-struct Counts {
-    granted: u64,
-    refused: u64,
-    unavailable: u64,
-    reports: u64,
+    requests: Requests,
 }
 
 #[derive(Clone)]
@@ -60,8 +54,8 @@ struct Shared(Arc<Mutex<Service>>);
 impl Shared {
     fn new(site: Site) -> Self {
         let grant = Err("the service is starting".to_owned());
-        let (broken_files, fleet, counts) = Default::default();
-        Self(Arc::new(Mutex::new(Service { site, broken_files, grant, fleet, counts })))
+        let (broken_files, fleet, requests) = Default::default();
+        Self(Arc::new(Mutex::new(Service { site, broken_files, grant, fleet, requests })))
     }
 
     fn lock(&self) -> MutexGuard<'_, Service> {
@@ -110,8 +104,8 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
     let shared = Shared::new(Site::first(host, &files, options)?);
     let settings = shared.lock().site.settings.clone();
     let mut listeners = [
-        Listener::start(settings.listen, Audience::Machines, &shared)?,
-        Listener::start(settings.view_listen, Audience::People, &shared)?,
+        Listener::start(settings.listen, Api::Machines, &shared)?,
+        Listener::start(settings.view_listen, Api::View, &shared)?,
     ];
     tracing::info!(
         "serving https://{}/v1/config with config-ca-cert-hash {}; the fleet is at http://{}/",

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use backon::Retryable;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -13,6 +14,7 @@ use super::files::Files;
 use super::settings::Settings;
 use crate::kube::{ApiError, Client, Kubeconfig};
 use crate::model::{CaBundle, Distribution, Endpoint, Secret, plain_text};
+use crate::net::backoff;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 const REPLACED_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -158,14 +160,10 @@ impl Keeper {
         }
         let held = self.held.insert(access.mint().await.map_err(|error| access.explain(&error, PERMIT))?);
         // The API server learns of a new Secret through a watch.
-        loop {
-            match held.client.version().await {
-                Ok(_) => return Ok(held.grant.clone()),
-                Err(error) if error.code() == Some(401) && held.made.elapsed() < CHECKED_EVERY => {}
-                Err(error) => return Err(access.explain(&error, ENABLE)),
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
+        let accepted = (|| held.client.version())
+            .retry(backoff::every(Duration::from_millis(100)))
+            .when(|error| error.code() == Some(401) && held.made.elapsed() < CHECKED_EVERY);
+        accepted.await.map(|_| held.grant.clone()).map_err(|error| access.explain(&error, ENABLE))
     }
 }
 

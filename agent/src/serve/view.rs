@@ -3,18 +3,19 @@
 use clap::ValueEnum;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
+use prometheus_client::encoding::prometheus_text;
 
-use super::http::{Answer, only, reply, text, with_header};
-use super::{Counts, Filter, Service, State, page};
-use crate::model::Reason;
+use super::http::{method_not_allowed, reply, text};
+use super::{Filter, Service, State, metrics, page};
+use crate::net::server::{Response, with_header};
 
 /// The page has no script, so none may run, whatever a machine reports.
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
 
-pub fn answer(service: &Service, head: &Parts) -> Answer {
+pub fn respond(service: &Service, head: &Parts) -> Response {
     if ![Method::GET, Method::HEAD].contains(&head.method) {
-        return only("GET, HEAD");
+        return method_not_allowed("GET, HEAD");
     }
     let Some(filter) = filter(head.uri.query().unwrap_or_default()) else {
         let states: Vec<_> = State::value_variants().iter().map(State::to_string).collect();
@@ -22,25 +23,22 @@ pub fn answer(service: &Service, head: &Parts) -> Answer {
     };
     match head.uri.path() {
         "/" => {
-            let page = page::render(&service.overview(&filter), &filter);
-            with_header(
-                reply(StatusCode::OK, "text/html; charset=utf-8", page),
-                "content-security-policy",
-                POLICY,
-            )
+            let html = page::render(&service.overview(&filter), &filter);
+            let response = reply(StatusCode::OK, "text/html; charset=utf-8", html);
+            with_header(response, "content-security-policy", POLICY)
         }
         "/v1/fleet" => {
             let json = serde_json::to_string(&service.overview(&filter)).unwrap_or_default();
             reply(StatusCode::OK, "application/json", json + "\n")
         }
-        "/metrics" => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics(service)),
+        "/metrics" => reply(StatusCode::OK, prometheus_text::CONTENT_TYPE, metrics::render(service)),
         "/healthz" => health(service),
         _ => text(StatusCode::NOT_FOUND, "the paths are /, /v1/fleet, /metrics and /healthz"),
     }
 }
 
 /// Whether a machine would get a token now.
-pub fn health(service: &Service) -> Answer {
+pub fn health(service: &Service) -> Response {
     match service.grant {
         Ok(_) => text(StatusCode::OK, "ok"),
         Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now"),
@@ -57,48 +55,4 @@ fn filter(query: &str) -> Option<Filter> {
         }
     }
     Some(filter)
-}
-
-/// Every label comes from a closed list, so no machine can add a series.
-fn metrics(service: &Service) -> String {
-    let overview = service.overview(&Filter::default());
-    let mut lines = String::new();
-    let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, u64)>| {
-        lines += &format!("# HELP muster_{name} {help}\n# TYPE muster_{name} {kind}\n");
-        lines.extend(samples.iter().map(|(labels, value)| format!("muster_{name}{labels} {value}\n")));
-    };
-    let by_state =
-        overview.counts.iter().map(|(state, count)| (format!("{{state=\"{state}\"}}"), *count as u64));
-    family("machines", "gauge", "Machines by state.", by_state.collect());
-    let by_reason = |state: State| {
-        let rows: Vec<_> = overview.machines.iter().filter(|row| row.state == state).collect();
-        let sample = |reason: String| {
-            (
-                format!("{{reason=\"{reason}\"}}"),
-                rows.iter().filter(|row| row.reason == reason).count() as u64,
-            )
-        };
-        Reason::ALL.iter().filter(|reason| !reason.is_normal()).map(Reason::to_string).map(sample).collect()
-    };
-    family("failed_machines", "gauge", "Failed machines by reason.", by_reason(State::Failed));
-    family(
-        "warning_machines",
-        "gauge",
-        "Ready machines that need a person, by reason.",
-        by_reason(State::Ready),
-    );
-    let Counts { granted, refused, unavailable, reports } = service.counts;
-    let outcomes =
-        [("granted", granted), ("refused", refused), ("unavailable", unavailable), ("reported", reports)];
-    let outcomes = outcomes.map(|(outcome, count)| (format!("{{outcome=\"{outcome}\"}}"), count));
-    family("requests_total", "counter", "Requests of machines by outcome.", outcomes.into());
-    let switch = |is_on: bool| vec![(String::new(), u64::from(is_on))];
-    family("token_available", "gauge", "Whether a token can be served.", switch(service.grant.is_ok()));
-    family(
-        "files_valid",
-        "gauge",
-        "Whether every file is in force as it stands.",
-        switch(service.broken_files.is_empty()),
-    );
-    lines
 }

@@ -12,11 +12,11 @@ use http_body_util::Full;
 use hyper::Request;
 
 use super::files::Files;
-use super::http::Answer;
 use super::site::Site;
 use super::tokens::Grant;
 use super::{Options, Shared, machines, view};
 use crate::model::{Distribution, Secret};
+use crate::net::server::Response;
 use crate::testing::{TestCa, TestHost};
 
 const CONFIG: &str = "/etc/muster/serve.yaml";
@@ -52,16 +52,16 @@ impl Running {
     }
 
     /// A POST if there is a body.
-    async fn ask(&self, from: &str, key: &str, path: &str, body: &str) -> Answer {
+    async fn ask(&self, from: &str, key: &str, path: &str, body: &str) -> Response {
         let request = if body.is_empty() { Request::get(path) } else { Request::post(path) };
         let request =
             request.header("host", "boot.test:9443").header("authorization", format!("Bearer {key}"));
         let request = request.body(Full::new(bytes::Bytes::from(body.to_owned()))).unwrap();
-        machines::answer(&self.shared, from.parse().unwrap(), request).await
+        machines::respond(&self.shared, from.parse().unwrap(), request).await
     }
 
     fn view(&self, path: &str) -> String {
-        view::answer(&self.shared.lock(), &Request::get(path).body(()).unwrap().into_parts().0).into_body()
+        view::respond(&self.shared.lock(), &Request::get(path).body(()).unwrap().into_parts().0).into_body()
     }
 }
 

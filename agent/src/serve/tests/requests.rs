@@ -74,10 +74,45 @@ async fn a_report_needs_admission_and_stays_text() {
     assert_eq!(code(KEY, &" ".repeat(65_537)).await, 413);
     assert_eq!(code(KEY, &report).await, 200);
     let page = running.view("/?q=%3Cb+id");
-    assert!(page.contains("<th scope=row>&lt;b id=x&gt;") && page.len() < 10_000);
+    assert!(page.contains("<th scope=\"row\">&lt;b id=x&gt;") && page.len() < 10_000);
     assert!(!["<b id", "\x1b", "\u{202e}", TOKEN].iter().any(|text| page.contains(text)), "{page}");
     let metrics = running.view("/metrics");
     assert!(metrics.contains("muster_machines{state=\"failed\"} 1\n") && !metrics.contains("New"));
+}
+
+#[test]
+fn the_filter_cannot_leave_its_attribute() {
+    let page = Running::start(SITE, TABLE).unwrap().view("/?state=ready&q=%22%3E%26+x");
+    assert!(page.contains(r#"name="state" value="ready""#) && page.contains(r#"value="&quot;&gt;&amp; x""#));
+    let tile =
+        r#"<a class="never-seen" aria-current="false" href="?state=never-seen&amp;q=%22%3E%26+x"><b>1<"#;
+    assert!(page.contains(tile), "{page}");
+}
+
+#[tokio::test]
+async fn the_metrics_keep_their_names_types_labels_and_order() {
+    let running = Running::start(SITE, TABLE).unwrap();
+    running.ask("10.0.0.1", KEY, "/v1/report", &status("ClockSkew", "w2")).await;
+    running.ask("10.0.0.2", KEY, "/v1/config", "").await;
+    running.ask("10.0.0.3", KEY, "/v1/config", "").await;
+    let metrics = running.view("/metrics");
+    let mut lines = metrics.lines();
+    for line in [
+        "# HELP muster_machines Machines by state.",
+        "# TYPE muster_machines gauge",
+        r#"muster_machines{state="never-seen"} 1"#,
+        r#"muster_failed_machines{reason="ClockSkew"} 1"#,
+        r#"muster_warning_machines{reason="ClockSkew"} 0"#,
+        "# TYPE muster_requests_total counter",
+        r#"muster_requests_total{outcome="granted"} 2"#,
+        r#"muster_requests_total{outcome="refused"} 0"#,
+        r#"muster_requests_total{outcome="unavailable"} 0"#,
+        r#"muster_requests_total{outcome="reported"} 1"#,
+        "muster_token_available 1",
+        "muster_files_valid 1",
+    ] {
+        assert!(lines.any(|found| found == line), "{line} is missing or out of place in {metrics}");
+    }
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use crate::net::race::race;
 
 const LEARN_EVERY: Duration = Duration::from_secs(30);
 /// A server that is down drops out of the cluster's list, so earlier ones are kept, up to this many.
-const MOST_LEARNT: usize = 9;
+const MAX_LEARNT: usize = 9;
 
 pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
     loop {
@@ -38,7 +38,7 @@ pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
             if let (Some(mut servers), Some(ca)) = (ask_cluster(pool).await, record.ca.clone()) {
                 servers
                     .extend(known.iter().filter(|old| !servers.contains(old)).cloned().collect::<Vec<_>>());
-                servers.truncate(MOST_LEARNT);
+                servers.truncate(MAX_LEARNT);
                 update(host, pool, &record, &servers);
                 if let Err(error) = host.save_learnt(&Learnt { ca, servers }) {
                     tracing::warn!("warning: {error}");

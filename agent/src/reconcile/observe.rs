@@ -107,7 +107,7 @@ impl Pass {
                 datastore,
                 balancer_stopped,
                 // After the unit was read: a tool that stopped it is still running, or is done.
-                rival: host.rival(),
+                rival: host.conflicting_tool(),
                 clock,
                 kubelet_process: process.map(|process| process.age),
                 kubelet_crashed: unit.as_ref().is_ok_and(Unit::has_crashed),

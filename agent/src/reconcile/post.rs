@@ -14,9 +14,9 @@ use crate::net::http::{self, Failure};
 /// Between posts of a status that has not changed, in seconds.
 const HEARTBEAT: std::ops::Range<u64> = 60..90;
 /// Lets a burst of changes become one post.
-const SHORTEST_GAP: Duration = Duration::from_millis(500);
+const DEBOUNCE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LARGEST_ANSWER: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
 /// Posts until it is dropped.
 pub struct Poster {
@@ -52,7 +52,7 @@ async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watc
             }
         }
         let due = Instant::now() + wait;
-        sleep(SHORTEST_GAP).await;
+        sleep(DEBOUNCE).await;
         let is_news = |new: &Status| {
             *new != Status { attempts: new.attempts, ..status.clone() } || targets.borrow().url != target.url
         };
@@ -71,7 +71,7 @@ async fn post(target: &ReportTarget, status: &Status) -> Result<(), Failure> {
         if let Some(key) = target.key.as_ref().filter(|_| with_key) {
             request = request.bearer_auth(key.expose());
         }
-        match http::send(request, LARGEST_ANSWER).await?.status {
+        match http::send(request, MAX_RESPONSE_BYTES).await?.status {
             200..300 => Ok(()),
             code => Err(Failure::Garbled(format!("it answered {code}"))),
         }

@@ -14,15 +14,14 @@ use super::site::Refusal;
 use crate::config::mac;
 use crate::model::{Introduction, Reason};
 
-pub const MOST_MACHINES: usize = 10_000;
+pub const MAX_MACHINES: usize = 10_000;
 /// Kept apart, so that strangers cannot push admitted machines out.
-pub const MOST_REFUSED: usize = 256;
+pub const MAX_REFUSED: usize = 256;
 /// Three heartbeats and more.
 const SILENT_AFTER: Duration = Duration::from_secs(5 * 60);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
-/// In bytes.
-const LONGEST_NAME: usize = 64;
-const LONGEST_SENTENCE: usize = 1000;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Who made a request. Its texts are bounded, and fit for a log.
 #[derive(Clone)]
@@ -46,7 +45,7 @@ pub struct Report {
     attempts: u32,
 }
 
-struct Sighting {
+struct MachineRecord {
     caller: Caller,
     report: Report,
     /// The machine's own report, and not the service's note of a request.
@@ -56,13 +55,13 @@ struct Sighting {
 
 #[derive(Default)]
 pub struct Fleet {
-    admitted: IndexMap<String, Sighting>,
-    refused: IndexMap<String, Sighting>,
+    admitted: IndexMap<String, MachineRecord>,
+    refused: IndexMap<String, MachineRecord>,
 }
 
 impl Caller {
     pub fn new(address: IpAddr, stated: Introduction) -> Self {
-        let name = |text: Option<String>| text.map(|text| one_line(&text, LONGEST_NAME));
+        let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
         let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
         Self {
             address,
@@ -92,15 +91,15 @@ impl fmt::Display for Caller {
 impl Report {
     pub fn parse(json: &[u8]) -> Option<Self> {
         let report = serde_json::from_slice::<Self>(json).ok().filter(|report| report.version == 1)?;
-        let name = |text: &Option<String>| text.as_ref().map(|text| one_line(text, LONGEST_NAME));
+        let name = |text: &Option<String>| text.as_ref().map(|text| one_line(text, MAX_NAME_BYTES));
         let texts = Self::note(&report.reason, &report.message, &report.next);
         let Self { reason, message, next, .. } = texts;
         Some(Self { node: name(&report.node), role: name(&report.role), reason, message, next, ..report })
     }
 
     fn note(reason: &str, message: &str, next: &str) -> Self {
-        let (message, next) = (one_line(message, LONGEST_SENTENCE), one_line(next, LONGEST_SENTENCE));
-        Self { reason: one_line(reason, LONGEST_NAME), message, next, ..Self::default() }
+        let (message, next) = (one_line(message, MAX_MESSAGE_BYTES), one_line(next, MAX_MESSAGE_BYTES));
+        Self { reason: one_line(reason, MAX_NAME_BYTES), message, next, ..Self::default() }
     }
 
     fn state(&self) -> State {
@@ -125,7 +124,7 @@ impl Fleet {
             tracing::info!("{caller} reports {}: {}", report.reason, report.message);
         }
         self.refused.swap_remove(&caller.key());
-        remember(&mut self.admitted, MOST_MACHINES, Sighting { caller, report, is_own: true, at });
+        remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: true, at });
     }
 
     /// Stands in for a machine's own report, which it cannot send before it has had its config.
@@ -138,29 +137,29 @@ impl Fleet {
             Ok(()) => Report::note("Joining", "it fetched its config, and has not reported since", ""),
             Err(cause) => Report::note("WaitingForConfig", "the service had no token for it", cause),
         };
-        remember(&mut self.admitted, MOST_MACHINES, Sighting { caller, report, is_own: false, at });
+        remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: false, at });
     }
 
     pub fn refused(&mut self, caller: Caller, refusal: &Refusal, at: Instant) {
         let report = Report::note(refusal.reason, &refusal.message, refusal.next);
-        remember(&mut self.refused, MOST_REFUSED, Sighting { caller, report, is_own: false, at });
+        remember(&mut self.refused, MAX_REFUSED, MachineRecord { caller, report, is_own: false, at });
     }
 
     pub fn rows(&self, inventory: &Inventory, now: Instant) -> Vec<Row> {
         let (mut rows, mut seen) = (Vec::new(), HashSet::new());
-        let find = |sighting: &Sighting| inventory.find(&sighting.caller.stated, sighting.caller.address);
+        let find = |record: &MachineRecord| inventory.find(&record.caller.stated, record.caller.address);
         let matched: HashSet<_> = self.admitted.values().filter_map(find).map(|entry| entry.line).collect();
-        for sighting in self.admitted.values() {
-            let entry = find(sighting);
-            let namesake = sighting.report.node.as_ref().and_then(|name| inventory.named(name));
+        for record in self.admitted.values() {
+            let entry = find(record);
+            let namesake = record.report.node.as_ref().and_then(|name| inventory.named(name));
             let mistyped = namesake.filter(|row| entry.is_none() && !matched.contains(&row.line));
-            let state = match sighting.report.state() {
-                _ if entry.is_none() && now - sighting.at > FORGOTTEN_AFTER => continue,
-                state if state != State::Left && now - sighting.at > SILENT_AFTER => State::Silent,
+            let state = match record.report.state() {
+                _ if entry.is_none() && now - record.at > FORGOTTEN_AFTER => continue,
+                state if state != State::Left && now - record.at > SILENT_AFTER => State::Silent,
                 state => state,
             };
             seen.extend(entry.or(mistyped).map(|entry| entry.line));
-            let mut row = sighting.row(state, entry, now);
+            let mut row = record.row(state, entry, now);
             if let Some(Entry { line, .. }) = mistyped {
                 row.message = format!(
                     "no row fits this machine: line {line} has its name, with another MAC or serial; {}",
@@ -171,24 +170,24 @@ impl Fleet {
             rows.push(row);
         }
         // A machine that is still refused asks again within this time.
-        let refused = self.refused.values().filter(|sighting| now - sighting.at <= SILENT_AFTER);
-        rows.extend(refused.map(|sighting| sighting.row(State::Refused, None, now)));
+        let refused = self.refused.values().filter(|record| now - record.at <= SILENT_AFTER);
+        rows.extend(refused.map(|record| record.row(State::Refused, None, now)));
         rows.extend(inventory.entries.iter().filter(|entry| !seen.contains(&entry.line)).map(never_seen));
         rows
     }
 }
 
 /// When there is no room, the machine that was heard from longest ago goes.
-fn remember(sightings: &mut IndexMap<String, Sighting>, most: usize, sighting: Sighting) {
-    sightings.insert(sighting.caller.key(), sighting);
-    if sightings.len() > most
-        && let Some((oldest, _)) = sightings.values().enumerate().min_by_key(|(_, sighting)| sighting.at)
+fn remember(records: &mut IndexMap<String, MachineRecord>, capacity: usize, record: MachineRecord) {
+    records.insert(record.caller.key(), record);
+    if records.len() > capacity
+        && let Some((oldest, _)) = records.values().enumerate().min_by_key(|(_, record)| record.at)
     {
-        sightings.swap_remove_index(oldest);
+        records.swap_remove_index(oldest);
     }
 }
 
-impl Sighting {
+impl MachineRecord {
     fn row(&self, state: State, entry: Option<&Entry>, now: Instant) -> Row {
         let (Caller { address, stated }, report) = (&self.caller, &self.report);
         let name = report.node.as_ref().or(entry.map(|entry| &entry.name)).or(stated.hostname.as_ref());

@@ -17,7 +17,7 @@ use super::{Service, Shared, view};
 use crate::model::{Distribution, Endpoint, Introduction};
 use crate::net::server::{Response, with_header};
 
-const LARGEST_REPORT: usize = 64 << 10;
+const MAX_REPORT_BYTES: usize = 64 << 10;
 const RETRY_AFTER_SECONDS: &str = "5";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
 
@@ -125,10 +125,10 @@ where
     let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a report has at most 64 KiB");
     let garbled =
         (StatusCode::BAD_REQUEST, "a report is version 1 of what `muster-agent status -o json` prints");
-    if body.size_hint().lower() > LARGEST_REPORT as u64 {
+    if body.size_hint().lower() > MAX_REPORT_BYTES as u64 {
         return Err(too_large);
     }
-    let whole = Limited::new(body, LARGEST_REPORT).collect().await;
+    let whole = Limited::new(body, MAX_REPORT_BYTES).collect().await;
     let whole = whole.map_err(|error| if error.is::<LengthLimitError>() { too_large } else { garbled })?;
     Report::parse(&whole.to_bytes()).ok_or(garbled)
 }

@@ -33,7 +33,7 @@ pub use self::overview::{Filter, Overview, State, one_line};
 pub use self::page::render as page;
 pub use self::settings::{DEFAULT_VIEW, Options};
 use self::site::Site;
-use self::tokens::{Access, Grant, Keeper};
+use self::tokens::{Access, Grant, TokenManager};
 use crate::host::Host;
 use crate::model::{Pin, plain_text};
 
@@ -114,17 +114,17 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         settings.view_listen
     );
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let (mut keeper, mut faults) = (Keeper::default(), Vec::new());
+    let (mut manager, mut faults) = (TokenManager::default(), Vec::new());
     loop {
         let settings = shared.lock().site.settings.clone();
         for (listener, address) in listeners.iter_mut().zip([settings.listen, settings.view_listen]) {
             faults.extend(listener.move_to(address, &shared).err());
         }
         // Read apart from the rest, so that a broken edit there does not hide a rebuilt cluster.
-        faults.extend(keeper.follow(Access::read(&files, &settings)).err());
+        faults.extend(manager.set_access(Access::read(&files, &settings)).err());
         report_files(&mut shared.lock(), &faults);
         tokio::select! {
-            never = keeper.keep(&shared) => match never {},
+            never = manager.run(&shared) => match never {},
             () = files.changed() => {}
         }
         files = Files::new(host);
@@ -136,7 +136,7 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
 }
 
 fn report_files(service: &mut Service, faults: &[String]) {
-    let line = |fault: &str| format!("not in force until it is mended: {}", plain_text(fault));
+    let line = |fault: &str| format!("not in force until it is fixed: {}", plain_text(fault));
     service.broken_files = faults.iter().flat_map(|fault| fault.lines()).map(line).collect();
     service.broken_files.iter().for_each(|fault| tracing::warn!("warning: {fault}"));
     if !service.site.inventory.ignored.is_empty() {

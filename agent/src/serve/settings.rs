@@ -142,11 +142,11 @@ impl Settings {
             }
             "node" => self.node = ServedDocument::read(node)?,
             _ => {
-                let cure = nearest(key, KEYS).map_or_else(
+                let hint = nearest(key, KEYS).map_or_else(
                     || format!("the keys are {}; the machines' settings go under node", KEYS.join(", ")),
                     |near| format!("did you mean {near}?"),
                 );
-                return Err(format!("{}: unknown key {}; {cure}", node.origin, quotable(key)));
+                return Err(format!("{}: unknown key {}; {hint}", node.origin, quotable(key)));
             }
         }
         Ok(())

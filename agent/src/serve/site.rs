@@ -15,7 +15,7 @@ use crate::config::config_key;
 use crate::host::Host;
 use crate::model::{Introduction, yaml};
 
-const SHORTEST_KEY: usize = 16;
+const MIN_KEY_LENGTH: usize = 16;
 
 pub struct Site {
     pub settings: Arc<Settings>,
@@ -125,9 +125,9 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
     let text = yaml::decode(&files.require("enrolment-key-file", path)?).map_err(named)?;
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let keys = lines.map(config_key).collect::<Result<Vec<_>, _>>().map_err(named)?;
-    if keys.is_empty() || keys.iter().any(|key| key.expose().len() < SHORTEST_KEY) {
+    if keys.is_empty() || keys.iter().any(|key| key.expose().len() < MIN_KEY_LENGTH) {
         return Err(named(format!(
-            "a key has {SHORTEST_KEY} characters or more and does not start with #, as `openssl rand -hex 32` prints"
+            "a key has {MIN_KEY_LENGTH} characters or more and does not start with #, as `openssl rand -hex 32` prints"
         )));
     }
     Ok(keys.iter().map(|key| digest(&SHA256, key.expose().as_bytes())).collect())

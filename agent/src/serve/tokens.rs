@@ -42,7 +42,7 @@ pub struct Grant {
     pub token_id: String,
 }
 
-struct Held {
+struct Minted {
     grant: Arc<Grant>,
     /// Carries the token.
     client: Client,
@@ -50,9 +50,9 @@ struct Held {
 }
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct TokenManager {
     access: Option<Access>,
-    held: Option<Held>,
+    current: Option<Minted>,
 }
 
 impl Access {
@@ -81,7 +81,7 @@ impl Access {
         read().map_err(|cause| format!("kubeconfig: {}: {cause}", path.display()))
     }
 
-    async fn mint(&self) -> Result<Held, ApiError> {
+    async fn mint(&self) -> Result<Minted, ApiError> {
         let reply = self.client.fetch("/version").await?;
         let version: Value = ApiError::decode(&reply)?;
         let distribution =
@@ -93,12 +93,12 @@ impl Access {
         let (server, ca) = (self.client.endpoint().clone(), self.ca.clone());
         let client = Client::named_with_token(&server, &ca, &token, self.server_name.as_deref())?;
         let grant = Arc::new(Grant { distribution, server, ca, token, token_id });
-        Ok(Held { grant, client, made: Instant::now() })
+        Ok(Minted { grant, client, made: Instant::now() })
     }
 
-    fn explain(&self, error: &ApiError, cure_of_refusal: &str) -> String {
+    fn explain(&self, error: &ApiError, hint_if_refused: &str) -> String {
         let next = match error.code() {
-            Some(401 | 403) => cure_of_refusal,
+            Some(401 | 403) => hint_if_refused,
             _ => "check that the control plane is up, and that the kubeconfig is this cluster's",
         };
         plain_text(&format!("{}: {error}; {next}", self.client.endpoint()))
@@ -114,20 +114,20 @@ fn detect(version: &str) -> Distribution {
     }
 }
 
-impl Keeper {
+impl TokenManager {
     /// Takes up the kubeconfig as it was just read, unless it is broken.
-    pub fn follow(&mut self, read: Result<Access, String>) -> Result<(), String> {
+    pub fn set_access(&mut self, read: Result<Access, String>) -> Result<(), String> {
         let new = read?;
         let is_same_cluster = self.access.as_ref().is_some_and(|old| {
             (&old.ca, old.client.endpoint(), &old.server_name, old.distribution)
                 == (&new.ca, new.client.endpoint(), &new.server_name, new.distribution)
         });
-        self.held.take_if(|_| !is_same_cluster);
+        self.current.take_if(|_| !is_same_cluster);
         self.access = Some(new);
         Ok(())
     }
 
-    pub async fn keep(&mut self, shared: &Shared) -> Infallible {
+    pub async fn run(&mut self, shared: &Shared) -> Infallible {
         loop {
             let grant = self.live_grant().await;
             {
@@ -151,19 +151,21 @@ impl Keeper {
         const ENABLE: &str = "see that the API server has --enable-bootstrap-token-auth";
         const PERMIT: &str = "the kubeconfig's user must be known, and may create Secrets in kube-system";
         let access = self.access.as_ref().ok_or("there is no usable kubeconfig")?;
-        if let Some(held) = self.held.as_ref().filter(|held| held.made.elapsed() < REPLACED_AFTER) {
-            match held.client.version().await {
-                Ok(_) => return Ok(held.grant.clone()),
-                Err(error) if error.code() == Some(401) && held.made.elapsed() > KEPT_AT_LEAST => {}
+        if let Some(current) = self.current.as_ref().filter(|current| current.made.elapsed() < REPLACED_AFTER)
+        {
+            match current.client.version().await {
+                Ok(_) => return Ok(current.grant.clone()),
+                Err(error) if error.code() == Some(401) && current.made.elapsed() > KEPT_AT_LEAST => {}
                 Err(error) => return Err(access.explain(&error, ENABLE)),
             }
         }
-        let held = self.held.insert(access.mint().await.map_err(|error| access.explain(&error, PERMIT))?);
+        let current =
+            self.current.insert(access.mint().await.map_err(|error| access.explain(&error, PERMIT))?);
         // The API server learns of a new Secret through a watch.
-        let accepted = (|| held.client.version())
+        let accepted = (|| current.client.version())
             .retry(backoff::every(Duration::from_millis(100)))
-            .when(|error| error.code() == Some(401) && held.made.elapsed() < CHECKED_EVERY);
-        accepted.await.map(|_| held.grant.clone()).map_err(|error| access.explain(&error, ENABLE))
+            .when(|error| error.code() == Some(401) && current.made.elapsed() < CHECKED_EVERY);
+        accepted.await.map(|_| current.grant.clone()).map_err(|error| access.explain(&error, ENABLE))
     }
 }
 

@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use self::sheet::{Column, Row};
-use super::fleet::MOST_MACHINES;
+use super::fleet::MAX_MACHINES;
 use super::one_line;
 use crate::config::{check_node_name, mac};
 use crate::model::Introduction;
 
-const MOST_FAULTS: usize = 40;
+const MAX_FAULTS: usize = 40;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -36,16 +36,16 @@ impl Inventory {
     /// The error has a line for each fault.
     pub fn parse(bytes: &[u8], file: &str, roles: &[&str]) -> Result<Self, String> {
         let sheet = sheet::read(bytes, file)?;
-        if sheet.rows.len() > MOST_MACHINES {
-            return Err(format!("{file}: more than the limit of {MOST_MACHINES} machines"));
+        if sheet.rows.len() > MAX_MACHINES {
+            return Err(format!("{file}: more than the limit of {MAX_MACHINES} machines"));
         }
         let (mut inventory, mut faults) = (Self { ignored: sheet.ignored, ..Self::default() }, Vec::new());
         for row in &sheet.rows {
             let added = Entry::read(row, roles).and_then(|entry| inventory.add(entry));
             faults.extend(added.err().map(|cause| format!("{file}:{}: {cause}", row.line)));
         }
-        if faults.len() > MOST_FAULTS {
-            let more = faults.drain(MOST_FAULTS..).count();
+        if faults.len() > MAX_FAULTS {
+            let more = faults.drain(MAX_FAULTS..).count();
             faults.push(format!("{file}: and {more} more"));
         }
         if faults.is_empty() { Ok(inventory) } else { Err(faults.join("\n")) }

@@ -9,7 +9,7 @@ use crate::serve::one_line;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows of title may stand above the header.
-const LONGEST_TITLE: usize = 50;
+const MAX_TITLE_ROWS: usize = 50;
 /// Appended as a last row, which a quote that is never closed swallows.
 const END: &str = "\u{1}";
 
@@ -69,7 +69,7 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
             let fits = |record: &StringRecord| {
                 is_header(record) && record.get(0).is_some_and(is_comment) == commented
             };
-            let (line, header) = rows.by_ref().take(LONGEST_TITLE).find(|(_, record)| fits(record))?;
+            let (line, header) = rows.by_ref().take(MAX_TITLE_ROWS).find(|(_, record)| fits(record))?;
             Some((line, header, rows))
         });
         candidates.min_by_key(|(line, ..)| *line)

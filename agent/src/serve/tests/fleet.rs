@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use super::status;
 use crate::model::Introduction;
-use crate::serve::fleet::{Caller, Fleet, MOST_MACHINES, MOST_REFUSED, Report};
+use crate::serve::fleet::{Caller, Fleet, MAX_MACHINES, MAX_REFUSED, Report};
 use crate::serve::inventory::Inventory;
 use crate::serve::site::Refusal;
 use crate::serve::{Filter, Overview, State};
@@ -50,10 +50,10 @@ fn memory_is_bounded_and_strangers_push_nobody_out() {
     let (mut fleet, start) = (Fleet::default(), Instant::now());
     let now = start + Duration::from_secs(1);
     report(&mut fleet, "oldest", "Ready", start);
-    (0..MOST_MACHINES).for_each(|n| fleet.fetched(caller(&format!("w{n}")), Ok(()), now));
+    (0..MAX_MACHINES).for_each(|n| fleet.fetched(caller(&format!("w{n}")), Ok(()), now));
     let refusal = Refusal { reason: "KeyRejected", message: String::new(), next: "" };
-    (0..2 * MOST_REFUSED).for_each(|n| fleet.refused(caller(&format!("w{n}")), &refusal, now));
+    (0..2 * MAX_REFUSED).for_each(|n| fleet.refused(caller(&format!("w{n}")), &refusal, now));
     let counts = Overview::new(fleet.rows(&Inventory::default(), now), Vec::new(), &Filter::default()).counts;
     let counted = [State::Ready, State::Joining, State::Refused].map(|state| counts[&state]);
-    assert_eq!(counted, [0, MOST_MACHINES, MOST_REFUSED]);
+    assert_eq!(counted, [0, MAX_MACHINES, MAX_REFUSED]);
 }

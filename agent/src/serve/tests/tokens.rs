@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::serve::identity::Identity;
-use crate::serve::tokens::{Access, Keeper};
+use crate::serve::tokens::{Access, TokenManager};
 
 /// An API server that counts the Secrets made, and can refuse every bootstrap token.
 #[derive(Default)]
@@ -16,7 +16,7 @@ struct Api {
     refuses_tokens: AtomicBool,
 }
 
-async fn keeper_of(api: Arc<Api>) -> Keeper {
+async fn manager_for(api: Arc<Api>) -> TokenManager {
     let (test, ca) = (TestHost::new(), TestCa::new());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let cluster =
@@ -47,9 +47,9 @@ async fn keeper_of(api: Arc<Api>) -> Keeper {
             );
         }
     });
-    let mut keeper = Keeper::default();
-    keeper.follow(Access::read(&files, &Options::default().read(&files).unwrap())).unwrap();
-    keeper
+    let mut manager = TokenManager::default();
+    manager.set_access(Access::read(&files, &Options::default().read(&files).unwrap())).unwrap();
+    manager
 }
 
 async fn skip_minutes(minutes: u64) {
@@ -61,17 +61,17 @@ async fn skip_minutes(minutes: u64) {
 #[tokio::test]
 async fn a_token_is_replaced_after_ten_minutes_and_a_refused_one_is_never_served() {
     let api = Arc::new(Api::default());
-    let mut keeper = keeper_of(api.clone()).await;
-    let first = keeper.live_grant().await.unwrap();
+    let mut manager = manager_for(api.clone()).await;
+    let first = manager.live_grant().await.unwrap();
     assert_eq!(first.distribution, Distribution::K3s);
     skip_minutes(9).await;
-    assert_eq!(keeper.live_grant().await.unwrap().token_id, first.token_id);
+    assert_eq!(manager.live_grant().await.unwrap().token_id, first.token_id);
     skip_minutes(1).await;
-    assert_ne!(keeper.live_grant().await.unwrap().token_id, first.token_id);
+    assert_ne!(manager.live_grant().await.unwrap().token_id, first.token_id);
 
     api.refuses_tokens.store(true, Relaxed);
     for _ in 0..3 {
-        assert!(keeper.live_grant().await.err().unwrap().contains("bootstrap-token-auth"));
+        assert!(manager.live_grant().await.err().unwrap().contains("bootstrap-token-auth"));
     }
     assert_eq!(api.secrets.load(Relaxed), 2);
 }

@@ -11,7 +11,7 @@ const KUBEADM_COMMANDS: &[&str] = &["init", "join", "reset", "upgrade"];
 impl Host {
     /// Such a tool, if one runs. They stop the kubelet, unmount once and then delete across mounts,
     /// so a kubelet started meanwhile would mount volumes for them to erase.
-    pub fn rival(&self) -> Option<String> {
+    pub(crate) fn conflicting_tool(&self) -> Option<String> {
         self.list("/proc").ok()?.iter().find_map(|process| {
             // The name first: reading the arguments of a process that is stuck can block.
             let name = self.read_value(process.join("comm"))?;
@@ -37,7 +37,7 @@ mod tests {
 
     #[test]
     fn only_tools_that_change_the_node_count() {
-        for (name, line, rival) in [
+        for (name, line, expected) in [
             ("kubeadm", "kubeadm\0--v=5\0reset\0-f", Some("kubeadm reset")),
             (
                 "k3s-agent-unins",
@@ -51,7 +51,7 @@ mod tests {
             let test = TestHost::new();
             test.put("/proc/7/comm", name);
             test.put("/proc/7/cmdline", line);
-            assert_eq!(test.host.rival().as_deref(), rival);
+            assert_eq!(test.host.conflicting_tool().as_deref(), expected);
         }
     }
 }

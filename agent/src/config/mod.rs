@@ -17,6 +17,7 @@ mod layer;
 mod loader;
 mod machine;
 mod named_files;
+mod parse;
 mod placeholders;
 mod resolve;
 mod roles;

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use wildmatch::WildMatch;
 
 use super::faults::Faults;
 use super::machine::{self, Machine};
@@ -17,9 +18,9 @@ pub const CONDITIONS: &[&str] = &["hostname", "mac", "serial", "uuid", "subnet"]
 const MAX_LISTED: usize = 30;
 
 pub enum Condition {
-    Hostname(String),
+    Hostname(WildMatch),
     Mac(String),
-    Serial(String),
+    Serial(WildMatch),
     Uuid(String),
     Subnet(IpNet),
 }
@@ -29,10 +30,10 @@ impl Condition {
         let text = text.to_lowercase();
         let condition = match kind {
             "hostname" if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*?".contains(c)) => {
-                Ok(Self::Hostname(text.clone()))
+                Ok(Self::Hostname(WildMatch::new(&text)))
             }
             "hostname" => Err("a hostname, in which * stands for any text and ? for one character"),
-            "serial" => Ok(Self::Serial(text.clone())),
+            "serial" => Ok(Self::Serial(WildMatch::new(&text))),
             "mac" => machine::mac(&text).map(Self::Mac).ok_or("a MAC such as 52:54:00:12:34:56"),
             "uuid" => uuid(&text).map(Self::Uuid).ok_or("a UUID of 32 hex digits"),
             _ => (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
@@ -47,10 +48,10 @@ impl Condition {
         Ok(match self {
             Self::Hostname(pattern) => {
                 let name = facts.hostname.as_ref().ok_or("the host is still called localhost")?;
-                glob(pattern, name) || name.split_once('.').is_some_and(|(short, _)| glob(pattern, short))
+                pattern.matches(name) || name.split_once('.').is_some_and(|(short, _)| pattern.matches(short))
             }
             Self::Mac(mac) => facts.macs.contains(mac),
-            Self::Serial(pattern) => facts.serial.as_ref().is_some_and(|serial| glob(pattern, serial)),
+            Self::Serial(pattern) => facts.serial.as_ref().is_some_and(|serial| pattern.matches(serial)),
             Self::Uuid(wanted) => facts.uuid.as_ref() == Some(wanted),
             Self::Subnet(subnet) => {
                 let fits = facts.addresses.iter().any(|address| subnet.contains(&address.ip));
@@ -94,22 +95,6 @@ impl Facts {
 fn uuid(text: &str) -> Option<String> {
     let digits = text.replace(['-', ' ', '{', '}'], "");
     (digits.len() == 32 && digits.chars().all(|c| c.is_ascii_hexdigit())).then_some(digits)
-}
-
-/// `*` stands for any text and `?` for one character. Only the last `*` is ever retried, so no
-/// pattern is slow.
-fn glob(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
-    let mut retry: Option<(&[u8], &[u8])> = None;
-    loop {
-        match (pattern, text, retry) {
-            ([], [], _) => return true,
-            ([b'*', rest @ ..], _, _) => (pattern, retry) = (rest, Some((rest, text))),
-            ([p, ps @ ..], [t, ts @ ..], _) if p == t || *p == b'?' => (pattern, text) = (ps, ts),
-            (_, _, Some((ps, [_, ts @ ..]))) => (pattern, text, retry) = (ps, ts, Some((ps, ts))),
-            _ => return false,
-        }
-    }
 }
 
 /// The role that `node` names. The error lists the known ones.
@@ -179,7 +164,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
         #[test]
         fn patterns_match_as_defined(pattern in "[ab*?]{0,6}", text in "[ab]{0,7}") {
-            prop_assert_eq!(glob(&pattern, &text), by_definition(pattern.as_bytes(), text.as_bytes()));
+            prop_assert_eq!(WildMatch::new(&pattern).matches(&text), by_definition(pattern.as_bytes(), text.as_bytes()));
         }
     }
 }

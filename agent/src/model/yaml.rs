@@ -1,7 +1,9 @@
 //! YAML and JSON as people save them, within limits. No error quotes the input, which may hold secrets.
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError};
+use serde_saphyr::{Error, Options};
 
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 32;
@@ -10,40 +12,93 @@ pub const MAX_NODES: usize = 50_000;
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let text = decode(bytes)?;
-    let options = serde_saphyr::options! {
+    serde_saphyr::from_str_with_options(&text, options()).map_err(|error| match explain(&error, &text) {
+        (Some(line), cause) => format!("line {line}: {cause}"),
+        (None, cause) => cause,
+    })
+}
+
+pub(crate) fn options() -> Options {
+    serde_saphyr::options! {
         with_snippet: false,
+        // Otherwise more than 32 lines of comments before a list entry are an error.
+        emit_comments: false,
         strict_booleans: true,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_nodes: MAX_NODES,
             max_total_scalar_bytes: MAX_BYTES,
+            max_recorded_anchor_events: 2 * MAX_NODES,
+            // Thousands of roles may share one anchor. The limit on nodes bounds these too.
+            enforce_alias_anchor_ratio: false,
+            max_merge_keys: MAX_NODES,
+            max_documents: MAX_NODES,
         },
-    };
-    serde_saphyr::from_str_with_options(&text, options).map_err(|error| explain(&error, &text))
+    }
 }
 
-fn explain(error: &serde_saphyr::Error, text: &str) -> String {
-    use serde_saphyr::Error as E;
-    let cause = match error.original_error() {
-        _ if error.budget_breach().is_some() => "it has too many values, levels or aliases".to_owned(),
-        E::SerdeMissingField { field, .. } => format!("the key {field} is missing"),
-        E::DuplicateMappingKey { .. } => "a key is given twice".to_owned(),
-        E::MultipleDocuments { .. } => "it holds more than one document".to_owned(),
+/// The line and the cause, in words of our own: the library's quote the input.
+pub(crate) fn explain(error: &Error, text: &str) -> (Option<usize>, String) {
+    let cause = match (error.original_error(), error.budget_breach()) {
+        (_, Some(BudgetBreach::Depth { .. })) => too_deep(),
+        (_, Some(BudgetBreach::RecordedAnchorEvents { .. })) => {
+            "too many values stand under anchors within anchors; remove some".to_owned()
+        }
+        (_, Some(_)) => {
+            format!("too many values: the limit is {MAX_NODES} or 1 MiB, counting what aliases repeat")
+        }
+        (Error::SerdeMissingField { field, .. }, _) => format!("the key {field} is missing"),
+        (Error::DuplicateMappingKey { .. }, _) => "a key is given twice".to_owned(),
+        (Error::MultipleDocuments { .. }, _) => "it holds more than one document".to_owned(),
+        (Error::MergeValueNotMapOrSeqOfMaps { .. }, _) => "<< takes a map".to_owned(),
+        (Error::RecursiveReferencesRequireWeakTypes { .. }, _) => {
+            "an alias refers to the value that holds it".to_owned()
+        }
+        (Error::UnsupportedTag { .. }, _) => {
+            "YAML tags are not understood; quote a value that starts with !".to_owned()
+        }
         _ => match Parser::new_from_str(text).find_map(Result::err) {
-            Some(syntax) => return format!("line {}: {}", syntax.marker().line(), syntax_cause(&syntax)),
+            Some(syntax) => {
+                let line = syntax.marker().line();
+                return (Some(line), syntax_cause(&syntax) + syntax_hint(text, line));
+            }
             None => "a value is missing or not of the expected kind".to_owned(),
         },
     };
-    error.location().map_or_else(|| cause.clone(), |at| format!("line {}: {cause}", at.line()))
+    (error.location().map(|at| at.line() as usize), cause)
+}
+
+fn too_deep() -> String {
+    format!("too many levels: nested deeper than {MAX_DEPTH}")
 }
 
 pub fn syntax_cause(error: &ScanError) -> String {
     let cause = match error.kind() {
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
-        ErrorKind::RecursionLimitExceeded => return format!("nested deeper than {MAX_DEPTH} levels"),
+        ErrorKind::RecursionLimitExceeded => return too_deep(),
         _ => error.info(),
     };
     format!("not valid YAML or JSON at column {}: {cause}", error.marker().col() + 1)
+}
+
+fn syntax_hint(text: &str, line: usize) -> &'static str {
+    // A parser often stumbles one line after the cause.
+    let near: Vec<_> = text.lines().take(line).skip(line.saturating_sub(2)).collect();
+    let starts = |start: &str| near.iter().any(|line| line.trim_start_matches(' ').starts_with(start));
+    let holds = |any: &[char]| near.iter().any(|line| line.contains(any));
+    if starts("```") {
+        "; remove the lines of backticks"
+    } else if starts("//") || starts("/*") {
+        "; a comment starts with #"
+    } else if starts("\t") {
+        "; indent with spaces"
+    } else if holds(&['\u{a0}']) {
+        "; this line or the one before holds a no-break space, so type it again"
+    } else if near.last().is_some_and(|line| line.contains(['{', '[', '*'])) {
+        "; put quotes around a value that holds {, [ or *"
+    } else {
+        "; check the indentation, colons and quotes up to here"
+    }
 }
 
 /// The text of a file in UTF-8 or UTF-16, with plain line ends. Bytes of another encoding become
@@ -52,14 +107,13 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_BYTES {
         return Err("larger than the limit of 1 MiB".to_owned());
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
+    // YAML 1.2, section 5.2, also allows UTF-16 without a byte order mark, which the library cannot tell.
+    let whole_units = bytes.as_chunks::<2>().0.as_flattened();
+    let (text, ..) = match bytes {
         [0x1f, 0x8b, ..] => return Err("it is compressed with gzip; unpack it".to_owned()),
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
+        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => encoding_rs::UTF_16LE.decode(whole_units),
+        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => encoding_rs::UTF_16BE.decode(whole_units),
+        _ => encoding_rs::UTF_8.decode(bytes),
     };
     // Files joined with `cat` keep their byte order marks, and `copy` appends a Ctrl-Z.
     let text = text.trim_end_matches('\x1a').replace('\u{feff}', "");

@@ -37,6 +37,10 @@ fn a_join_line_is_found_wherever_it_was_pasted() {
         of_init,
         format!("#!/bin/sh\nsudo /usr/bin/{} --v=5 >log 2>&1; echo done", line()),
         format!("join_command = {}", json!(wrapped + "\n")),
+        format!("Here's how: `{}` # it's valid for a day", line().replace(' ', "\u{a0}")),
+        format!("ssh w1 \"{}\" && echo \"done\"", line().trim_end()),
+        format!("ssh w1 '{}' # it's valid for a day", line().trim_end()),
+        line().replace("kubeadm", "\"$BIN/kubeadm\" "),
         line().replace(" --token ", "\r\n  --token='").replace(" --disc", "' --disc"),
     ] {
         assert_eq!(document(&text), least(), "{text}");

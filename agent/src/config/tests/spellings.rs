@@ -22,6 +22,8 @@ fn the_way_a_file_was_saved_does_not_matter() {
     for saved in [
         format!("\u{feff}{crlf}").into_bytes(),
         format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [crlf.encode_utf16().flat_map(u16::to_be_bytes).collect(), b"\n".to_vec()].concat(),
+        clean.replace("server: a", &format!("server:\n{}- a", "# - retired\n".repeat(100))).into_bytes(),
         clean.replace('\n', "\r").into_bytes(),
         [b"# caf\xe9\n", clean.as_bytes(), b"\x1a"].concat(),
         format!("---\n# note\n{clean}---\n").into_bytes(),
@@ -57,6 +59,26 @@ fn the_usual_forms_of_a_value_are_the_same() {
     ] {
         assert_eq!(summary(other), summary(clean), "{other}");
     }
+}
+
+#[test]
+fn what_looks_like_a_number_keeps_its_spelling_as_key_value_and_alias() {
+    let long = "9".repeat(30);
+    for word in ["1.10", "007", "0x1F", "1_000", "12e3456", "1e3", "-0", ".inf", "No", "y", &long] {
+        let text = format!("é: &a {word}\n{word}: [*a]\n1.1: {{<<: {{b: *a}}}}");
+        let root = tree::parse(text.as_bytes(), &Origin::new("doc")).unwrap();
+        let merged = root.get("1.1").unwrap().get("b").unwrap();
+        for node in [root.get("é").unwrap(), &root.get(word).unwrap().items()[0], merged] {
+            assert_eq!(node.text(), Some(word));
+        }
+    }
+}
+
+#[test]
+fn thousands_of_roles_may_share_one_anchor() {
+    let roles: String = (0..3000).map(|n| format!("\n  r{n}: {{<<: *all}}")).collect();
+    let settings = complete(of_file(format!("role: r2999\nroles:\n  all: &all {{labels: a=b}}{roles}")));
+    assert_eq!(labels(&settings), ["a=b"]);
 }
 
 #[test]

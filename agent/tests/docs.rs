@@ -55,6 +55,22 @@ fn the_command_reference_is_current() {
     assert_current(COMMANDS, &page);
 }
 
+#[test]
+fn the_help_of_join_fits_a_screen_and_names_the_full_one() {
+    let help = |flag| {
+        let shown = Cli::command().try_get_matches_from(["muster-agent", "join", flag]).unwrap_err();
+        assert_eq!(shown.kind(), clap::error::ErrorKind::DisplayHelp, "{flag}");
+        shown.to_string()
+    };
+    let short = help("--help");
+    assert!(short.lines().count() <= 27, "{short}");
+    assert!(short.contains("--token-file") && short.contains("--help-all") && short == help("-h"));
+    let full = help("--help-all");
+    for name in ROWS.iter().map(|row| row.key.name).filter(|name| *name != "version") {
+        assert!(full.contains(&format!("--{name} ")) || full.contains(&format!("--{name}[")), "{name}");
+    }
+}
+
 fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let line = |cells: &str| format!("| {cells} |\n").replace("|  |", "| |");
     let head = line(&headings.join(" | ")) + &"|---".repeat(headings.len()) + "|\n";

@@ -45,7 +45,7 @@ enum Command {
     Wait(wait::Args),
     /// Show what would be done and on what evidence, and change nothing
     Plan(plan::Args),
-    /// Run every host and network check, each with its cure
+    /// Run every host and network check, each with its fix
     Doctor(doctor::Args),
     /// Leave the cluster and clear the node's state
     Reset(reset::Args),

@@ -1,6 +1,6 @@
 //! The names that `ignore-checks` takes.
 
-use super::keys::{nearest, quotable};
+use super::key::{nearest, quotable};
 
 /// The host checks of `doctor`.
 const OURS: &[&str] = &[

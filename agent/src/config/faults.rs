@@ -1,14 +1,17 @@
 //! Everything that is wrong with the settings, gathered so that one run names it all.
 
+use std::fmt::Display;
+
 use indexmap::IndexSet;
 
+use super::tree::Node;
 use crate::model::{Problem, Reason};
 
 const MAX_LINES: usize = 40;
 
 #[derive(Clone, Default)]
 pub struct Faults {
-    /// What a person must mend.
+    /// What a person must fix.
     pub invalid: Vec<String>,
     /// What may yet arrive.
     pub awaited: Vec<String>,
@@ -20,9 +23,18 @@ impl Faults {
         result.map_err(|error| self.invalid.push(error.to_string())).ok()
     }
 
+    /// The same for the value of a key, whose error gets the place in front.
+    pub fn check<T>(&mut self, node: &Node, key: &str, result: Result<T, impl Display>) -> Option<T> {
+        self.keep(result.map_err(|cause| node.origin.fault(key, cause)))
+    }
+
+    pub fn refuse(&mut self, node: &Node, key: &str, cause: impl Display) {
+        self.invalid.push(node.origin.fault(key, cause));
+    }
+
     pub fn problem(&self) -> Option<Problem> {
         let (reason, lines, next) = if !self.invalid.is_empty() {
-            (Reason::InvalidConfig, &self.invalid, "mend the settings named here")
+            (Reason::InvalidConfig, &self.invalid, "fix the settings named here")
         } else if !self.awaited.is_empty() {
             (Reason::WaitingForConfig, &self.awaited, "wait, or change the setting if this never comes")
         } else {

@@ -2,23 +2,15 @@
 
 use super::faults::Faults;
 use super::k3s;
+use super::key::Key;
 use super::tree::{self, Map, Node};
-use super::values::{self, Draft};
-use crate::model::Distribution::{self, K3s, Kubeadm, Rke2, Talos};
+use super::values;
+use crate::model::Distribution::{self, K3s, Rke2, Talos};
 use crate::model::{K3sToken, NodeType, Settings, Token, is_bootstrap_token};
 
 /// Checks the entries of one document, as far as they tell by themselves.
 pub fn check_document(entries: &Map, faults: &mut Faults) {
-    let mut draft = Draft::default();
-    for (name, read) in [
-        ("distribution", values::distribution as fn(&mut Draft, &str) -> _),
-        ("type", values::node_type),
-        ("token", values::token),
-    ] {
-        let text = entries.get(name).and_then(Node::text).filter(|text| !text.is_empty());
-        text.and_then(|text| faults.keep(read(&mut draft, text)));
-    }
-    let settings = &draft.settings;
+    let settings = &values::peek(entries, &["distribution", "type", "token"]);
     check(entries, settings, settings.distribution.or(has_k10_token(settings).then_some(K3s)), faults);
 }
 
@@ -47,33 +39,20 @@ pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distributi
     if distribution == Talos && is_control_plane {
         refuse(&["type"], "a control-plane node of Talos must run Talos OS; write worker");
     }
-    if distribution == Kubeadm {
-        let cause = "it is for distribution: talos; with kubeadm the cluster tells the kubelet";
-        refuse(&["cluster-dns", "cluster-domain"], cause);
-    }
-    if matches!(distribution, K3s | Rke2) {
-        refuse(&["local-balancer"], "it is for kubeadm and Talos, as k3s and RKE2 have their own; remove it");
-        refuse(&["cluster-dns", "cluster-domain"], "it is for Talos; give a server's in k3s-config");
-        refuse(
-            &["certificate-key", "certificate-key-file", "replace-etcd-member"],
-            "it is for kubeadm's control-plane nodes; remove it",
-        );
-    } else {
-        refuse(
-            &["k3s-config", "node-password-seed", "node-password-seed-file"],
-            &format!("it is for k3s and RKE2, not {distribution}; remove it, or set distribution"),
-        );
+    for (name, scope) in entries.keys().filter_map(|name| Some((name, Key::named(name)?.scope?))) {
+        if !scope.distributions.contains(&distribution) {
+            refuse(&[name], &format!("it is for {}, not {distribution}; {}", scope.name, scope.fix));
+        }
     }
 }
 
 /// `k3s agent` exits on a server's key, again at every restart. RKE2 only warns.
 pub fn check_k3s_agent(entries: &Map, faults: &mut Faults) {
-    let config = entries.get(k3s::KEY).and_then(Node::map).into_iter().flatten();
-    for (name, node) in config
-        .filter(|(name, node)| k3s::is_for_servers(name.trim_end_matches('+')) && node.text() != Some(""))
-    {
-        let cause = format!("{name} would stop a k3s agent; move it to the servers' role, or set type");
-        faults.invalid.push(node.origin.fault(k3s::KEY, cause));
+    for (name, node) in tree::entries_of(entries, k3s::KEY) {
+        if k3s::is_for_servers(name.trim_end_matches('+')) && node.text() != Some("") {
+            let cause = format!("{name} would stop a k3s agent; move it to the servers' role, or set type");
+            faults.refuse(node, k3s::KEY, cause);
+        }
     }
 }
 

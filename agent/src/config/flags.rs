@@ -6,57 +6,38 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::k3s::{self, Takes};
-use super::keys::{KEYS, Key, Shape};
+use super::key::{Key, Shape};
 use super::layer::Word;
 use super::tree::Origin;
 use crate::model::yaml;
 
-const HEADING: &str = "Settings";
-/// As k3s has them.
-const SHORT_NAMES: &[(&str, char)] = &[("server", 's'), ("token", 't'), ("node-ip", 'i')];
-
 #[derive(Clone, Default)]
 pub struct Flags {
-    given: Vec<(&'static Key, String)>,
-    /// Each flag of k3s, as a `k3s-config` in JSON.
-    passed: Vec<(&'static str, String)>,
-    positional_server: Option<String>,
+    given: Vec<Word>,
+    positional_server: Option<Word>,
     pub(super) config: Option<PathBuf>,
 }
 
 impl Flags {
     /// Takes the address that `kubeadm join` has before its flags.
     pub fn add_server(&mut self, text: String) {
-        self.positional_server = Some(text);
+        self.positional_server = Word::new("server", text, &Origin::new("the server address"));
     }
 
     pub(super) fn words(&self) -> Vec<Word> {
-        let positional = Key::named("server").zip(self.positional_server.clone());
-        let positional =
-            positional.map(|(key, text)| Word { key, text, origin: Origin::new("the server address") });
-        let named = self.given.iter().cloned();
-        let named =
-            named.map(|(key, text)| Word { key, text, origin: Origin::new(format!("--{}", key.name)) });
-        let passed = self.passed.iter().filter_map(|(flag, text)| {
-            Some(Word {
-                key: Key::named(k3s::KEY)?,
-                text: text.clone(),
-                origin: Origin::new(format!("--{flag}")),
-            })
-        });
-        positional.into_iter().chain(named).chain(passed).collect()
+        self.positional_server.iter().chain(&self.given).cloned().collect()
     }
 }
 
 impl fmt::Debug for Flags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.given.iter().map(|(key, _)| key.name)).finish()
+        f.debug_list().entries(self.given.iter().map(|word| word.key.name)).finish()
     }
 }
 
 /// `--version` is the program's own.
 fn keys() -> impl Iterator<Item = &'static Key> {
-    KEYS.iter().filter(|key| key.name != "version")
+    Key::all().filter(|key| key.name != "version")
 }
 
 /// Prefixed, so that it meets no argument of the command that the flags are part of.
@@ -69,20 +50,19 @@ fn path(text: &str) -> String {
 }
 
 fn flag(name: &'static str) -> Arg {
-    Arg::new(id(name)).long(name).help_heading(HEADING)
+    Arg::new(id(name)).long(name).help_heading("Settings")
 }
 
 fn argument(key: &'static Key) -> Arg {
     let arg = flag(key.name).aliases(key.aliases).help(key.help).action(ArgAction::Append);
-    let arg =
-        arg.short_aliases(SHORT_NAMES.iter().filter(|(name, _)| *name == key.name).map(|(_, short)| *short));
+    let arg = arg.short_aliases(key.short).hide_short_help(!key.is_common);
     match key.shape {
         Shape::Switch => switch(arg),
         Shape::Choice(words) => arg.value_name(words.join("|")),
         Shape::Tree | Shape::Roles => arg.value_name("MAP"),
         _ if key.is_path => arg.value_name("FILE"),
         // clap would quote a secret that starts with a dash, as an unknown flag.
-        _ => arg.value_name("VALUE").allow_hyphen_values(key.is_secret || key.name == "kubelet-args"),
+        _ => arg.value_name("VALUE").allow_hyphen_values(key.is_secret || key.name.ends_with("-args")),
     }
 }
 
@@ -101,7 +81,12 @@ fn k3s_argument(&(name, takes): &(&'static str, Takes)) -> Arg {
 impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
         let config = flag("config").value_name("FILE");
+        // clap's own --help is the long form.
+        let help = |name, action| Arg::new(id(name)).long(name).action(action);
         command
+            .disable_help_flag(true)
+            .arg(help("help", ArgAction::HelpShort).short('h').help("Print help, with the common settings"))
+            .arg(help("help-all", ArgAction::HelpLong).help("Print help, with every setting"))
             .arg(config.help("A file of settings, over all sources but flags"))
             .args(keys().map(argument))
             .args(k3s::FLAGS.iter().map(k3s_argument))
@@ -121,25 +106,26 @@ impl clap::FromArgMatches for Flags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        let texts = |name| matches.get_many::<String>(&id(name)).into_iter().flatten();
+        let mut add =
+            |key, text, flag| self.given.extend(Word::new(key, text, &Origin::new(format!("--{flag}"))));
         for key in keys() {
-            let texts = matches.get_many::<String>(&id(key.name)).into_iter().flatten();
-            self.given
-                .extend(texts.map(|text| (key, if key.names_a_file() { path(text) } else { text.clone() })));
-        }
-        for &(name, takes) in k3s::FLAGS {
-            let mut texts: Vec<_> = matches.get_many::<String>(&id(name)).into_iter().flatten().collect();
-            let config = match takes {
-                _ if texts.is_empty() => continue,
-                Takes::Many => serde_json::json!({name: texts}),
-                _ => serde_json::json!({name: texts.pop()}),
-            };
-            self.passed.push((name, yaml::escape(&config.to_string())));
+            for text in texts(key.name) {
+                add(key.name, if key.names_a_file() { path(text) } else { text.clone() }, key.name);
+            }
         }
         if matches.get_flag(&id("control-plane")) {
-            self.given.extend(Key::named("type").map(|key| (key, "control-plane".to_owned())));
+            add("type", "control-plane".to_owned(), "type");
         }
-        self.config =
-            matches.get_one::<String>(&id("config")).map(|text| path(text).into()).or(self.config.take());
+        for &(name, takes) in k3s::FLAGS {
+            let config = match (takes, texts(name).next_back()) {
+                (_, None) => continue,
+                (Takes::Many, _) => serde_json::json!({name: Vec::from_iter(texts(name))}),
+                (_, last) => serde_json::json!({name: last}),
+            };
+            add(k3s::KEY, yaml::escape(&config.to_string()), name);
+        }
+        self.config = texts("config").next().map(|text| path(text).into()).or(self.config.take());
         Ok(())
     }
 }

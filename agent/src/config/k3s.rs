@@ -1,7 +1,8 @@
 //! What `k3s-config` may hold, and the flags of k3s that fill it.
 
-use super::keys::{self, Key};
+use super::key::{self, Key};
 use super::tree::{self, Map, Node, Value};
+use super::{layer, placeholders};
 
 pub const KEY: &str = "k3s-config";
 
@@ -67,6 +68,10 @@ const SERVER_KEYS: &[&str] = &[
     "write-kubeconfig-mode",
 ];
 
+pub fn is_flag(name: &str) -> bool {
+    FLAGS.iter().any(|(flag, _)| *flag == name)
+}
+
 pub fn is_for_servers(name: &str) -> bool {
     SERVER_KEYS.iter().any(|key| name == *key || (key.ends_with('-') && name.starts_with(key)))
 }
@@ -113,32 +118,35 @@ pub fn check_name(name: &str) -> Result<(), String> {
     let bare = name.strip_suffix('+').unwrap_or(name);
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if !bare.starts_with(|c: char| c.is_ascii_lowercase()) || !bare.chars().all(fits) {
-        return Err(format!("{} is no key of k3s, which are spelt like flannel-iface", keys::quotable(name)));
+        return Err(format!("{} is no key of k3s, which are spelt like flannel-iface", key::quotable(name)));
     }
     match (counterpart(bare), objection(bare)) {
         (Some(key), _) => Err(format!("Muster sets {bare} itself; use {}, outside {KEY}", key.name)),
         (_, Some(objection)) => Err(format!("{bare} is refused: {objection}")),
-        _ => keys::check_not_a_secret(bare),
+        _ => key::check_not_a_secret(bare),
     }
 }
 
 /// A switch, or else text in its own spelling: k3s makes a flag of each value, so `0644` must stay so.
-pub fn scalar(name: &str, node: &Node, text: String) -> Node {
+pub fn value(name: &str, node: &Node) -> Result<Node, String> {
+    let text = layer::scalar(node).ok_or(format!("{name} takes a value or a list of values; try quotes"))?;
+    if !is_secret(name) {
+        placeholders::check(&text, false)?;
+    }
     let is_listed_switch = FLAGS.contains(&(name, Takes::Switch));
     let is_word = matches!(node.value, Value::Bare(_)) && !text.starts_with(['0', '1']);
     match tree::boolean(&text).filter(|_| is_listed_switch || (is_word && !is_secret(name))) {
-        Some(switch) => Node::new(&node.origin, Value::Bare(switch.to_string())),
-        None => Node::from_text(&node.origin, text),
+        Some(switch) => Ok(Node::new(&node.origin, Value::Bare(switch.to_string()))),
+        None => Ok(Node::from_text(&node.origin, text)),
     }
 }
 
 /// Every `k3s-config` in an entry of the settings: itself, or those of its roles.
 pub fn maps_in<'a>(key: &Key, node: &'a mut Node) -> Vec<&'a mut Map> {
-    let map = |node: &'a mut Node| if let Value::Map(map) = &mut node.value { Some(map) } else { None };
-    match (key.name, map(node)) {
+    match (key.name, node.map_mut()) {
         (KEY, Some(config)) => vec![config],
         ("roles", Some(roles)) => {
-            roles.values_mut().filter_map(|role| map(map(role)?.get_mut(KEY)?)).collect()
+            roles.values_mut().filter_map(|role| role.map_mut()?.get_mut(KEY)?.map_mut()).collect()
         }
         _ => Vec::new(),
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::keys::check_not_a_secret;
+use super::key::check_not_a_secret;
 use crate::model::{Taint, TaintEffect, is_bootstrap_token, plain_text};
 
 pub const LABEL_WORD: &str =
@@ -21,6 +21,17 @@ const NODES_OWN_LABELS: &[&str] = &[
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 ];
+
+/// The kubelet's arguments that have a key of their own.
+pub fn key_of_argument(name: &str) -> Option<&str> {
+    match name {
+        "hostname-override" => Some("node-name"),
+        "node-labels" => Some("labels"),
+        "register-with-taints" => Some("taints"),
+        "node-ip" | "container-runtime-endpoint" => Some(name),
+        _ => None,
+    }
+}
 
 pub fn check_node_name(name: &str) -> Result<(), String> {
     // The name is also the value of the label kubernetes.io/hostname.
@@ -110,24 +121,21 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
     }
     check_not_a_secret(name)?;
     // The kubelet reads _ in a name as -.
-    let instead = match name.replace('_', "-").as_str() {
-        "hostname-override" => "use node-name",
-        "node-ip" => "use node-ip",
-        "node-labels" => "use labels",
-        "register-with-taints" => "use taints",
-        "container-runtime-endpoint" => "use container-runtime-endpoint",
-        "config" | "config-dir" => "use kubelet-config",
-        "kubeconfig" | "bootstrap-kubeconfig" => "use server and token",
-        "cert-dir" | "root-dir" => "to move the kubelet's files, mount or link /var/lib/kubelet",
-        _ if is_one_word(argument) => return Ok(()),
-        _ => {
-            return Err(format!(
-                "the value of {name} holds a blank, quote, $, backslash or non-ASCII character, which cannot \
-                 stand in kubeadm-flags.env; set it in kubelet-config"
-            ));
-        }
-    };
-    Err(format!("Muster sets the kubelet's --{name} itself; {instead}"))
+    let dashed = name.replace('_', "-");
+    let refuse = |instead: &str| Err(format!("Muster sets the kubelet's --{name} itself; {instead}"));
+    if let Some(key) = key_of_argument(&dashed) {
+        return refuse(&format!("use {key}"));
+    }
+    match dashed.as_str() {
+        "config" | "config-dir" => refuse("use kubelet-config"),
+        "kubeconfig" | "bootstrap-kubeconfig" => refuse("use server and token"),
+        "cert-dir" | "root-dir" => refuse("to move the kubelet's files, mount or link /var/lib/kubelet"),
+        _ if is_one_word(argument) => Ok(()),
+        _ => Err(format!(
+            "the value of {name} holds a blank, quote, $, backslash or non-ASCII character, which cannot \
+             stand in kubeadm-flags.env; set it in kubelet-config"
+        )),
+    }
 }
 
 /// Refuses a field of the kubelet's config that Muster's own arguments would silently override.

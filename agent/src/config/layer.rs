@@ -1,15 +1,18 @@
 //! What one source says: checked key by key, and brought to one form so that sources can merge.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::faults::Faults;
-use super::keys::{self, Key, Shape};
+use super::key::{self, Key, Shape};
+use super::keys::WORD_BREAKS;
 use super::roles::{CONDITIONS, Condition};
 use super::tree::{self, Map, Node, Origin, Value};
 use super::values::{self, Draft};
 use super::{k3s, kubelet, placeholders};
 
 const MAX_ENTRIES: usize = 1000;
+const HOST_ONLY: &str =
+    "a fetched document may set no config-* or *-file key, and no certificate-key; set it on the host";
 
 /// The sources, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,10 +37,17 @@ pub struct Layer {
 }
 
 /// One flag, variable, kernel argument or credential.
+#[derive(Clone)]
 pub struct Word {
     pub key: &'static Key,
     pub text: String,
     pub origin: Origin,
+}
+
+impl Word {
+    pub fn new(key: &str, text: impl Into<String>, origin: &Origin) -> Option<Self> {
+        Some(Self { key: Key::named(key)?, text: text.into(), origin: origin.clone() })
+    }
 }
 
 /// Turns a source into a layer, and notes all that is wrong with it.
@@ -55,16 +65,11 @@ impl Reader<'_> {
     }
 
     pub fn tree(&mut self, root: &Node) -> Layer {
-        let entries = match &root.value {
-            Value::Null => Map::new(),
-            Value::Map(map) => self.entries(map, false),
-            _ => {
-                let cause = "expected lines of `key: value`, with a blank after each colon";
-                self.faults.invalid.push(format!("{}: {cause}", root.origin));
-                Map::new()
-            }
-        };
-        Layer { rank: self.rank, entries }
+        if !matches!(root.value, Value::Null | Value::Map(_)) {
+            let cause = "expected lines of `key: value`, with a blank after each colon";
+            self.faults.invalid.push(format!("{}: {cause}", root.origin));
+        }
+        Layer { rank: self.rank, entries: self.entries(root.map().unwrap_or(&Map::new()), false) }
     }
 
     /// Repeats add to a list or map; of other repeats the last wins.
@@ -87,7 +92,7 @@ impl Reader<'_> {
                     None => continue,
                 },
                 _ if text.trim().is_empty() => {
-                    self.refuse::<()>(&node, key.name, "the value is empty; is a shell variable unset?");
+                    self.faults.refuse(&node, key.name, "the value is empty; is a shell variable unset?");
                     continue;
                 }
                 _ => {}
@@ -104,138 +109,113 @@ impl Reader<'_> {
                 None if in_role && name == "match" => self.conditions(node),
                 None => {
                     self.faults.invalid.push(format!("{}: {}", node.origin, unknown_key(name, in_role)));
-                    None
+                    continue;
                 }
-                Some(_) if matches!(node.value, Value::Null) => None,
+                Some(_) if matches!(node.value, Value::Null) => continue,
                 Some(key) if in_role && !key.in_roles => {
-                    self.refuse(node, name, "it cannot differ by role; move it to the top level")
+                    Err("it cannot differ by role; move it to the top level".into())
                 }
-                Some(key) if self.rank == Rank::Fetched && !key.may_be_fetched() => self.refuse(
-                    node,
-                    name,
-                    "a fetched document may set no config-* or *-file key, and no certificate-key; set it on the host",
-                ),
+                Some(key) if self.rank == Rank::Fetched && !key.may_be_fetched() => Err(HOST_ONLY.into()),
                 Some(key) => match rival(&entries, key) {
-                    Some(_) if node.text() == Some("") => None,
+                    Some(_) if node.text() == Some("") => continue,
                     Some((other, first)) if first.text() != Some("") => {
-                        self.refuse(node, name, format!("{other} is another form of this setting; keep one"))
+                        Err(format!("{other} is another form of this setting; keep one"))
                     }
                     _ => self.value(key, node),
                 },
             };
-            if let Some(value) = value {
+            if let Some(value) = self.faults.check(node, name, value) {
                 set(&mut entries, name, &Node::new(&node.origin, value));
             }
         }
         entries
     }
 
-    fn value(&mut self, key: &Key, node: &Node) -> Option<Value> {
-        let mut scratch = Draft::default();
-        match key.shape {
+    /// The error is about the value as a whole. One about a part is noted, and that part left out.
+    fn value(&mut self, key: &Key, node: &Node) -> Result<Value, String> {
+        Ok(match key.shape {
             Shape::Text | Shape::Choice(_) | Shape::Switch => {
-                let Some(text) = scalar(node) else {
-                    return self.refuse(node, key.name, "expected one value, not a list or map");
-                };
-                if text.is_empty() {
-                    return Some(Value::Text(text));
-                }
-                self.checked(key, node, text, &mut scratch).map(Value::Text)
+                let text = scalar(node).ok_or("expected one value, not a list or map")?;
+                Value::Text(if text.is_empty() {
+                    text
+                } else {
+                    self.checked(key, text, &mut Draft::default())?
+                })
             }
             Shape::List(separators) => {
-                let mut items = Vec::new();
-                for item in self.pieces(key, node, separators) {
-                    let text = self.checked(key, &item, item.text()?.to_owned(), &mut scratch);
-                    items.extend(text.map(|text| Node::from_text(&item.origin, text)));
-                }
-                Some(Value::List(items))
+                let items = self.list(key, node, separators)?.into_iter();
+                Value::List(items.map(|(item, text)| Node::from_text(&item.origin, text)).collect())
             }
             Shape::Labels => {
-                let mut labels = Map::new();
-                for item in self.pieces(key, node, &[',', ' ', '\t', '\n']) {
-                    if let Some(text) = self.checked(key, &item, item.text()?.to_owned(), &mut scratch) {
-                        let (name, value) = text.split_once('=').unwrap_or((&text, ""));
-                        labels.insert(name.to_owned(), Node::from_text(&item.origin, value));
-                    }
-                }
-                Some(Value::Map(labels))
-            }
-            Shape::Tree if key.name == k3s::KEY => self.k3s_config(key, node),
-            Shape::Tree => {
-                let Some(map) = node.map() else {
-                    return self.refuse(node, key.name, "expected a map, such as {maxPods: 64}");
+                let label = |(item, text): (&Node, String)| {
+                    let (name, value) = text.split_once('=').unwrap_or((&text, ""));
+                    (name.to_owned(), Node::from_text(&item.origin, value))
                 };
-                for (field, node) in map {
-                    self.check(node, key.name, kubelet::check_config_field(field));
-                }
-                Some(self.passed_on(key, node).value)
+                Value::Map(self.list(key, node, WORD_BREAKS)?.into_iter().map(label).collect())
             }
-            Shape::Roles => self.roles(node),
-        }
+            Shape::Tree if key.name == k3s::KEY => self.k3s_config(node)?,
+            Shape::Tree => {
+                for (field, node) in node.map().ok_or("expected a map, such as {maxPods: 64}")? {
+                    self.faults.check(node, key.name, kubelet::check_config_field(field));
+                }
+                self.passed_on(key, node).value
+            }
+            Shape::Roles => self.roles(node)?,
+        })
     }
 
-    /// The entries of a list, in whichever form people write it.
-    fn pieces(&mut self, key: &Key, node: &Node, separators: &[char]) -> Vec<Node> {
+    /// The valid entries of a list, in whichever form people write it, each with its place.
+    fn list<'n>(
+        &mut self,
+        key: &Key,
+        node: &'n Node,
+        breaks: &[char],
+    ) -> Result<Vec<(&'n Node, String)>, String> {
         // An entry of a written list stays whole, so that `- max-pods 64` is refused, not misread.
         let is_written_list = matches!(node.value, Value::List(_)) && node.origin.line.is_some();
-        let stays_whole = is_written_list && (key.is_path || !separators.contains(&','));
-        let separators = if stays_whole { &[] } else { separators };
+        let stays_whole = is_written_list && (key.is_path || !breaks.contains(&','));
+        let breaks = if stays_whole { &[] } else { breaks };
         let mut pieces = Vec::new();
         for item in node.items() {
-            let field = |name: &str| item.get(name).and_then(scalar).unwrap_or_default();
-            match (scalar(item), item.map(), key.name) {
-                (Some(text), _, _) => {
-                    let texts = text.split(separators).map(str::trim).filter(|text| !text.is_empty());
-                    pieces.extend(texts.map(|text| Node::from_text(&item.origin, text)));
+            if let Some(text) = scalar(item) {
+                let texts = text.split(breaks).map(str::trim).filter(|text| !text.is_empty());
+                pieces.extend(texts.map(|text| (item, text.to_owned())));
+            } else if let Some(text) = key.object.and_then(|text_of| text_of(item)) {
+                pieces.push((item, text));
+            } else if let Some(map) = item.map().filter(|_| key.takes_map) {
+                for (name, value) in map {
+                    let text = self.faults.check(value, key.name, scalar(value).ok_or("expected one value"));
+                    pieces.extend(text.map(|text| (value, format!("{name}={text}"))));
                 }
-                (_, Some(map), "taints")
-                    if map.keys().all(|k| ["key", "value", "effect"].contains(&&**k)) =>
-                {
-                    let equals = if field("value").is_empty() { "" } else { "=" };
-                    let text = format!("{}{equals}{}:{}", field("key"), field("value"), field("effect"));
-                    pieces.push(Node::from_text(&item.origin, text));
-                }
-                (_, Some(map), "kubelet-args") if map.contains_key("name") => {
-                    pieces
-                        .push(Node::from_text(&item.origin, format!("{}={}", field("name"), field("value"))));
-                }
-                (_, Some(map), "labels" | "kubelet-args") => {
-                    for (name, value) in map {
-                        let text =
-                            scalar(value).or_else(|| self.refuse(value, key.name, "expected one value"));
-                        pieces.extend(
-                            text.map(|text| Node::from_text(&value.origin, format!("{name}={text}"))),
-                        );
-                    }
-                }
-                _ => self
-                    .check(item, key.name, Err("expected text or a list of texts; try quotes".into()))
-                    .unwrap_or(()),
+            } else {
+                self.faults.refuse(item, key.name, "expected text or a list of texts; try quotes");
             }
         }
         if pieces.len() > MAX_ENTRIES {
-            let cause = format!("more than the limit of {MAX_ENTRIES} entries");
-            return self.refuse(node, key.name, cause).unwrap_or_default();
+            return Err(format!("more than the limit of {MAX_ENTRIES} entries"));
         }
-        pieces
+        // Shared, since an entry may clash with an earlier one.
+        let mut scratch = Draft::default();
+        let valid = pieces.into_iter().filter_map(|(item, text)| {
+            let text = self.checked(key, text, &mut scratch);
+            Some((item, self.faults.check(item, key.name, text)?))
+        });
+        Ok(valid.collect())
     }
 
-    /// The text, a path made absolute, if the key's reader takes it.
-    fn checked(&mut self, key: &Key, node: &Node, mut text: String, scratch: &mut Draft) -> Option<String> {
+    /// The text, a path made absolute, if the key's reader takes it. A file is read only if it is in force.
+    fn checked(&self, key: &Key, mut text: String, scratch: &mut Draft) -> Result<String, String> {
         if text.contains('\u{fffd}') {
-            return self.refuse(node, key.name, "the value is not UTF-8; save it as that");
+            return Err("the value is not UTF-8; save it as that".into());
         }
         if key.is_path && !text.starts_with('/') {
-            let Some(base) = self.base.filter(|_| !text.starts_with('~')) else {
-                return self.refuse(node, key.name, "the path must start with /");
-            };
-            text = base.join(&text).components().collect::<std::path::PathBuf>().display().to_string();
+            let base = self.base.filter(|_| !text.starts_with('~')).ok_or("the path must start with /")?;
+            text = base.join(&text).components().collect::<PathBuf>().display().to_string();
         }
         if key.has_placeholders {
-            self.check(node, key.name, placeholders::check(&text, key.name == "config-url"))?;
+            placeholders::check(&text, key.is_url())?;
         }
-        self.check(node, key.name, (key.read)(scratch, &text))?;
-        Some(text)
+        if key.names_a_file() { Ok(text) } else { (key.read)(scratch, &text).map(|()| text) }
     }
 
     fn passed_on(&mut self, key: &Key, node: &Node) -> Node {
@@ -248,70 +228,58 @@ impl Reader<'_> {
                 Value::Map(map.iter().map(|(name, item)| (name.clone(), self.passed_on(key, item))).collect())
             }
             (value, _) => {
-                self.check(node, key.name, placeholders::check(node.text().unwrap_or_default(), false));
+                self.faults.check(node, key.name, placeholders::check(node.text().unwrap_or(""), false));
                 value.clone()
             }
         };
         Node::new(&node.origin, value)
     }
 
-    fn k3s_config(&mut self, key: &Key, node: &Node) -> Option<Value> {
-        let Some(map) = node.map() else {
-            return self.refuse(node, key.name, "expected a map, such as {snapshotter: native}");
-        };
+    fn k3s_config(&mut self, node: &Node) -> Result<Value, String> {
+        let map = node.map().ok_or("expected a map, such as {snapshotter: native}")?;
         let mut config = Map::new();
         for (name, entry) in map.iter().filter(|(_, entry)| !matches!(entry.value, Value::Null)) {
-            if self.check(entry, key.name, k3s::check_name(name)).is_none() {
-                continue;
-            }
-            let mut items = Vec::new();
-            for item in entry.items() {
-                let expected = format!("{name} takes a value or a list of values; try quotes");
-                let Some(text) = scalar(item).or_else(|| self.refuse(item, key.name, expected)) else {
-                    continue;
-                };
-                if !k3s::is_secret(name) {
-                    self.check(item, key.name, placeholders::check(&text, false));
-                }
-                items.push(k3s::scalar(name, item, text));
-            }
-            let is_list = matches!(entry.value, Value::List(_));
-            let entry =
-                if is_list { Some(Node::new(&entry.origin, Value::List(items))) } else { items.pop() };
+            let Some(()) = self.faults.check(entry, k3s::KEY, k3s::check_name(name)) else { continue };
+            let mut items = entry
+                .items()
+                .iter()
+                .filter_map(|item| self.faults.check(item, k3s::KEY, k3s::value(name, item)));
+            let entry = match entry.value {
+                Value::List(_) => Some(Node::new(&entry.origin, Value::List(items.collect()))),
+                _ => items.next(),
+            };
             config.extend(entry.map(|entry| (name.clone(), entry)));
         }
-        Some(Value::Map(config))
+        Ok(Value::Map(config))
     }
 
-    fn roles(&mut self, node: &Node) -> Option<Value> {
-        let Some(map) = node.map() else {
-            return self.refuse(node, "roles", "expected a map from each role's name to its settings");
-        };
+    fn roles(&mut self, node: &Node) -> Result<Value, String> {
         let mut roles = Map::new();
-        for (name, role) in map {
-            self.check(role, "roles", values::role_name(&mut Draft::default(), name));
-            let entries = match &role.value {
-                Value::Null => Some(Map::new()),
-                Value::Map(entries) => Some(self.entries(entries, true)),
-                _ => self.refuse(role, "roles", "a role is a map of settings, such as {labels: {pool: gpu}}"),
-            };
-            roles.extend(entries.map(|entries| (name.clone(), Node::new(&role.origin, Value::Map(entries)))));
+        for (name, role) in node.map().ok_or("expected a map from each role's name to its settings")? {
+            self.faults.check(role, "roles", values::role_name(name));
+            if matches!(role.value, Value::Null | Value::Map(_)) {
+                let entries = self.entries(role.map().unwrap_or(&Map::new()), true);
+                roles.insert(name.clone(), Node::new(&role.origin, Value::Map(entries)));
+            } else {
+                self.faults.refuse(
+                    role,
+                    "roles",
+                    "a role is a map of settings, such as {labels: {pool: gpu}}",
+                );
+            }
         }
-        Some(Value::Map(roles))
+        Ok(Value::Map(roles))
     }
 
-    fn conditions(&mut self, node: &Node) -> Option<Value> {
+    fn conditions(&mut self, node: &Node) -> Result<Value, String> {
         let expected = format!("expected a map with any of {}", CONDITIONS.join(", "));
-        let Some(map) = node.map().filter(|map| !map.is_empty()) else {
-            return self.refuse(node, "match", expected);
-        };
         let mut conditions = Map::new();
-        for (kind, choices) in map {
+        for (kind, choices) in node.map().filter(|map| !map.is_empty()).ok_or(&expected)? {
             if !CONDITIONS.contains(&kind.as_str()) {
-                self.check(
+                self.faults.refuse(
                     choices,
                     "match",
-                    Err(format!("unknown key {}; {expected}", keys::quotable(kind))),
+                    format!("unknown key {}; {expected}", key::quotable(kind)),
                 );
                 continue;
             }
@@ -320,24 +288,16 @@ impl Reader<'_> {
             let blank = matches!(choices.value, Value::Null);
             for choice in if blank { std::slice::from_ref(choices) } else { choices.items() } {
                 let text = scalar(choice).filter(|text| !text.is_empty());
-                let text = text.or_else(|| self.refuse(choice, kind, "expected a value or a list of values"));
+                let text =
+                    self.faults.check(choice, kind, text.ok_or("expected a value or a list of values"));
                 for text in text.iter().flat_map(|text| text.split(',')).map(str::trim) {
-                    self.check(choice, kind, Condition::parse(kind, text).map(drop));
+                    self.faults.check(choice, kind, Condition::parse(kind, text));
                     texts.push(Node::from_text(&choice.origin, text));
                 }
             }
             conditions.insert(kind.clone(), Node::new(&choices.origin, Value::List(texts)));
         }
-        Some(Value::Map(conditions))
-    }
-
-    fn check(&mut self, node: &Node, key: &str, outcome: Result<(), String>) -> Option<()> {
-        self.faults.keep(outcome.map_err(|cause| node.origin.fault(key, cause)))
-    }
-
-    fn refuse<T>(&mut self, node: &Node, key: &str, cause: impl std::fmt::Display) -> Option<T> {
-        self.faults.invalid.push(node.origin.fault(key, cause));
-        None
+        Ok(Value::Map(conditions))
     }
 }
 
@@ -356,7 +316,8 @@ pub fn rival<'a>(entries: &'a Map, key: &Key) -> Option<(&'a String, &'a Node)> 
     entries.iter().find(|(name, _)| is_rival(name))
 }
 
-fn scalar(node: &Node) -> Option<String> {
+/// One value as text, where a blank is empty text.
+pub fn scalar(node: &Node) -> Option<String> {
     match &node.value {
         Value::Null => Some(String::new()),
         _ => node.text().map(|text| text.trim().to_owned()).or_else(|| lone_placeholder(node)),
@@ -371,20 +332,18 @@ fn lone_placeholder(node: &Node) -> Option<String> {
 }
 
 fn unknown_key(name: &str, in_role: bool) -> String {
-    let near = keys::nearest(name, in_role.then_some("match")).or_else(|| keys::suggest(name));
-    let cure = match (name, near) {
-        ("apiVersion" | "kind", _) => "`muster-agent config import` converts kubeadm's files".to_owned(),
-        ("write_files", _) => {
-            "this looks like user data for cloud-init, not the file that it writes".to_owned()
+    let near = key::nearest(name, in_role.then_some("match")).or_else(|| key::suggest(name));
+    let guess = near.map(|near| format!("did you mean {near}?"));
+    let fix = match name {
+        "apiVersion" | "kind" => "`muster-agent config import` converts kubeadm's files",
+        "write_files" => "this looks like user data for cloud-init, not the file that it writes",
+        _ if k3s::is_flag(name) => {
+            "it belongs under k3s-config; `muster-agent config import` converts a whole file"
         }
-        _ if k3s::FLAGS.iter().any(|(flag, _)| *flag == name) => {
-            "it belongs under k3s-config; `muster-agent config import` converts a whole file".to_owned()
-        }
-        _ if in_role && CONDITIONS.contains(&name) => "it belongs under match".to_owned(),
-        _ if name.starts_with("//") || name.starts_with("/*") => "a comment starts with #".to_owned(),
-        _ if name.contains([':', '=']) => "write `key: value`, with a blank after the colon".to_owned(),
-        (_, Some(near)) => format!("did you mean {near}?"),
-        _ => "`muster-agent config schema` lists the keys".to_owned(),
+        _ if in_role && CONDITIONS.contains(&name) => "it belongs under match",
+        _ if name.starts_with("//") || name.starts_with("/*") => "a comment starts with #",
+        _ if name.contains([':', '=']) => "write `key: value`, with a blank after the colon",
+        _ => guess.as_deref().unwrap_or("`muster-agent config schema` lists the keys"),
     };
-    format!("unknown key {}; {cure}", keys::quotable(name))
+    format!("unknown key {}; {fix}", key::quotable(name))
 }

@@ -42,7 +42,7 @@ pub fn check(text: &str, in_url: bool) -> Result<(), String> {
     let mut unknown = None;
     replace(text, |name| {
         if !known.contains(&name) {
-            unknown = Some(super::keys::quotable(name));
+            unknown = Some(super::key::quotable(name));
         }
         None
     });

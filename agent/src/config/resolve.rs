@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::faults::Faults;
-use super::keys::{Key, Shape};
+use super::key::{IfAbsent, Key, Shape};
 use super::layer::{self, Layer};
 use super::machine::Machine;
 use super::sources::Files;
-use super::tree::{Map, Node, Value};
+use super::tree::{Map, Node, Value, entries_of};
 use super::values::{self, Draft, Remote};
-use super::{check_names, fit, k3s, kubelet, placeholders, roles};
+use super::{check_names, fit, k3s, placeholders, roles};
 use crate::model::{Distribution, NodeType, Origins, ReportTarget};
 
 pub struct Resolved {
@@ -46,9 +46,8 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
         Some(Ok(name)) => (Some(name), None),
         Some(Err(unknown)) => (None, Some(unknown)),
         None => {
-            let mut scratch = Draft::default();
-            top.get("node-ip").and_then(|node| values::node_ip(&mut scratch, node.text()?).ok());
-            (roles::matching(defined, machine, scratch.settings.node_ip.as_ref(), &mut faults), None)
+            let node_ip = values::peek(&top, &["node-ip"]).node_ip;
+            (roles::matching(defined, machine, node_ip.as_ref(), &mut faults), None)
         }
     };
     let mut entries = merge(layers, role.as_deref());
@@ -56,21 +55,13 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     draft.settings.role = role;
     for (name, node) in &mut entries {
         let Some(key) = Key::named(name) else { continue };
-        if key.has_placeholders && !fill(key, node, machine, &mut faults) {
-            continue;
-        }
-        match (node.text().map(Path::new), key.read_file) {
-            (Some(path), Some(read_file)) => {
-                let named = |cause| format!("{}: {cause}", path.display());
-                let read = files
-                    .text(path)
-                    .and_then(|text| read_file(&mut draft, path, text.as_deref()).map_err(named));
-                faults.keep(read.map_err(|cause| node.origin.fault(name, cause)));
-            }
-            _ => read(key, node, &mut draft, &mut faults),
+        if !key.has_placeholders || fill(key, node, machine, &mut faults) {
+            read(key, node, files, &mut draft, &mut faults);
         }
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
+    let awaited = draft.awaited_files.iter().filter(|(is_needed, _)| is_needed(&draft.settings));
+    faults.awaited.extend(awaited.map(|(_, line)| line.clone()));
     draft.settings.report = report_target(&draft.remote, machine);
     let is_name_a_pattern = top.get("node-name").and_then(Node::text).is_some_and(|name| name.contains('{'));
     let roles = defined.keys().cloned().collect();
@@ -105,60 +96,64 @@ fn settle_distribution(entries: &Map, machine: &Machine, draft: &mut Draft, faul
     if is_final && distribution == Some(Distribution::K3s) && settings.node_type == NodeType::Worker {
         fit::check_k3s_agent(entries, faults);
     }
-    let is_needed =
-        |name: &str| name != "certificate-key-file" || settings.node_type == NodeType::ControlPlane;
-    for (name, node) in entries.iter().filter(|(name, _)| draft.awaited_files.contains(&name.as_str())) {
-        let cause = format!("{} is absent or empty", node.text().unwrap_or_default());
-        faults.awaited.extend(is_needed(name).then(|| node.origin.fault(name, cause)));
-    }
 }
 
 /// Whether every placeholder below the node had a value.
 fn fill(key: &Key, node: &mut Node, machine: &Machine, faults: &mut Faults) -> bool {
-    let children: Vec<_> = match &mut node.value {
-        Value::Null => Vec::new(),
-        Value::List(items) => items.iter_mut().collect(),
+    let mut fill_child = |child| fill(key, child, machine, faults);
+    let is_secret = |name: &str| key.name == k3s::KEY && k3s::is_secret(name);
+    match &mut node.value {
+        // A placeholder is never a number or a boolean.
+        Value::Null | Value::Bare(_) => true,
+        Value::List(items) => items.iter_mut().fold(true, |all, item| fill_child(item) & all),
         Value::Map(map) => {
-            let is_secret = |name: &str| key.name == k3s::KEY && k3s::is_secret(name);
-            map.iter_mut().filter(|(name, _)| !is_secret(name)).map(|(_, child)| child).collect()
+            map.iter_mut().fold(true, |all, (name, item)| (is_secret(name) || fill_child(item)) & all)
         }
-        Value::Bare(text) | Value::Text(text) => {
-            match placeholders::fill(text, machine, key.name == "config-url") {
-                Ok(filled) if filled == *text => {}
-                Ok(filled) => node.value = Value::Text(filled),
-                Err(awaited) => {
-                    faults.awaited.push(node.origin.fault(key.name, awaited));
-                    return false;
-                }
-            }
-            return true;
-        }
-    };
-    children.into_iter().map(|child| fill(key, child, machine, faults)).filter(|filled| !filled).count() == 0
+        Value::Text(text) => placeholders::fill(text, machine, key.is_url())
+            .map(|filled| *text = filled)
+            .map_err(|awaited| faults.awaited.push(node.origin.fault(key.name, awaited)))
+            .is_ok(),
+    }
 }
 
-fn read(key: &Key, node: &Node, draft: &mut Draft, faults: &mut Faults) {
+fn read(key: &Key, node: &Node, files: &Files, draft: &mut Draft, faults: &mut Faults) {
     let mut take = |item: &Node, text: &str| {
-        faults.keep((key.read)(draft, text).map_err(|cause| item.origin.fault(key.name, cause)));
+        faults.check(item, key.name, (key.read)(draft, text));
     };
-    match (key.shape, node.map()) {
-        (Shape::Roles, _) => {}
-        (Shape::Tree, Some(map)) if key.name == k3s::KEY => {
-            let kept = map.iter().filter(|(_, node)| node.text() != Some(""));
-            draft.settings.k3s_config.extend(kept.map(|(name, node)| (name.clone(), node.to_json())));
+    match (key.if_absent, key.shape, node.map()) {
+        (Some(if_absent), ..) => {
+            faults.check(node, key.name, read_file(key, node, if_absent, files, draft));
         }
-        (Shape::Tree, Some(map)) => {
-            let config = &mut draft.settings.kubelet_config;
-            config.extend(map.iter().map(|(field, node)| (field.clone(), node.to_json())));
-            kubelet::quote_quantities(config);
+        (_, Shape::Roles, _) => {}
+        (_, Shape::Tree, _) => take(node, &node.to_json().to_string()),
+        (.., Some(labels)) => {
+            labels
+                .iter()
+                .for_each(|(name, item)| take(item, &format!("{name}={}", item.text().unwrap_or(""))));
         }
-        (_, Some(labels)) => {
-            for (name, item) in labels {
-                take(item, &format!("{name}={}", item.text().unwrap_or_default()));
-            }
-        }
-        (_, None) => node.items().iter().for_each(|item| take(item, item.text().unwrap_or_default())),
+        (.., None) => node.items().iter().for_each(|item| take(item, item.text().unwrap_or_default())),
     }
+}
+
+fn read_file(
+    key: &Key,
+    node: &Node,
+    if_absent: IfAbsent,
+    files: &Files,
+    draft: &mut Draft,
+) -> Result<(), String> {
+    let path = node.text().unwrap_or_default();
+    match (files.text(Path::new(path))?, if_absent) {
+        (Some(text), _) => (key.read)(draft, &text).map_err(|cause| format!("{path}: {cause}"))?,
+        (None, IfAbsent::Refuse) => return Err(format!("{path}: the file is absent or empty")),
+        (None, IfAbsent::Note(note)) => note(draft, Path::new(path)),
+        (None, IfAbsent::WaitIf(is_needed)) => {
+            draft
+                .awaited_files
+                .push((is_needed, node.origin.fault(key.name, format!("{path} is absent or empty"))));
+        }
+    }
+    Ok(())
 }
 
 fn origins(layers: &[Layer], entries: &Map) -> Origins {
@@ -166,8 +161,7 @@ fn origins(layers: &[Layer], entries: &Map) -> Origins {
         url if url.starts_with("https://") => Origins::FETCHED.to_owned(),
         name => name.to_owned(),
     };
-    let labels = entries.get("labels").and_then(Node::map).into_iter().flatten();
-    let labels = labels.map(|(key, node)| (format!("labels.{key}"), source(node)));
+    let labels = entries_of(entries, "labels").map(|(key, node)| (format!("labels.{key}"), source(node)));
     let says_something = |(name, _): &(&String, &Node)| *name != "version";
     Origins {
         keys: entries.iter().map(|(name, node)| (name.clone(), source(node))).chain(labels).collect(),

@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 use super::faults::Faults;
 use super::machine::{self, Machine};
 use super::tree::{Map, Node};
-use super::{keys, kubelet};
+use super::{key, kubelet};
 use crate::host::addresses::{self, Route};
 use crate::model::{NodeAddress, NodeIp};
 
@@ -106,12 +106,12 @@ pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
     let known = || roles.keys().map(String::as_str);
     let listed = known().take(MAX_LISTED).chain((roles.len() > MAX_LISTED).then_some("..."));
     let listed = listed.collect::<Vec<_>>().join(", ");
-    let cure = match keys::nearest(name, known()) {
+    let fix = match key::nearest(name, known()) {
         _ if roles.is_empty() => "no source defines roles".to_owned(),
         Some(near) => format!("did you mean {near}? The roles are {listed}"),
         None => format!("the roles are {listed}"),
     };
-    Err(node.origin.fault("role", format!("there is no role {name}; {cure}")))
+    Err(node.origin.fault("role", format!("there is no role {name}; {fix}")))
 }
 
 /// The first role whose `match` fits. One that cannot be judged yet is waited for, not passed over.

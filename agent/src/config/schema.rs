@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{KEYS, Key, Shape};
+use super::key::{Key, Shape};
 use super::roles::CONDITIONS;
 
 pub fn schema() -> Value {
@@ -28,27 +28,26 @@ fn object(properties: Map<String, Value>) -> Value {
 }
 
 fn properties(wanted: fn(&Key) -> bool, describe: fn(&Key) -> Value) -> Map<String, Value> {
-    KEYS.iter().filter(|key| wanted(key)).map(|key| (key.name.to_owned(), describe(key))).collect()
+    Key::all().filter(|key| wanted(key)).map(|key| (key.name.to_owned(), describe(key))).collect()
 }
 
 fn property(key: &Key) -> Value {
-    let mut property = match (key.shape, key.name) {
-        (_, "version") => json!({"const": 1}),
-        (_, "taints") => json!({"type": ["string", "array"], "items": {"type": ["string", "object"]}}),
-        (_, "kubelet-args") => {
-            json!({"type": ["string", "array", "object"], "items": {"type": ["string", "object"]}})
-        }
-        (Shape::Text, _) => json!({"type": "string"}),
-        (Shape::Choice(words), _) => json!({"enum": words}),
-        (Shape::Switch, _) => json!({"type": "boolean"}),
-        (Shape::List(_), _) => json!({"type": ["string", "array"], "items": {"type": "string"}}),
-        (Shape::Labels, _) => json!({
+    let mut property = match key.shape {
+        _ if key.name == "version" => json!({"const": 1}),
+        Shape::Text => json!({"type": "string"}),
+        Shape::Choice(words) => json!({"enum": words}),
+        Shape::Switch => json!({"type": "boolean"}),
+        Shape::List(_) => json!({
+            "type": if key.takes_map { json!(["string", "array", "object"]) } else { json!(["string", "array"]) },
+            "items": {"type": if key.object.is_some() { json!(["string", "object"]) } else { json!("string") }},
+        }),
+        Shape::Labels => json!({
             "type": ["object", "array", "string"],
             "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
             "items": {"type": "string"},
         }),
-        (Shape::Tree, _) => json!({"type": "object"}),
-        (Shape::Roles, _) => json!({"type": "object", "additionalProperties": {"$ref": "#/$defs/role"}}),
+        Shape::Tree => json!({"type": "object"}),
+        Shape::Roles => json!({"type": "object", "additionalProperties": {"$ref": "#/$defs/role"}}),
     };
     property["description"] = key.help.into();
     property

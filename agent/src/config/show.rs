@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::keys::{KEYS, Key};
+use super::key::Key;
 use super::loader::Loaded;
 use super::tree::{Node, Value};
 use super::{fetch, k3s};
@@ -48,25 +48,20 @@ impl Loaded {
 
     /// The chosen role's entries are among the others, so `roles` is left out.
     fn shown(&self) -> impl Iterator<Item = (&'static Key, Node)> {
-        KEYS.iter().filter(|key| !["version", "roles"].contains(&key.name)).filter_map(|key| {
-            let node = self.entries.get(key.name)?;
-            let text = match node.text() {
-                Some(_) if key.is_secret => HIDDEN.to_owned(),
-                Some(url) if key.name.ends_with("-url") => fetch::shown(url),
-                _ => return Some((key, without_k3s_secrets(key, node.clone()))),
-            };
-            Some((key, Node::from_text(&node.origin, text)))
+        Key::all().filter(|key| !["version", "roles"].contains(&key.name)).filter_map(|key| {
+            let mut node = self.entries.get(key.name)?.clone();
+            match node.text() {
+                Some(_) if key.is_secret => node.value = Value::Text(HIDDEN.to_owned()),
+                Some(url) if key.is_url() => node.value = Value::Text(fetch::shown(url)),
+                _ => {}
+            }
+            let passed_on = k3s::maps_in(key, &mut node).into_iter().flatten();
+            for (_, secret) in passed_on.filter(|(name, _)| k3s::is_secret(name)) {
+                secret.value = Value::Text(HIDDEN.to_owned());
+            }
+            Some((key, node))
         })
     }
-}
-
-fn without_k3s_secrets(key: &Key, mut node: Node) -> Node {
-    for (_, secret) in
-        k3s::maps_in(key, &mut node).into_iter().flatten().filter(|(name, _)| k3s::is_secret(name))
-    {
-        secret.value = Value::Text(HIDDEN.to_owned());
-    }
-    node
 }
 
 /// Adds lines of text and source. `head` is `key:` or `-`.

@@ -75,6 +75,10 @@ impl Node {
         self.map()?.get(key)
     }
 
+    pub(super) fn map_mut(&mut self) -> Option<&mut Map> {
+        if let Value::Map(map) = &mut self.value { Some(map) } else { None }
+    }
+
     /// The entries of a list, or else this value alone.
     pub fn items(&self) -> &[Self] {
         match &self.value {
@@ -95,18 +99,16 @@ impl Node {
     }
 
     pub fn to_json(&self) -> serde_json::Value {
-        match &self.value {
-            Value::Null => serde_json::Value::Null,
-            Value::Text(text) => text.as_str().into(),
-            Value::Bare(text) => match (boolean(text), text.parse::<serde_json::Number>()) {
-                (_, Ok(number)) => number.into(),
-                (Some(boolean), _) => boolean.into(),
-                _ => text.as_str().into(),
-            },
-            Value::List(items) => items.iter().map(Self::to_json).collect(),
-            Value::Map(map) => map.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
-        }
+        serde_json::to_value(self).unwrap_or_default()
     }
+}
+
+/// The entries of the map under a key; none if there is no such map.
+pub(super) fn entries_of<'a>(
+    map: &'a Map,
+    key: &str,
+) -> impl Iterator<Item = (&'a String, &'a Node)> + use<'a> {
+    map.get(key).and_then(Node::map).into_iter().flatten()
 }
 
 pub fn boolean(text: &str) -> Option<bool> {
@@ -117,13 +119,19 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Unlike `to_json`, keeps the order of keys, which decides between roles.
+/// Keeps the order of keys, which decides between roles, and which `to_json` loses.
 impl serde::Serialize for Node {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.value {
+            Value::Null => serializer.serialize_unit(),
+            Value::Text(text) => text.serialize(serializer),
+            Value::Bare(text) => match (boolean(text), text.parse::<serde_json::Number>()) {
+                (_, Ok(number)) => number.serialize(serializer),
+                (Some(boolean), _) => boolean.serialize(serializer),
+                _ => text.serialize(serializer),
+            },
             Value::List(items) => serializer.collect_seq(items),
             Value::Map(map) => serializer.collect_map(map),
-            _ => self.to_json().serialize(serializer),
         }
     }
 }

@@ -5,9 +5,8 @@ use std::path::Path;
 use super::faults::Faults;
 use super::layer::{Layer, Rank, Reader};
 use super::resolve::{merge, warnings};
-use super::tree::{Map, Node, Origin};
-use super::values::{self, Draft};
-use super::{fit, k3s, roles};
+use super::tree::{Map, Node, Origin, entries_of};
+use super::{fit, k3s, roles, values};
 use crate::model::{NodeType, Problem};
 
 /// One valid document, read as the agent reads it.
@@ -31,10 +30,7 @@ impl Document {
 
     /// Whether it, or one of its roles, makes a control-plane node.
     pub fn names_a_control_plane(&self) -> bool {
-        self.sections().filter_map(|section| section.get("type")?.text()).any(|text| {
-            let mut draft = Draft::default();
-            values::node_type(&mut draft, text).is_ok() && draft.settings.node_type == NodeType::ControlPlane
-        })
+        self.sections().any(|section| values::peek(section, &["type"]).node_type == NodeType::ControlPlane)
     }
 
     /// Each key that has a value, with that value; those that are passed on to k3s too.
@@ -49,8 +45,9 @@ impl Document {
 
     /// The top level and each role.
     fn sections(&self) -> impl Iterator<Item = &Map> {
-        let roles = self.0.entries.get("roles").and_then(Node::map).into_iter().flatten();
-        [&self.0.entries].into_iter().chain(roles.filter_map(|(_, role)| role.map()))
+        [&self.0.entries]
+            .into_iter()
+            .chain(entries_of(&self.0.entries, "roles").filter_map(|(_, role)| role.map()))
     }
 }
 
@@ -62,8 +59,7 @@ pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> 
 
 pub fn check_roles(layer: &Layer, faults: &mut Faults) {
     let (layers, entries) = (std::slice::from_ref(layer), &layer.entries);
-    let defined = entries.get("roles").and_then(Node::map).into_iter().flat_map(|roles| roles.keys());
-    for role in defined.map(|role| Some(role.as_str())).chain([None]) {
+    for role in entries_of(entries, "roles").map(|(name, _)| Some(name.as_str())).chain([None]) {
         fit::check_document(&merge(layers, role), faults);
     }
     // Without roles of its own, a document may name one that another source defines.

@@ -1,27 +1,43 @@
-//! A reader for each key: text in, a checked value out.
+//! The parsers that the keys use: text in, a checked value out.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use url::Url;
 
-use super::{kubelet, placeholders, tree};
+use super::key::{IsNeeded, Key};
+use super::layer::scalar;
+use super::tree::{self, Map, Node};
+use super::{kubelet, placeholders};
 use crate::model::{
-    CaBundle, Distribution, Endpoint, K3sToken, NodeIp, NodeType, Pin, ResetPolicy, Secret, Settings, Token,
-    Trust, is_bootstrap_token,
+    CaBundle, Endpoint, K3sToken, NodeIp, Pin, Secret, Settings, Token, Trust, is_bootstrap_token,
 };
 
 pub const MAX_SERVERS: usize = 32;
+const QUOTES: [char; 2] = ['"', '\''];
+
+type Result<T = ()> = std::result::Result<T, String>;
+type Object = serde_json::Map<String, serde_json::Value>;
 
 /// The settings while they are being read, with those that only this module needs.
 #[derive(Default)]
 pub struct Draft {
     pub settings: Settings,
     pub remote: Remote,
-    /// The keys whose file is absent or empty, of those that only some nodes need.
-    pub awaited_files: Vec<&'static str>,
+    /// For each file that is absent or empty: whether the node needs it, and what to say then.
+    pub awaited_files: Vec<(IsNeeded, String)>,
+}
+
+/// What some keys of checked entries say, before all sources are merged.
+pub fn peek(entries: &Map, names: &[&str]) -> Settings {
+    let mut draft = Draft::default();
+    for name in names {
+        Key::named(name).and_then(|key| (key.read)(&mut draft, entries.get(*name)?.text()?).ok());
+    }
+    draft.settings
 }
 
 /// Where more settings are fetched, and how both sides prove who they are.
@@ -42,60 +58,46 @@ impl Remote {
     }
 }
 
-type Outcome = Result<(), String>;
-
-/// For keys that are read only once all sources are merged: files and nested maps.
-pub fn later(_: &mut Draft, _: &str) -> Outcome {
-    Ok(())
+fn require(holds: bool, fix: &str) -> Result {
+    if holds { Ok(()) } else { Err(fix.to_owned()) }
 }
 
-pub fn version(_: &mut Draft, text: &str) -> Outcome {
-    match text {
-        "1" | "1.0" => Ok(()),
-        _ => Err("this agent reads version 1 only; write `version: 1`, or use a newer agent".to_owned()),
-    }
+pub fn write_one_of(words: &[&str]) -> String {
+    let (last, others) = words.split_last().unwrap_or((&"", &[]));
+    format!("write {} or {last}, or leave it out", others.join(", "))
 }
 
-pub fn distribution(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.distribution = match text.to_lowercase().as_str() {
-        "kubeadm" => Some(Distribution::Kubeadm),
-        "talos" => Some(Distribution::Talos),
-        "k3s" => Some(Distribution::K3s),
-        "rke2" => Some(Distribution::Rke2),
-        _ => {
-            return Err("unknown distribution; write kubeadm, talos, k3s or rke2, or leave it out".to_owned());
-        }
-    };
-    Ok(())
+pub fn any<T: From<String>>(text: &str) -> Result<T> {
+    Ok(text.to_owned().into())
 }
 
-pub fn node_type(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.node_type = match text.to_lowercase().as_str() {
-        "worker" | "agent" => NodeType::Worker,
-        "control-plane" | "controlplane" | "server" => NodeType::ControlPlane,
-        _ => return Err("unknown type; write worker or control-plane, or leave it out".to_owned()),
-    };
-    Ok(())
+pub fn lower_case(text: &str) -> Result<String> {
+    Ok(text.to_lowercase())
 }
 
-pub fn server(draft: &mut Draft, text: &str) -> Outcome {
-    if is_bootstrap_token(text) {
-        return Err("this is a token, not an address; give it as token".to_owned());
-    }
+pub fn switch(text: &str) -> Result<bool> {
+    Ok(tree::boolean(text).ok_or("write true or false")?)
+}
+
+pub fn version(text: &str) -> Result {
+    let fix = "this agent reads version 1 only; write `version: 1`, or use a newer agent";
+    require(["1", "1.0"].contains(&text), fix)
+}
+
+pub fn add_server(draft: &mut Draft, text: &str) -> Result {
+    require(!is_bootstrap_token(text), "this is a token, not an address; give it as token")?;
     // A user, query or k3s token may hold a secret, and a lone word may be a k3s password.
     let may_quote = text.contains(['.', ':']) && !text.contains(['@', '?', '#']) && !text.starts_with("K10");
     let named = |cause| if may_quote { format!("{}: {cause}", kubelet::quoted(text)) } else { cause };
     let (endpoint, servers) = (text.parse().map_err(named)?, &mut draft.settings.servers);
     if !servers.contains(&endpoint) {
-        if servers.len() == MAX_SERVERS {
-            return Err(format!("more than the limit of {MAX_SERVERS} servers"));
-        }
+        require(servers.len() < MAX_SERVERS, &format!("more than the limit of {MAX_SERVERS} servers"))?;
         servers.push(endpoint);
     }
     Ok(())
 }
 
-pub fn ca_cert_hash(draft: &mut Draft, text: &str) -> Outcome {
+pub fn add_pins(draft: &mut Draft, text: &str) -> Result {
     match &mut draft.settings.trust {
         Trust::Pins(known) => known.extend(pins(text)?),
         trust => *trust = Trust::Pins(pins(text)?),
@@ -103,28 +105,19 @@ pub fn ca_cert_hash(draft: &mut Draft, text: &str) -> Outcome {
     Ok(())
 }
 
-pub fn config_pin(draft: &mut Draft, text: &str) -> Outcome {
-    draft.remote.pins.extend(pins(text)?);
-    Ok(())
-}
-
 /// Blanks may stand between the digits of one pin, or between several pins.
-fn pins(text: &str) -> Result<Vec<Pin>, String> {
+pub fn pins(text: &str) -> Result<Vec<Pin>> {
     text.parse().map(|pin| vec![pin]).or_else(|_: String| text.split_whitespace().map(str::parse).collect())
 }
 
-pub fn ca(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.trust = Trust::Ca(certificates(text)?);
-    Ok(())
+pub fn ca(text: &str) -> Result<Trust> {
+    certificates(text).map(Trust::Ca)
 }
 
 /// PEM, also when indented, folded onto one line, or in base64 as a kubeconfig holds it.
-pub fn certificates(text: &str) -> Result<CaBundle, String> {
-    if text.contains("PRIVATE KEY-----") {
-        return Err(
-            "it holds a private key, which no node should have; give the certificate alone".to_owned()
-        );
-    }
+pub fn certificates(text: &str) -> Result<CaBundle> {
+    let fix = "it holds a private key, which no node should have; give the certificate alone";
+    require(!text.contains("PRIVATE KEY-----"), fix)?;
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
     if let Ok(Ok(pem)) = BASE64_STANDARD.decode(squeeze(text)).map(String::from_utf8)
         && pem.contains("-----BEGIN")
@@ -138,11 +131,7 @@ pub fn certificates(text: &str) -> Result<CaBundle, String> {
     CaBundle::from_pem(text.split("-----").map(tidy).collect::<String>().as_bytes())
 }
 
-fn switch(text: &str) -> Result<bool, &'static str> {
-    tree::boolean(text).ok_or("write true or false")
-}
-
-pub fn first_use(draft: &mut Draft, text: &str) -> Outcome {
+pub fn set_first_use(draft: &mut Draft, text: &str) -> Result {
     if switch(text)? && draft.settings.trust == Trust::Unset {
         draft.settings.trust = Trust::FirstUse;
     }
@@ -150,19 +139,30 @@ pub fn first_use(draft: &mut Draft, text: &str) -> Outcome {
 }
 
 /// Any form: `fit` holds it against the distribution, which another source may name.
-pub fn token(draft: &mut Draft, text: &str) -> Outcome {
+pub fn token(text: &str) -> Result<Token> {
     K3sToken::parse(text)?;
-    draft.settings.token = Token::Given(Secret::new(text));
-    Ok(())
+    Ok(Token::Given(Secret::new(text)))
 }
 
-pub fn config_url(draft: &mut Draft, text: &str) -> Outcome {
-    if !text.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://")) {
-        return Err("it must start with https://, since the document can hold a token".to_owned());
-    }
-    if text.contains(|c: char| c.is_whitespace() || c == '\\') {
-        return Err("the URL holds a space or a backslash; write a space as %20".to_owned());
-    }
+pub fn token_in_file(text: &str) -> Result<Token> {
+    // A bootstrap token holds no quote, so any that is beside it is a stray one.
+    let bare = secret_in(text).trim_matches(QUOTES);
+    token(if K3sToken::parse(bare).is_ok_and(|token| token.is_bootstrap) { bare } else { secret_in(text) })
+}
+
+/// Without comment lines, and without the one pair of quotes that people and `terraform output` put around it.
+fn secret_in(text: &str) -> &str {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let (Some(line), None) = (lines.next(), lines.next()) else { return text };
+    QUOTES.iter().find_map(|quote| line.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(line)
+}
+
+/// `None` while it holds a placeholder.
+pub fn config_url(text: &str) -> Result<Option<Url>> {
+    let is_https = text.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://"));
+    require(is_https, "it must start with https://, since the document can hold a token")?;
+    let is_whole = !text.contains(|c: char| c.is_whitespace() || c == '\\');
+    require(is_whole, "the URL holds a space or a backslash; write a space as %20")?;
     let sample = placeholders::with_samples(text);
     let origin = sample.split_inclusive(['/', '?', '#']).take(3).collect::<String>();
     origin.trim_end_matches(['?', '#']).parse::<Endpoint>().map_err(|cause| {
@@ -170,45 +170,33 @@ pub fn config_url(draft: &mut Draft, text: &str) -> Outcome {
         format!("{cause}; write it as https://boot.example.net/muster.yaml")
     })?;
     let url = Url::parse(&sample).map_err(|error| error.to_string())?;
-    draft.remote.url = (sample == text).then_some(url);
-    Ok(())
+    Ok((sample == text).then_some(url))
 }
 
-pub fn report_url(draft: &mut Draft, text: &str) -> Outcome {
-    let is_plain =
-        |url: &Url| url.scheme() == "https" && url.username().is_empty() && url.password().is_none();
-    let url = Url::parse(text).ok().filter(|url| is_plain(url) && !text.contains([' ', '{', '\\']));
-    draft.remote.report_url = Some(url.ok_or(
-        "write an HTTPS URL with no user, blank or placeholder, as https://10.0.0.100:9443/v1/report",
-    )?);
-    Ok(())
+pub fn report_url(text: &str) -> Result<Url> {
+    let fix = "write an HTTPS URL with no user, blank or placeholder, as https://10.0.0.100:9443/v1/report";
+    let url = Url::parse(text).map_err(|_| fix)?;
+    let is_plain = url.username().is_empty() && url.password().is_none() && !text.contains([' ', '{', '\\']);
+    require(url.scheme() == "https" && is_plain, fix).map(|()| url)
 }
 
-pub fn config_key(draft: &mut Draft, text: &str) -> Outcome {
-    if text.len() > 4096 || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(
-            "a key is one word of at most 4096 ASCII characters, as `openssl rand -hex 32` prints".into()
-        );
-    }
-    draft.remote.key = Some(Secret::new(text));
-    Ok(())
+pub fn config_key(text: &str) -> Result<Secret> {
+    let fix = "a key is one word of at most 4096 ASCII characters, as `openssl rand -hex 32` prints";
+    require(text.len() <= 4096 && text.bytes().all(|byte| byte.is_ascii_graphic()), fix)?;
+    Ok(Secret::new(text))
 }
 
-pub fn role_name(_: &mut Draft, text: &str) -> Outcome {
-    if kubelet::is_label_word(text) {
-        return Ok(());
-    }
-    Err(format!("a role's name is {}", kubelet::LABEL_WORD))
+pub fn role_name(text: &str) -> Result {
+    require(kubelet::is_label_word(text), &format!("a role's name is {}", kubelet::LABEL_WORD))
 }
 
-pub fn label(draft: &mut Draft, text: &str) -> Outcome {
+pub fn label(text: &str) -> Result<(String, String)> {
     let (key, value) = text.split_once('=').unwrap_or((text, ""));
     kubelet::check_label(key, &placeholders::with_samples(value))?;
-    draft.settings.labels.insert(key.to_owned(), value.to_owned());
-    Ok(())
+    Ok((key.to_owned(), value.to_owned()))
 }
 
-pub fn taint(draft: &mut Draft, text: &str) -> Outcome {
+pub fn add_taint(draft: &mut Draft, text: &str) -> Result {
     let taint = kubelet::parse_taint(text)?;
     kubelet::check_pair(&taint.key, &placeholders::with_samples(&taint.value))?;
     match draft.settings.taints.iter().find(|other| other.key == taint.key && other.effect == taint.effect) {
@@ -219,97 +207,77 @@ pub fn taint(draft: &mut Draft, text: &str) -> Outcome {
     Ok(())
 }
 
-pub fn kubelet_arg(draft: &mut Draft, text: &str) -> Outcome {
-    let argument = text.trim_start_matches('-');
-    kubelet::check_argument(&placeholders::with_samples(argument))?;
-    draft.settings.kubelet_args.push(argument.to_owned());
-    Ok(())
+pub fn taint_object(node: &Node) -> Option<String> {
+    const FIELDS: [&str; 3] = ["key", "value", "effect"];
+    let [key, value, effect] = FIELDS.map(|name| node.get(name).and_then(scalar).unwrap_or_default());
+    let equals = if value.is_empty() { "" } else { "=" };
+    let is_taint = node.map()?.keys().all(|name| FIELDS.contains(&name.as_str()));
+    is_taint.then(|| format!("{key}{equals}{value}:{effect}"))
 }
 
-pub fn node_name(draft: &mut Draft, text: &str) -> Outcome {
+pub fn argument(text: &str) -> Result<String> {
+    let argument = text.trim_start_matches('-');
+    kubelet::check_argument(&placeholders::with_samples(argument)).map(|()| argument.to_owned())
+}
+
+pub fn argument_object(node: &Node) -> Option<String> {
+    let value = node.get("value").and_then(scalar).unwrap_or_default();
+    Some(format!("{}={value}", scalar(node.get("name")?).unwrap_or_default()))
+}
+
+pub fn kubelet_config(json: &str) -> Result<Object> {
+    let mut config = serde_json::from_str(json).map_err(|_| "expected a map")?;
+    kubelet::quote_quantities(&mut config);
+    Ok(config)
+}
+
+/// An empty text withdraws what a weaker source set.
+pub fn k3s_config(json: &str) -> Result<Object> {
+    let config: Object = serde_json::from_str(json).map_err(|_| "expected a map")?;
+    Ok(config.into_iter().filter(|(_, value)| value != "").collect())
+}
+
+pub fn node_name(text: &str) -> Result<String> {
     // The kubelet lower-cases its name too.
     let name = text.to_lowercase();
-    kubelet::check_node_name(&placeholders::with_samples(&name))?;
-    draft.settings.node_name = Some(name);
-    Ok(())
+    kubelet::check_node_name(&placeholders::with_samples(&name)).map(|()| name)
 }
 
-pub fn node_ip(draft: &mut Draft, text: &str) -> Outcome {
+pub fn node_ip(text: &str) -> Result<NodeIp> {
     let is_interface = text.len() < 16
         && text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let unusable = |ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
-    draft.settings.node_ip = Some(match (text.trim_matches(['[', ']']).parse(), text.parse::<IpNet>()) {
-        (Ok(ip), _) if unusable(ip) => {
-            return Err(format!("other nodes cannot reach {ip}; give a real address"));
-        }
-        (Ok(ip), _) => NodeIp::Address(ip),
-        (_, Ok(subnet)) => NodeIp::Subnet(subnet.trunc()),
-        _ if is_interface => NodeIp::Interface(text.to_owned()),
-        _ => return Err("write one address (10.0.0.5), subnet (10.0.0.0/24) or interface (eth1)".to_owned()),
-    });
-    Ok(())
-}
-
-pub fn awaited_file(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.wait_for_files.push(PathBuf::from(text));
-    Ok(())
-}
-
-pub fn runtime(draft: &mut Draft, text: &str) -> Outcome {
-    let socket = Path::new(text.strip_prefix("unix://").unwrap_or(text));
-    if !socket.is_absolute() || !kubelet::is_one_word(text) {
-        return Err(
-            "write a socket's path without blanks, as unix:///run/containerd/containerd.sock".to_owned()
-        );
+    let unusable = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
+    match (text.trim_matches(['[', ']']).parse(), text.parse::<IpNet>()) {
+        (Ok(ip), _) if unusable(ip) => Err(format!("other nodes cannot reach {ip}; give a real address")),
+        (Ok(ip), _) => Ok(NodeIp::Address(ip)),
+        (_, Ok(subnet)) => Ok(NodeIp::Subnet(subnet.trunc())),
+        _ if is_interface => Ok(NodeIp::Interface(text.to_owned())),
+        _ => Err("write one address (10.0.0.5), subnet (10.0.0.0/24) or interface (eth1)".to_owned()),
     }
-    draft.settings.runtime_socket = Some(socket.to_owned());
-    Ok(())
 }
 
-pub fn reset(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.reset = match text.to_lowercase().as_str() {
-        "auto" => ResetPolicy::Auto,
-        "always" => ResetPolicy::Always,
-        "never" => ResetPolicy::Never,
-        _ => return Err("write auto, always or never".to_owned()),
-    };
-    Ok(())
+pub fn socket(text: &str) -> Result<PathBuf> {
+    let socket = PathBuf::from(text.strip_prefix("unix://").unwrap_or(text));
+    let fix = "write a socket's path without blanks, as unix:///run/containerd/containerd.sock";
+    require(socket.is_absolute() && kubelet::is_one_word(text), fix).map(|()| socket)
 }
 
-pub fn take_name_after(draft: &mut Draft, text: &str) -> Outcome {
-    // A live kubelet renews its Lease every 10 s, so a shorter silence proves nothing.
-    draft.settings.take_name_after = if text.eq_ignore_ascii_case("never") {
-        None
-    } else {
-        Some(wait(text).map_err(|form| form + ", or never")?)
-    };
-    Ok(())
-}
-
-pub fn remove_labels_after(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.remove_labels_after = wait(text)?;
-    Ok(())
-}
-
-fn wait(text: &str) -> Result<std::time::Duration, String> {
+/// A live kubelet renews its Lease every 10 s, so a shorter silence than 30 s proves nothing.
+pub fn wait(text: &str) -> Result<Duration> {
     // Lower case first: to humantime, 5M is five months.
     let wait = humantime::parse_duration(&text.to_lowercase()).ok();
     wait.filter(|wait| (30..=365 * 24 * 3600).contains(&wait.as_secs()))
         .ok_or_else(|| "write a time from 30s to 365d with its unit, such as 5m".to_owned())
 }
 
-pub fn ignored_check(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.ignore_checks.push(text.to_lowercase());
-    Ok(())
+pub fn wait_or_never(text: &str) -> Result<Option<Duration>> {
+    (!text.eq_ignore_ascii_case("never")).then(|| wait(text).map_err(|fix| fix + ", or never")).transpose()
 }
 
-pub fn status_listen(draft: &mut Draft, text: &str) -> Outcome {
-    let address = listen_address(text, Ipv4Addr::UNSPECIFIED);
-    draft.settings.status_listen = Some(
-        address.ok_or("write a port from 1 to 65535, or an address with one: 10.0.0.5:9440, [::]:9440")?,
-    );
-    Ok(())
+pub fn status_address(text: &str) -> Result<SocketAddr> {
+    let fix = "write a port from 1 to 65535, or an address with one: 10.0.0.5:9440, [::]:9440";
+    Ok(listen_address(text, Ipv4Addr::UNSPECIFIED).ok_or(fix)?)
 }
 
 pub fn listen_address(text: &str, for_port_alone: Ipv4Addr) -> Option<SocketAddr> {
@@ -319,46 +287,32 @@ pub fn listen_address(text: &str, for_port_alone: Ipv4Addr) -> Option<SocketAddr
     address.ok().filter(|address| address.port() != 0)
 }
 
-pub fn password_seed(draft: &mut Draft, text: &str) -> Outcome {
+pub fn seed(text: &str) -> Result<Secret> {
     // Whoever guesses the seed has the password of every node.
-    if !(16..=4096).contains(&text.len()) || text.contains(char::is_control) {
-        return Err("a seed is one line of 16 to 4096 characters, as `openssl rand -hex 16` prints".into());
-    }
-    draft.settings.node_password_seed = Some(Secret::new(text));
-    Ok(())
+    let fix = "a seed is one line of 16 to 4096 characters, as `openssl rand -hex 16` prints";
+    require((16..=4096).contains(&text.len()) && !text.contains(char::is_control), fix)?;
+    Ok(Secret::new(text))
 }
 
-pub fn cluster_dns(draft: &mut Draft, text: &str) -> Outcome {
-    let address = text.parse().map_err(|_| "write the address of the DNS service, such as 10.96.0.10")?;
-    draft.settings.cluster_dns.push(address);
-    Ok(())
+pub fn seed_in_file(text: &str) -> Result<Secret> {
+    seed(secret_in(text))
 }
 
-pub fn cluster_domain(draft: &mut Draft, text: &str) -> Outcome {
+pub fn dns_address(text: &str) -> Result<IpAddr> {
+    text.parse().map_err(|_| "write the address of the DNS service, such as 10.96.0.10".to_owned())
+}
+
+pub fn domain(text: &str) -> Result<String> {
     let domain = text.strip_suffix('.').unwrap_or(text).to_lowercase();
-    if !kubelet::is_domain(&domain) {
-        return Err("write a DNS domain, such as cluster.local".to_owned());
-    }
-    draft.settings.cluster_domain = Some(domain);
-    Ok(())
+    require(kubelet::is_domain(&domain), "write a DNS domain, such as cluster.local").map(|()| domain)
 }
 
-pub fn local_balancer(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.local_balancer = Some(switch(text)?);
-    Ok(())
+pub fn certificate_key(text: &str) -> Result<Secret> {
+    let fix = "the key is 64 hex digits, as `kubeadm init phase upload-certs --upload-certs` prints";
+    require(text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()), fix)?;
+    Ok(Secret::new(text.to_lowercase()))
 }
 
-pub fn certificate_key(draft: &mut Draft, text: &str) -> Outcome {
-    if text.len() != 64 || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(
-            "the key is 64 hex digits, as `kubeadm init phase upload-certs --upload-certs` prints".into()
-        );
-    }
-    draft.settings.certificate_key = Some(Secret::new(text.to_lowercase()));
-    Ok(())
-}
-
-pub fn replace_member(draft: &mut Draft, text: &str) -> Outcome {
-    draft.settings.replace_etcd_member = switch(text)?;
-    Ok(())
+pub fn certificate_key_in_file(text: &str) -> Result<Secret> {
+    certificate_key(secret_in(text).trim_matches(QUOTES))
 }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 pub use self::dhcp::lease_option;
 use super::faults::Faults;
-use super::keys::Key;
 use super::layer::{Layer, Rank, Reader, Word};
 use super::machine::Machine;
 use super::tree::Origin;
@@ -51,9 +50,8 @@ fn from_leases(machine: &Machine) -> Vec<Word> {
         for (name, text) in
             option.split_whitespace().filter_map(|word| word.trim_matches('"').split_once('='))
         {
-            let key = Key::named(&name.replace('_', "-"))
-                .filter(|key| ["server", "config-url"].contains(&key.name));
-            words.extend(key.map(|key| Word { key, text: text.to_owned(), origin: origin.clone() }));
+            let word = Word::new(&name.replace('_', "-"), text, &origin);
+            words.extend(word.filter(|word| ["server", "config-url"].contains(&word.key.name)));
         }
     }
     words
@@ -64,10 +62,9 @@ async fn from_dns(machine: &Machine) -> Vec<Word> {
     let (api, config) = tokio::join!(dns.targets("_muster-api"), dns.targets("_muster-config"));
     let mut words = Vec::new();
     for (key, found, path) in [("server", api, ""), ("config-url", config, "/v1/config")] {
-        let Some((key, (name, targets))) = Key::named(key).zip(found) else { continue };
+        let Some((name, targets)) = found else { continue };
         let origin = Origin::new(format!("DNS SRV {name}"));
-        let word = |target| Word { key, text: format!("https://{target}{path}"), origin: origin.clone() };
-        words.extend(targets.into_iter().map(word));
+        words.extend(targets.iter().filter_map(|to| Word::new(key, format!("https://{to}{path}"), &origin)));
     }
     words
 }

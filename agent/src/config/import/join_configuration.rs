@@ -1,7 +1,8 @@
 //! kubeadm's JoinConfiguration, in v1beta3 and v1beta4.
 
 use super::Found;
-use crate::config::keys;
+use crate::config::key::quotable;
+use crate::config::kubelet;
 use crate::config::tree::{Node, Value};
 
 /// Fields that hold just what a key does.
@@ -13,15 +14,6 @@ const FIELDS: &[(&str, &str)] = &[
     ("nodeRegistration.name", "node-name"),
     ("nodeRegistration.criSocket", "container-runtime-endpoint"),
     ("nodeRegistration.ignorePreflightErrors", "ignore-checks"),
-];
-
-/// Kubelet arguments that have a key of their own.
-const ARGUMENTS: &[(&str, &str)] = &[
-    ("hostname-override", "node-name"),
-    ("node-ip", "node-ip"),
-    ("node-labels", "labels"),
-    ("register-with-taints", "taints"),
-    ("container-runtime-endpoint", "container-runtime-endpoint"),
 ];
 
 pub fn read(root: &Node, other_documents: usize) -> Found {
@@ -44,25 +36,25 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
         ("controlPlane", Value::Map(map)) => {
             found.add("type", "control-plane", origin);
             for (name, child) in map {
-                field(&format!("{path}.{}", keys::quotable(name)), child, root, found);
+                field(&format!("{path}.{}", quotable(name)), child, root, found);
             }
         }
         ("apiVersion" | "kind", _) | (_, Value::Null) => {}
         _ if node.text() == Some("") => {}
         ("" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration", Value::Map(map)) => {
             for (name, child) in map {
-                let path = format!("{path}.{}", keys::quotable(name));
+                let path = format!("{path}.{}", quotable(name));
                 field(path.trim_start_matches('.'), child, root, found);
             }
         }
         ("discovery.file", _) => {
             let cause =
                 "file discovery cannot be imported; use bootstrapToken, or import an admin kubeconfig";
-            found.faults.invalid.push(origin.fault(path, cause));
+            found.faults.refuse(node, path, cause);
         }
         ("discovery.tlsBootstrapToken", _) if token().is_none_or(|token| Some(token) == node.text()) => {}
         ("discovery.tlsBootstrapToken", _) => {
-            found.faults.invalid.push(origin.fault(path, "Muster uses one token for both steps; keep one"));
+            found.faults.refuse(node, path, "Muster uses one token for both steps; keep one");
         }
         ("discovery.bootstrapToken.unsafeSkipCAVerification", _) => {
             found.add("trust-on-first-use", node.text().unwrap_or_default(), origin);
@@ -88,7 +80,7 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
                 for item in node.items() {
                     match item.text() {
                         Some(text) => found.add(key, text, &item.origin),
-                        None => found.faults.invalid.push(item.origin.fault(path, "expected text")),
+                        None => found.faults.refuse(item, path, "expected text"),
                     }
                 }
             }
@@ -98,8 +90,8 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
 }
 
 pub fn argument(name: &str, value: &str, at: &Node, found: &mut Found) {
-    match ARGUMENTS.iter().find(|(known, _)| *known == name) {
-        Some((_, key)) => found.add(key, value, &at.origin),
+    match kubelet::key_of_argument(name) {
+        Some(key) => found.add(key, value, &at.origin),
         None => found.add("kubelet-args", format!("{name}={value}"), &at.origin),
     }
 }

@@ -1,7 +1,7 @@
 //! The line that kubeadm prints, alone or within all that `kubeadm init` says.
 
 use super::Found;
-use crate::config::keys::{self, KEYS, Shape};
+use crate::config::key::{Key, Shape, quotable};
 use crate::config::tree::Origin;
 
 /// Flags that steer only kubeadm's own run, and whether each takes a value.
@@ -28,7 +28,7 @@ pub fn read(text: &str, source: &Origin) -> Option<Found> {
         };
         let (name, attached) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
         let mut value = || attached.or_else(|| words.next_if(|next| !next.starts_with('-')));
-        let key = KEYS.iter().find(|key| key.name == name || key.aliases.contains(&name));
+        let key = Key::all().find(|key| key.name == name || key.aliases.contains(&name));
         match (key, LEFT_OUT.iter().find(|(known, _)| *known == name)) {
             (Some(key), _) if key.shape == Shape::Switch => {
                 found.add(key.name, attached.unwrap_or("true"), &origin)
@@ -41,10 +41,7 @@ pub fn read(text: &str, source: &Origin) -> Option<Found> {
             _ if name == "control-plane" => found.add("type", name, &origin),
             _ => {
                 value();
-                found
-                    .faults
-                    .invalid
-                    .push(format!("{origin}: cannot import --{}; remove it", keys::quotable(name)));
+                found.faults.invalid.push(format!("{origin}: cannot import --{}; remove it", quotable(name)));
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The `config.yaml` of k3s or RKE2, or one of its drop-ins.
 
 use super::{Found, join_configuration};
-use crate::config::k3s::{FLAGS, counterpart, is_for_servers, objection};
-use crate::config::keys::Key;
+use crate::config::k3s::{counterpart, is_flag, is_for_servers, objection};
+use crate::config::key::Key;
 use crate::config::tree::{self, Map, Node};
 use crate::model::{Endpoint, K3sToken};
 
@@ -10,7 +10,7 @@ const RKE2_PORT: u16 = 9345;
 const RKE2_KEYS: &[&str] = &["profile", "cni", "cloud-provider-name", "ingress-controller"];
 
 fn is_of_k3s(name: &str) -> bool {
-    counterpart(name).is_some() || is_for_servers(name) || FLAGS.iter().any(|(flag, _)| *flag == name)
+    counterpart(name).is_some() || is_for_servers(name) || is_flag(name)
 }
 
 /// `None` if this is no such file. Muster's own config shares some keys, but has others too.
@@ -93,7 +93,7 @@ fn entry(name: &str, node: &Node, product: &str, found: &mut Found) {
                 continue;
             }
         };
-        found.faults.invalid.push(item.origin.fault(bare, refusal));
+        found.faults.refuse(item, bare, refusal);
     }
 }
 

@@ -6,7 +6,7 @@ mod k3s;
 mod talos;
 
 use super::faults::Faults;
-use super::keys::{KEYS, Key};
+use super::key::Key;
 use super::layer::{Rank, Reader, Word};
 use super::show::outline;
 use super::sources::ETC;
@@ -38,7 +38,7 @@ struct Found {
 
 impl Found {
     fn add(&mut self, key: &str, text: impl Into<String>, origin: &Origin) {
-        self.words.extend(Key::named(key).map(|key| Word { key, text: text.into(), origin: origin.clone() }));
+        self.words.extend(Word::new(key, text, origin));
     }
 
     fn check(mut self) -> Result<Imported, Problem> {
@@ -96,7 +96,7 @@ impl Imported {
     /// The config document, secrets included.
     pub fn to_yaml(&self) -> String {
         let mut lines = Vec::new();
-        for (key, node) in KEYS.iter().filter_map(|key| Some((key, self.entries.get(key.name)?))) {
+        for (key, node) in Key::all().filter_map(|key| Some((key, self.entries.get(key.name)?))) {
             let node = match (key.name, node.items()) {
                 ("server" | "ca-cert-hash", [only]) => only,
                 _ => node,

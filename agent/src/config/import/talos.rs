@@ -59,13 +59,13 @@ const LEFT_OUT: &[(Place, &str)] = &[
     (("KubeletConfig", "config"), "kubelet-config"),
 ];
 
-const CURE: &str = "import the cluster's worker.yaml; `talosctl gen config NAME ENDPOINT --with-secrets \
-                    secrets.yaml --output-types worker` writes it again";
+const FIX: &str = "import the cluster's worker.yaml; `talosctl gen config NAME ENDPOINT --with-secrets \
+                   secrets.yaml --output-types worker` writes it again";
 
 /// `None` if these are not Talos's documents.
 pub fn read(documents: &[Node], source: &Origin) -> Option<Result<Found, Problem>> {
     let file = File(documents.iter().flat_map(unwrap_resource).collect());
-    let refuse = |message: String| Some(Err(Problem::new(Reason::InvalidConfig, message, CURE)));
+    let refuse = |message: String| Some(Err(Problem::new(Reason::InvalidConfig, message, FIX)));
     if let Some((place, secret)) = file.all(CONTROL_PLANE_SECRETS).next() {
         let cause = "this is a secret of the control plane, which must never reach a worker";
         return refuse(secret.origin.fault(&name(place), cause));
@@ -115,7 +115,7 @@ impl File {
         let (place, first) = values.next()?;
         if let Some((other, second)) = values.find(|(_, node)| node.to_json() != first.to_json()) {
             let cause = format!("{} gives another value; keep one", first.origin);
-            found.faults.invalid.push(second.origin.fault(&name(other), cause));
+            found.faults.refuse(second, &name(other), cause);
         }
         Some((place, first))
     }
@@ -178,9 +178,8 @@ impl File {
         for (place, node) in self.all(CAS) {
             for item in node.items() {
                 let text = item.get("crt").unwrap_or(item).text().unwrap_or_default();
-                let bundle =
-                    values::certificates(text).map_err(|cause| item.origin.fault(&name(place), cause));
-                pems.extend(found.faults.keep(bundle).map(|bundle| bundle.to_pem()));
+                let bundle = found.faults.check(item, &name(place), values::certificates(text));
+                pems.extend(bundle.map(|bundle| bundle.to_pem()));
             }
         }
         if !pems.is_empty() {
@@ -200,14 +199,10 @@ impl File {
                 let first = subnet.network();
                 subnet.hosts().filter(|address| *address != first).nth(9)
             };
+            let expected = "expected a subnet of 16 addresses or more, as 10.96.0.0/12";
             match text.parse().ok().and_then(tenth) {
                 Some(address) => found.add("cluster-dns", address.to_string(), origin),
-                None => {
-                    found.faults.invalid.push(origin.fault(
-                        "serviceSubnets",
-                        "expected a subnet of 16 addresses or more, as 10.96.0.0/12",
-                    ))
-                }
+                None => found.faults.invalid.push(origin.fault("serviceSubnets", expected)),
             }
         }
     }

@@ -11,7 +11,7 @@ pub use files::Files;
 
 use super::faults::Faults;
 use super::flags::Flags;
-use super::keys::{self, Key, Shape};
+use super::key::{self, Key, Shape};
 use super::layer::{Layer, Rank, Reader, Word};
 use super::tree::Origin;
 use crate::host::Host;
@@ -104,7 +104,7 @@ impl Sources {
         let mut words = Vec::new();
         for (name, value) in cmdline::split(String::from_utf8_lossy(&line).trim_end()) {
             let Some(name) = name.strip_prefix("muster.") else { continue };
-            let origin = Origin::new(format!("kernel argument muster.{}", keys::quotable(name)));
+            let origin = Origin::new(format!("kernel argument muster.{}", key::quotable(name)));
             let Some(key) = faults.keep(dotted_key(name, &origin)) else { continue };
             match value {
                 None if key.shape == Shape::Switch => {
@@ -157,7 +157,7 @@ impl Sources {
                 let word = Word { key, text: text.clone(), origin: Origin::new(variable) };
                 words.extend((key.name != "version").then_some(word));
             } else if let Some(near) =
-                keys::suggest(&name).filter(|near| strsim::osa_distance(near, &name) <= 2)
+                key::suggest(&name).filter(|near| strsim::osa_distance(near, &name) <= 2)
             {
                 // Only near misses are errors, since other programs share the prefix.
                 let near = near.to_uppercase().replace('-', "_");
@@ -176,7 +176,7 @@ pub fn is_drop_in(path: &Path) -> bool {
 
 /// The key of a kernel argument or credential, where `_` and `-` are the same.
 fn dotted_key(name: &str, origin: &Origin) -> Result<&'static Key, String> {
-    Key::named(&name.replace('_', "-")).ok_or_else(|| match keys::suggest(name) {
+    Key::named(&name.replace('_', "-")).ok_or_else(|| match key::suggest(name) {
         Some(near) => format!("{origin}: unknown key; did you mean muster.{near}?"),
         None => format!("{origin}: unknown key; `muster-agent config schema` lists the keys"),
     })

@@ -3,12 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
-
 use super::{ETC, Sources};
 use crate::config::faults::Faults;
 use crate::config::k3s;
-use crate::config::keys::Key;
+use crate::config::key::Key;
 use crate::config::layer::{self, Layer, Rank, Reader};
 use crate::config::tree::{self, Map, Node, Origin, Value};
 use crate::model::yaml;
@@ -27,7 +25,7 @@ fn load(sources: &Sources, faults: &mut Faults) -> Option<Saved> {
     let bytes = faults.keep(sources.files.read(Path::new(PATH)))??;
     let known_before = faults.invalid.len();
     let saved = faults.keep(tree::parse(&bytes, &Origin::new(PATH))).map(|mut root| {
-        let config = if let Value::Map(map) = &mut root.value { map.shift_remove("config") } else { None };
+        let config = root.map_mut().and_then(|map| map.shift_remove("config"));
         let mut entries = Reader { rank: Rank::Saved, base: None, faults }.tree(&root).entries;
         entries.shift_remove("version");
         Saved { config: config.and_then(|node| node.text().map(PathBuf::from)), entries }
@@ -169,18 +167,13 @@ fn outranked(name: &str, node: &Node, stronger: &Map) -> Option<String> {
 
 impl Saved {
     fn to_json(&self) -> io::Result<String> {
-        Ok(yaml::escape(&serde_json::to_string_pretty(self)?) + "\n")
-    }
-}
-
-impl Serialize for Saved {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("version", &1)?;
+        let node = |value| Node::new(&Origin::new(PATH), value);
+        let mut map = Map::from([("version".to_owned(), node(Value::Bare("1".to_owned())))]);
         if let Some(path) = &self.config {
-            map.serialize_entry("config", path)?;
+            let path = path.to_str().ok_or_else(|| io::Error::other("the path of --config is not UTF-8"))?;
+            map.insert("config".to_owned(), node(Value::Text(path.to_owned())));
         }
-        self.entries.iter().try_for_each(|(name, node)| map.serialize_entry(name, node))?;
-        map.end()
+        map.extend(self.entries.clone());
+        Ok(yaml::escape(&serde_json::to_string_pretty(&node(Value::Map(map)))?) + "\n")
     }
 }

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::keys::KEYS;
-use crate::config::validate;
+use crate::config::{ROWS, validate};
 
 fn refusal(content: impl AsRef<[u8]>) -> String {
     problem(of_file(content), Reason::InvalidConfig)
@@ -163,7 +162,7 @@ fn a_token_given_for_another_key_is_not_quoted() {
     for token in [format!("K10{}::node:hunter2-and-more", "ab".repeat(32)), "abcdef.hunter2012345678".into()]
     {
         let forms = ["KEY: TOKEN", "KEY: {TOKEN: TOKEN}", "roles: {a: {match: {KEY: TOKEN}}}"];
-        let keys = KEYS.iter().map(|key| key.name).chain(["hostname", "mac", "uuid", "subnet"]);
+        let keys = ROWS.iter().map(|row| row.key.name).chain(["hostname", "mac", "uuid", "subnet"]);
         for text in keys.flat_map(|key| forms.map(|form| form.replace("KEY", key).replace("TOKEN", &token))) {
             let message = validate(text.as_bytes(), "doc", false).err().map(|problem| problem.message);
             assert!(!message.as_ref().is_some_and(|it| it.contains("hun")), "{text}: {message:?}");
@@ -184,10 +183,10 @@ proptest! {
     #![proptest_config(crate::testing::seeded())]
     #[test]
     fn any_value_is_taken_or_refused_with_its_place(
-        key in 0..KEYS.len(),
+        key in 0..ROWS.len(),
         value in r#"([a-cé0-9 ,:=/.*&!{}\[\]"'\n-]|\{mac\}|https://|NoSchedule|match: |<<: ){0,12}"#,
     ) {
-        if let Err(error) = validate(format!("{}: {value}", KEYS[key].name).as_bytes(), "doc", false) {
+        if let Err(error) = validate(format!("{}: {value}", ROWS[key].key.name).as_bytes(), "doc", false) {
             let has_place = |line: &str| line.split(':').nth(1).is_some_and(|n| n.parse::<u8>().is_ok());
             prop_assert!(error.message.lines().all(|line| line.starts_with("doc:") && has_place(line)), "{error}");
         }

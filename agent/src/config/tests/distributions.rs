@@ -33,9 +33,9 @@ fn a_password_is_a_token_only_for_k3s_and_rke2() {
 }
 
 #[test]
-fn misfits_are_refused_with_the_cure_on_a_node_and_by_validate() {
+fn misfits_are_refused_with_the_fix_on_a_node_and_by_validate() {
     let k3s = |rest: &str| format!("distribution: k3s\n{rest}");
-    for (document, cure) in [
+    for (document, fix) in [
         (format!("distribution: kubeadm\ntoken: {}", k10()), "token of k3s or RKE2"),
         (k3s(&format!("type: control-plane\ntoken: {TOKEN}")), "agents only"),
         (k3s(&format!("role: a\nroles: {{a: {{type: server}}}}\ntoken: K10::{TOKEN}")), "agents only"),
@@ -61,9 +61,9 @@ fn misfits_are_refused_with_the_cure_on_a_node_and_by_validate() {
         ("status-listen: 0".into(), "a port"),
     ] {
         let message = problem(of_file(&document), Reason::InvalidConfig);
-        assert!(message.contains(cure) && !message.contains("hunter2"), "{document}: {message}");
+        assert!(message.contains(fix) && !message.contains("hunter2"), "{document}: {message}");
         let message = validate(document.as_bytes(), "f", false).unwrap_err().message;
-        assert!(message.contains(cure), "{document}: {message}");
+        assert!(message.contains(fix), "{document}: {message}");
     }
     let key = format!("certificate-key: {}", "cd".repeat(32));
     assert!(validate(key.as_bytes(), "f", false).is_ok() && validate(key.as_bytes(), "f", true).is_err());

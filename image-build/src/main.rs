@@ -8,6 +8,7 @@ mod checksum;
 mod chroot;
 mod cli;
 mod config;
+mod confine;
 mod identity;
 mod install;
 mod manuals;

@@ -11,10 +11,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::wait::wait;
-use nix::unistd::Pid;
 
+use crate::confine;
 use crate::tool::{self, Run, tool};
 
 /// Names the folder to the confined process.
@@ -28,9 +26,9 @@ pub fn confined(dir: &Path, work: impl FnOnce(&Path) -> Result<ExitCode>) -> Res
     tool::require_root("mounting an image")?;
     tool::require(&["unshare"])?;
     let _lock = claim(dir)?;
-    let outcome = supervise(&dir.canonicalize()?);
+    let outcome = confine::run_again(INSIDE, &dir.canonicalize()?, |_| Ok(()));
     remove(dir)?;
-    outcome
+    Ok(ExitCode::from(u8::try_from(outcome?).unwrap_or(2)))
 }
 
 fn claim(dir: &Path) -> Result<File> {
@@ -49,33 +47,4 @@ fn claim(dir: &Path) -> Result<File> {
 
 fn remove(dir: &Path) -> Result<()> {
     tool!("rm", "-rf", "--one-file-system", "--", dir).read().map(drop)
-}
-
-fn supervise(dir: &Path) -> Result<ExitCode> {
-    // So that the namespace's PID 1 can be waited for, once `unshare` is gone.
-    nix::sys::prctl::set_child_subreaper(true)?;
-    let mut child =
-        tool!("setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--mount-proc", "--kill-child")
-            // The shell stays as PID 1, to reap orphans.
-            .args(["sh", "-c", r#"umask 022; "$@"; exit $?"#, "sh"])
-            .arg(env::current_exe()?)
-            .args(env::args_os().skip(1))
-            .env(INSIDE, dir)
-            .spawn()
-            .context("cannot run setpriv, of util-linux")?;
-    // Blocked only now, since a child would inherit the mask.
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGCHLD]);
-    signals.thread_block()?;
-    let code = loop {
-        if let Some(status) = child.try_wait()? {
-            break status.code().unwrap_or(130);
-        }
-        let signal = signals.wait()?;
-        if signal != Signal::SIGCHLD {
-            kill(Pid::from_raw(child.id().try_into()?), Signal::SIGKILL)?;
-            break 128 + signal as i32;
-        }
-    };
-    while wait().is_ok() {}
-    Ok(ExitCode::from(u8::try_from(code).unwrap_or(2)))
 }

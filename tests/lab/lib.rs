@@ -12,6 +12,8 @@ mod cache;
 mod cgroups;
 mod cluster;
 mod command;
+#[path = "../../image-build/src/confine.rs"]
+mod confine;
 mod control_planes;
 mod host;
 mod host_spec;

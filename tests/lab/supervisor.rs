@@ -10,8 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::geteuid;
 
 use crate::cache;
 use crate::cgroups::{self, Cgroup};
@@ -35,7 +34,7 @@ pub(crate) fn supervise() -> Result<i32> {
     }
 
     let (run, _in_use) = begin_run(delegated)?;
-    let outcome = run_confined(&run);
+    let outcome = crate::confine::run_again(RUN_VARIABLE, &run, |unshare| write_enter_script(&run, unshare));
     remove_run(&run)?;
     outcome
 }
@@ -73,34 +72,6 @@ fn begin_run(delegated: bool) -> Result<(PathBuf, File)> {
     cgroup.favour(crate::pace::cores())?;
     cgroup.hand_down_controllers()?;
     Ok((run, in_use))
-}
-
-fn run_confined(run: &Path) -> Result<i32> {
-    let mut child =
-        command!("setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--mount-proc", "--kill-child")
-            // The shell stays as PID 1 to reap orphans, without which a host could not finish dying.
-            .args(["sh", "-c", r#"umask 022; "$@"; exit $?"#, "sh"])
-            .arg(env::current_exe()?)
-            .args(env::args_os().skip(1))
-            .env(RUN_VARIABLE, run)
-            .spawn()
-            .context("cannot run setpriv")?;
-    write_enter_script(run, child.id())?;
-
-    // Blocked only now, since a child would inherit the mask.
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGCHLD]);
-    signals.thread_block()?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status.code().unwrap_or(1));
-        }
-        let signal = signals.wait()?;
-        if signal != Signal::SIGCHLD {
-            kill(Pid::from_raw(child.id().try_into()?), Signal::SIGKILL)?;
-            child.wait()?;
-            return Ok(128 + signal as i32);
-        }
-    }
 }
 
 /// `enter HOST [COMMAND...]` lets a person into a running host.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-/// The source below a folder, without its tests.
+/// The source below a folder, without its tests and its deprecated names.
 fn source(path: &Path) -> String {
-    if path.ends_with("tests") {
+    if path.ends_with("tests") || path.ends_with("deprecated.rs") {
         return String::new();
     }
     match fs::read_dir(path) {
@@ -38,7 +38,9 @@ fn the_table_of_modules_is_true() {
     for (module, listed) in &documented {
         let source = source(&root.join(module));
         let mut found = imports(&source);
-        found.retain(|name| name != module && root.join(name).is_dir() && !name.is_empty());
+        found.retain(|name| {
+            name != module && *name != "testing" && root.join(name).is_dir() && !name.is_empty()
+        });
         assert_eq!(found, *listed, "the imports of {module}/");
         assert!(
             listed.iter().all(|other| documented.contains_key(other)),
@@ -46,4 +48,16 @@ fn the_table_of_modules_is_true() {
         );
     }
     assert!(documented.contains_key("cli"), "the table was not found");
+}
+
+#[test]
+fn the_core_names_no_distribution() {
+    for module in ["decide", "reconcile", "checks"] {
+        let source = source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module)).to_lowercase();
+        assert!(source.contains("pub fn"), "{module}/ was not found");
+        for line in source.lines() {
+            let names = ["kubeadm", "talos", "k3s", "rke2", "rancher"];
+            assert!(!names.iter().any(|name| line.contains(name)), "{module}/ has the line: {line}");
+        }
+    }
 }

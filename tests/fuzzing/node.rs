@@ -4,7 +4,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use muster_agent::config::lease_option;
-use muster_agent::distro::Distro;
 use muster_agent::host::mounts::{self, Scope};
 use muster_agent::host::{stamp, store};
 use muster_agent::kube::Kubeconfig;
@@ -76,8 +75,10 @@ pub fn record(input: &[u8]) -> bool {
 }
 
 /// As a config file of k3s, as its unit's variables, and as that unit's command line.
+#[allow(deprecated)]
 pub fn k3s(input: &[u8]) -> bool {
-    let distro = Distro { distribution: Distribution::K3s, node_type: NodeType::ControlPlane };
+    let distro =
+        muster_agent::distro::Distro { distribution: Distribution::K3s, node_type: NodeType::ControlPlane };
     let k3s = distro.k3s().unwrap();
     for path in ["/etc/rancher/k3s/config.yaml.d/90.yaml", "/etc/default/k3s"] {
         let sandbox = Sandbox::new();

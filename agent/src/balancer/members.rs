@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::Pool;
 use super::upstream::Upstream;
 use crate::decide::gate;
-use crate::distro::{Distro, SERVICE_NAME};
+use crate::distro::{SERVICE_NAME, backend};
 use crate::host::Host;
 use crate::host::changes::Snapshot;
 use crate::host::store::{Learnt, RECORD};
@@ -54,11 +54,11 @@ pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
 }
 
 fn update(host: &Host, pool: &watch::Sender<Pool>, record: &Record, learnt: &[Endpoint]) {
-    let distro = Distro { distribution: record.distribution, node_type: record.node_type };
     // A clone must not speak as its original, not even in a health check.
-    let identity = distro
+    let identity = backend(record.distribution, record.node_type)
         .inspect(host)
-        .identity
+        .ok()
+        .and_then(|seen| seen.identity)
         .filter(|_| gate(record, &host.identity(), &Datastore::Absent).is_none());
     let wanted: Vec<_> = record.balancer.iter().chain(&record.control_planes).chain(learnt).collect();
     pool.send_modify(|pool| {

@@ -1,32 +1,30 @@
 //! Checks of the kernel's state. They only read: these settings are the site's to make.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
-use tokio::net::TcpSocket;
-
-use super::{Check, Subject, Verdict};
-use crate::distro::k3s::PROTECTED_SYSCTLS;
+use super::{Check, Context, Verdict};
+use crate::distro::PROTECTED_SYSCTLS;
 use crate::host::Host;
 use crate::model::{Kubelet, NodeType};
 
 const FOR_POD_NETWORKS: &[(&str, &str)] =
     &[("net.bridge.bridge-nf-call-iptables", "1"), ("net.ipv4.ip_forward", "1")];
 
-pub fn swap(subject: &Subject<'_>) -> Check {
-    let table = subject.host.read_value("/proc/swaps").unwrap_or_default();
+pub fn swap(context: &Context<'_>) -> Check {
+    let table = context.host.read_value("/proc/swaps").unwrap_or_default();
     let Some(device) = table.lines().nth(1).and_then(|line| line.split_whitespace().next()) else {
         return Check::pass("swap", "swap is off");
     };
-    let verdict = match subject.kubelet_setting("fail-swap-on", "failSwapOn") {
+    let verdict = match context.kubelet_setting("fail-swap-on", "failSwapOn") {
         Some(value) if value == "false" => {
             return Check::pass("swap", "swap is on, and the kubelet allows it");
         }
-        None if subject.distro.k3s().is_some() => {
-            return Check::pass("swap", "swap is on, and k3s allows it");
+        None if context.quirks().manages_host => {
+            return Check::pass(
+                "swap",
+                format!("swap is on, and {} allows it", context.backend.distribution()),
+            );
         }
         // The cluster's config may yet allow it.
-        None if subject.kubelet_config.is_none() => Verdict::Warn,
+        None if context.kubelet_config.is_none() => Verdict::Warn,
         _ => Verdict::Fail,
     };
     let next = "run `swapoff -a` and remove it from /etc/fstab, or set `kubelet-config: {failSwapOn: false}`";
@@ -49,18 +47,18 @@ pub fn modules(host: &Host) -> Check {
     Check::new("modules", Verdict::Warn, message, next)
 }
 
-pub fn sysctls(subject: &Subject<'_>) -> Check {
+pub fn sysctls(context: &Context<'_>) -> Check {
     let wrong = |wanted: &[(&str, &str)]| -> Vec<String> {
         let differs =
-            |(name, value): &&(&str, &str)| subject.host.sysctl(name).is_some_and(|now| now != *value);
+            |(name, value): &&(&str, &str)| context.host.sysctl(name).is_some_and(|now| now != *value);
         wanted.iter().filter(differs).map(|(name, value)| format!("{name}={value}")).collect()
     };
-    let protects = subject
+    let protects = context
         .kubelet_setting("protect-kernel-defaults", "protectKernelDefaults")
         .is_some_and(|on| on == "true");
-    // For k3s and RKE2 the join sets them.
+    // Where the distribution manages the host, the join sets them.
     let fatal =
-        if protects && subject.distro.k3s().is_none() { wrong(PROTECTED_SYSCTLS) } else { Vec::new() };
+        if protects && !context.quirks().manages_host { wrong(PROTECTED_SYSCTLS) } else { Vec::new() };
     let all = [fatal.clone(), wrong(FOR_POD_NETWORKS)].concat().join(" ");
     let (verdict, who) = match (fatal.is_empty(), all.is_empty()) {
         (_, true) => return Check::pass("sysctls", "the kernel's settings suit a node"),
@@ -75,23 +73,24 @@ pub fn sysctls(subject: &Subject<'_>) -> Check {
     )
 }
 
-pub fn ports(subject: &Subject<'_>) -> Check {
-    if subject.unit.is_ok_and(|unit| unit.activity() != Kubelet::Stopped) {
+pub fn ports(context: &Context<'_>) -> Check {
+    if context.unit.is_ok_and(|unit| unit.activity() != Kubelet::Stopped) {
         return Check::skip("ports", "the kubelet is running");
     }
-    let port = subject.kubelet_setting("port", "port").and_then(|port| port.parse().ok()).unwrap_or(10250);
-    let health = subject
+    let port = context.kubelet_setting("port", "port").and_then(|port| port.parse().ok()).unwrap_or(10250);
+    let health = context
         .kubelet_setting("healthz-port", "healthzPort")
         .and_then(|port| port.parse().ok())
         .unwrap_or(10248);
     let taken = |port: u16, verdict| {
         let next = format!("stop what `ss -ltnp sport = {port}` shows");
-        is_listened_on(port).then(|| {
+        context.host.system.is_port_taken(port).then(|| {
             Check::new("ports", verdict, format!("port {port}, which the node needs, is in use"), next)
         })
     };
     // Not the API's own port: a load balancer on this host may hold it on the VIP alone.
-    let etcd: &[u16] = if subject.distro.node_type == NodeType::ControlPlane { &[2379, 2380] } else { &[] };
+    let etcd: &[u16] =
+        if context.backend.node_type() == NodeType::ControlPlane { &[2379, 2380] } else { &[] };
     // A kubelet runs on without its health port.
     [port]
         .iter()
@@ -99,34 +98,4 @@ pub fn ports(subject: &Subject<'_>) -> Check {
         .find_map(|port| taken(*port, Verdict::Fail))
         .or_else(|| taken(health, Verdict::Warn))
         .unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
-}
-
-/// Binds without listening, which keeps no server out. Reading `/proc/net/tcp` would walk every connection.
-fn is_listened_on(port: u16) -> bool {
-    let bind = |socket: io::Result<TcpSocket>, any: IpAddr| {
-        let socket = socket?;
-        socket.set_reuseaddr(true)?;
-        socket.bind((any, port).into())
-    };
-    [
-        bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()),
-        bind(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into()),
-    ]
-    .iter()
-    .any(|bound| bound.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_listener_on_any_one_address_takes_the_port() {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        assert!(is_listened_on(listener.local_addr().unwrap().port()));
-        let idle = TcpSocket::new_v4().unwrap();
-        idle.set_reuseaddr(true).unwrap();
-        idle.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        assert!(!is_listened_on(idle.local_addr().unwrap().port()));
-    }
 }

@@ -1,22 +1,24 @@
 //! What a host needs to be a node. `doctor` shows every check; a join is held up by those that fail.
 
+mod deprecated;
 mod kernel;
 mod kubelet;
 mod network;
-mod survey;
 
 use std::io;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub use network::{address, endpoint, name};
-pub use survey::Survey;
+pub use deprecated::*;
+pub(crate) use network::reach_endpoint;
+pub use network::{address, name};
 
-use crate::distro::Distro;
+use crate::distro::Backend;
+pub use crate::distro::Survey;
 use crate::host::Host;
 use crate::host::systemd::Unit;
-use crate::model::{Problem, Reason, Settings, plain_text};
+use crate::model::{Problem, Quirks, Reason, Settings, plain_text};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -64,18 +66,22 @@ impl Check {
 }
 
 /// What the host checks look at.
-pub struct Subject<'a> {
+pub(crate) struct Context<'a> {
     pub host: &'a Host,
     pub settings: &'a Settings,
     pub unit: Result<&'a Unit, &'a io::Error>,
-    pub distro: Distro,
+    pub backend: &'a dyn Backend,
     pub survey: &'a Survey,
     /// These two are known once the cluster has answered.
     pub kubelet_config: Option<&'a Map<String, Value>>,
     pub server_version: Option<&'a str>,
 }
 
-impl Subject<'_> {
+impl Context<'_> {
+    fn quirks(&self) -> Quirks {
+        self.backend.distribution().quirks()
+    }
+
     /// A kubelet setting, from its flag or else its config key.
     fn kubelet_setting(&self, flag: &str, key: &str) -> Option<String> {
         let from_flag = self.settings.kubelet_args.iter().rev().find_map(|argument| {
@@ -91,22 +97,22 @@ impl Subject<'_> {
     }
 }
 
-pub fn host_checks(subject: &Subject<'_>) -> Vec<Check> {
+pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
     let mut checks = vec![
-        kubelet::unit(subject),
-        kubelet::version_skew(subject),
-        kubelet::runtime(subject),
-        kubelet::runtime_directory(subject),
-        kubelet::cgroup_driver(subject),
-        kernel::swap(subject),
-        kernel::modules(subject.host),
-        kernel::sysctls(subject),
-        kernel::ports(subject),
+        kubelet::unit(context),
+        kubelet::version_skew(context),
+        kubelet::runtime(context),
+        kubelet::runtime_directory(context),
+        kubelet::cgroup_driver(context),
+        kernel::swap(context),
+        kernel::modules(context.host),
+        kernel::sysctls(context),
+        kernel::ports(context),
     ];
-    checks.extend(kubelet::kubeadm(subject).into_iter().chain(kubelet::balancer(subject)));
+    checks.extend(kubelet::control_plane_tool(context).into_iter().chain(kubelet::balancer(context)));
     // A join needs the runtime's socket, so that check cannot be waived.
     for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
-        if subject.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {
+        if context.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {
             check.result = Verdict::Warn;
         }
     }

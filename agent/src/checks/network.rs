@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{Check, Verdict};
 use crate::config::check_node_name;
-use crate::distro::Distro;
+use crate::distro::Backend;
 use crate::kube::{Client, clock_skew};
 use crate::model::{Endpoint, NodeAddress, Problem, Reason, Secret, Settings, Trust};
 use crate::net::http::CONNECT_DEADLINE;
@@ -37,14 +37,14 @@ pub fn address(settings: &Settings, address: Option<&NodeAddress>) -> Check {
 }
 
 /// Every step towards one endpoint. Those after a failure are skipped.
-pub async fn endpoint(
-    distro: Distro,
+pub async fn reach_endpoint(
+    backend: &dyn Backend,
     endpoint: &Endpoint,
     trust: &Trust,
     token: Option<&Secret>,
 ) -> Vec<Check> {
     let mut checks = Vec::new();
-    let advertised = match walk(distro, endpoint, trust, token, &mut checks).await {
+    let advertised = match walk(backend, endpoint, trust, token, &mut checks).await {
         Ok(advertised) => advertised,
         Err(failed) => {
             checks.push(failed);
@@ -74,7 +74,7 @@ fn reach(endpoint: &Endpoint, advertised: Option<&Endpoint>) -> Check {
 
 /// Adds the steps that pass; gives the endpoint that the cluster advertises, or the step that failed.
 async fn walk(
-    distro: Distro,
+    backend: &dyn Backend,
     endpoint: &Endpoint,
     trust: &Trust,
     token: Option<&Secret>,
@@ -100,7 +100,7 @@ async fn walk(
         (None, None) => Check::skip("clock", "the server does not tell its time"),
     });
 
-    let contact = distro.contact(endpoint, trust, token).await.map_err(|problem| match problem.reason {
+    let contact = backend.contact(endpoint, trust, token).await.map_err(|problem| match problem.reason {
         Reason::CertificateNameMismatch => {
             passed.push(Check::pass("pin", "its certificate is from the trusted CA"));
             Check::failed("certificate-names", &problem)
@@ -114,11 +114,11 @@ async fn walk(
     passed.push(match (token, &contact.token_problem) {
         (None, _) => Check::skip("token", "the settings hold none; only a joined node needs none"),
         (_, Some(problem)) => Check::failed("token", problem),
-        // A kubeadm cluster has shown by its signature that it knows the token; k3s has shown nothing.
-        _ if *trust == Trust::FirstUse && distro.k3s().is_some() => {
+        // Other clusters have shown by a signature that they know the token.
+        _ if *trust == Trust::FirstUse && backend.distribution().quirks().logs_in_at_start => {
             Check::skip("token", "only a join sends it to a CA seen for the first time")
         }
-        (Some(token), None) => match distro.try_token(&contact, token).await {
+        (Some(token), None) => match backend.try_token(&contact, token).await {
             Ok(()) => Check::pass("token", "the cluster accepts it"),
             Err(problem) => Check::failed("token", &problem),
         },

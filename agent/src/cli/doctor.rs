@@ -1,4 +1,4 @@
-//! `doctor`: every check, with its cure.
+//! `doctor`: every check, with its fix.
 
 use super::output::{Format, json, to_stdout};
 use super::{Failure, require_root};

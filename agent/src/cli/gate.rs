@@ -3,7 +3,7 @@
 use super::Failure;
 use crate::config::{Flags, Loader};
 use crate::decide::gate;
-use crate::distro::{Distro, find_datastore};
+use crate::distro::{backend, find_datastore};
 use crate::host::Host;
 use crate::model::{Datastore, Distribution, Exit, NodeType, Token};
 
@@ -29,8 +29,7 @@ pub async fn run(host: &Host, args: &Args) -> Result<(), Failure> {
 /// The installer of k3s enables the server unit, which at first boot would start before the agent.
 fn founds_by_accident(host: &Host, product: &str) -> Option<&'static str> {
     let distribution = if product == "k3s" { Distribution::K3s } else { Distribution::Rke2 };
-    let founds =
-        Distro { distribution, node_type: NodeType::ControlPlane }.k3s()?.would_found_a_cluster(host);
+    let founds = backend(distribution, NodeType::ControlPlane).would_found_cluster(host);
     let settings = Loader::new(host.clone(), Flags::default()).local();
     let joins = !settings.servers.is_empty()
         || settings.incomplete.is_some()

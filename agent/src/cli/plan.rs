@@ -8,8 +8,8 @@ use crate::config::{Flags, Loader};
 use crate::decide::{is_disowned, repair_for};
 use crate::host::Host;
 use crate::model::{
-    Credentials, Datastore, Facts, Kubelet, Likeness, Pods, Question, Record, Repair, Request, ResetPolicy,
-    Standing, Status, Then, plain_text,
+    Access, Credentials, Datastore, Facts, Kubelet, Likeness, Pods, Question, Record, Repair, Request,
+    ResetPolicy, Status, Then, plain_text,
 };
 use crate::reconcile::{Agent, Preview, reset};
 
@@ -72,7 +72,6 @@ async fn foresee_join(host: &Host, preview: &Preview, shown: &mut Shown) -> Resu
         return Ok(());
     };
     let repair = repair_for(&preview.facts, cluster, name, None);
-    shown.actions.push(format!("get a certificate for {name}"));
     shown.unchecked.push(format!("whether another machine holds the name {name}: that takes a certificate"));
     shown.unchecked.push("the host checks: `muster-agent doctor` runs them".to_owned());
     if repair != Repair::Reset {
@@ -125,7 +124,7 @@ fn evidence(facts: &Facts) -> Vec<String> {
         ("their name", state.name.clone()),
         ("their server", state.server.as_ref().map(ToString::to_string)),
         ("their CA", state.ca.as_ref().map(|ca| ca.describe())),
-        ("that server", facts.standing.as_ref().map(describe_standing)),
+        ("that server", facts.standing.as_ref().map(describe_access)),
         ("kubelet", Some(kubelet.to_owned())),
         ("datastore", Some(datastore.to_owned())),
         (
@@ -137,6 +136,7 @@ fn evidence(facts: &Facts) -> Vec<String> {
             }),
         ),
         ("our cluster", cluster),
+        ("new files", facts.inputs.clone().and_then(Result::err).map(|problem| problem.message)),
         ("address", facts.address.as_ref().map(|address| format!("{} on {}", address.ip, address.interface))),
     ]
     .into_iter()
@@ -152,18 +152,18 @@ fn describe_record(facts: &Facts, record: &Record) -> String {
     };
     let marks = [
         (record.left, "; left"),
-        (record.outclaimed, "; outclaimed"),
+        (record.outclaimed, "; another machine has its name"),
         (record.begun.is_some(), "; work was begun"),
     ];
     marks.iter().filter(|(set, _)| *set).fold(origin.to_owned(), |text, (_, mark)| text + mark)
 }
 
-fn describe_standing(standing: &Standing) -> String {
-    match standing {
-        Standing::Accepted(seen) if seen.node.is_some() => "accepts them, and has their Node".to_owned(),
-        Standing::Accepted(_) => "accepts them, and has no Node of that name".to_owned(),
-        Standing::Refused(_) => "answers, and does not accept them".to_owned(),
-        Standing::OtherCa => "has another CA".to_owned(),
-        Standing::Silent(_, problem) | Standing::Unclear(problem) => problem.message.clone(),
+fn describe_access(access: &Access) -> String {
+    match access {
+        Access::Accepted(seen) if seen.node.is_some() => "accepts them, and has their Node".to_owned(),
+        Access::Accepted(_) => "accepts them, and has no Node of that name".to_owned(),
+        Access::Refused(_) => "answers, and does not accept them".to_owned(),
+        Access::OtherCa => "has another CA".to_owned(),
+        Access::Silent(_, problem) | Access::Unclear(problem) => problem.message.clone(),
     }
 }

@@ -19,9 +19,5 @@ pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     // At once: cloud-init's last stage, which may bring our config, waits for the boot to end.
     let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status("starting")]);
     let _only_one = host.lock_service().await.map_err(|error| host_fault(&error))?;
-    let mut agent = Agent::new(host.clone(), Loader::new(host, args.flags), Request::default());
-    loop {
-        let report = agent.pass().await;
-        agent.pause(&report.outcome).await;
-    }
+    match Agent::new(host.clone(), Loader::new(host, args.flags), Request::default()).run().await {}
 }

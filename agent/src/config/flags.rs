@@ -21,7 +21,7 @@ pub struct Flags {
 impl Flags {
     /// Takes the address that `kubeadm join` has before its flags.
     pub fn add_server(&mut self, text: String) {
-        self.positional_server = Word::new("server", text, &Origin::new("the server address"));
+        self.positional_server = Word::new("server", text, &Origin::new(crate::model::Origins::POSITIONAL));
     }
 
     pub(super) fn words(&self) -> Vec<Word> {

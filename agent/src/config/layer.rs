@@ -116,7 +116,7 @@ impl Reader<'_> {
                     Err("it cannot differ by role; move it to the top level".into())
                 }
                 Some(key) if self.rank == Rank::Fetched && !key.may_be_fetched() => Err(HOST_ONLY.into()),
-                Some(key) => match rival(&entries, key) {
+                Some(key) => match other_form(&entries, key) {
                     Some(_) if node.text() == Some("") => continue,
                     Some((other, first)) if first.text() != Some("") => {
                         Err(format!("{other} is another form of this setting; keep one"))
@@ -303,17 +303,17 @@ impl Reader<'_> {
 
 /// Lays one entry over others: it replaces the other forms of its setting, and merges with its own.
 pub fn set(entries: &mut Map, name: &str, node: &Node) {
-    if let Some((other, _)) = Key::named(name).and_then(|key| rival(entries, key)) {
+    if let Some((other, _)) = Key::named(name).and_then(|key| other_form(entries, key)) {
         entries.shift_remove(&other.clone());
     }
     entries.entry(name.to_owned()).and_modify(|old| old.merge(node)).or_insert_with(|| node.clone());
 }
 
 /// The entry that is another form of the key's setting.
-pub fn rival<'a>(entries: &'a Map, key: &Key) -> Option<(&'a String, &'a Node)> {
-    let is_rival =
+pub fn other_form<'a>(entries: &'a Map, key: &Key) -> Option<(&'a String, &'a Node)> {
+    let is_other_form =
         |name: &str| name != key.name && Key::named(name).is_some_and(|k| k.setting == key.setting);
-    entries.iter().find(|(name, _)| is_rival(name))
+    entries.iter().find(|(name, _)| is_other_form(name))
 }
 
 /// One value as text, where a blank is empty text.

@@ -53,7 +53,7 @@ impl ServedDocument {
     pub fn render(&self, defaults: &[(&str, &str)], overrides: &[(&str, &str)]) -> String {
         let (mut entries, origin) = (self.0.clone(), Origin::new("the service"));
         for (name, text) in defaults {
-            if Key::named(name).and_then(|key| layer::rival(&entries, key)).is_none() {
+            if Key::named(name).and_then(|key| layer::other_form(&entries, key)).is_none() {
                 entries.entry((*name).to_owned()).or_insert_with(|| Node::from_text(&origin, *text));
             }
         }

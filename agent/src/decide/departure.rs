@@ -17,18 +17,16 @@ pub fn stays_out(node: &Node) -> bool {
 
 /// Row 6. Only a deletion that the API server announced counts: a Node is also missing after a restore.
 pub fn leave(facts: &Facts, seen: &Registration) -> Option<Plan> {
-    // A k3s server's unit is also its API server and its datastore.
-    let may_leave = !facts.distribution.is_rancher() || facts.datastore == Datastore::Absent;
+    let may_leave = !facts.quirks().unit_is_control_plane() || facts.datastore == Datastore::Absent;
     let deleted = seen.deleted.as_ref().filter(|node| may_leave && seen.node.is_none() && stays_out(node))?;
     let record = record_of_state(facts).filter(|record| record.node_uid.as_ref() == Some(&deleted.uid))?;
-    let record = Record { left: true, last_seen: None, ..record.clone() };
-    let steps = [vec![save(record)], kubelet::stop(facts)].concat();
+    let steps = [vec![save(record.clone().leave())], kubelet::stop(facts)].concat();
     Some(Plan { steps, ..report(reason(facts)).in_row(6) })
 }
 
 /// Row 2.
 pub fn stay_out(facts: &Facts, record: &Record) -> Plan {
-    if facts.state.credentials == Credentials::Usable && facts.standing.is_none() && !record.outclaimed {
+    if facts.state.credentials == Credentials::Usable && facts.standing.is_none() {
         return ask(Question::Standing);
     }
     let is_ours =
@@ -36,7 +34,7 @@ pub fn stay_out(facts: &Facts, record: &Record) -> Plan {
     if registration(facts).and_then(|seen| seen.node.as_ref()).is_some_and(is_ours)
         && disowned(facts).is_none()
     {
-        return act(vec![save(Record { left: false, ..record.clone() })]);
+        return act(vec![save(record.clone().come_back())]);
     }
     Plan { steps: kubelet::stop(facts), ..report(reason(facts)) }
 }

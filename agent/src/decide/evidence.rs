@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::ownership::{disowned, is_proven, own_record};
 use super::{ask, report, save};
 use crate::model::{
-    CaBundle, Cluster, Endpoint, Facts, Plan, Pods, Problem, Question, Reason, Record, ResetPolicy, Settings,
-    Standing,
+    Access, CaBundle, Cluster, Endpoint, Facts, Plan, Pods, Problem, Question, Reason, Record, ResetPolicy,
+    Settings,
 };
 
 /// How long a 401 or a silence must last before it is believed.
@@ -21,7 +21,7 @@ pub fn has_word(settings: &Settings, facts: &Facts) -> bool {
 pub fn hold(settings: &Settings, facts: &Facts, wanted: &Cluster) -> Option<Plan> {
     let record = own_record(facts);
     let behind_balancer = record.iter().flat_map(|record| &record.balancer);
-    let own_address_has_other_ca = matches!(facts.standing, Some(Standing::OtherCa))
+    let own_address_has_other_ca = matches!(facts.standing, Some(Access::OtherCa))
         || own_server(facts).into_iter().chain(behind_balancer).any(|server| *server == wanted.server);
     if disowned(facts).is_some() || own_address_has_other_ca || has_word(settings, facts) {
         return None;
@@ -33,7 +33,7 @@ pub fn hold(settings: &Settings, facts: &Facts, wanted: &Cluster) -> Option<Plan
         // What an image brought along: nothing shows that this machine ever was that node.
         _ if is_idle && !is_proven(facts) => return None,
         None if own_server(facts).is_some() => return Some(ask(Question::Standing)),
-        Some(Standing::Refused(_) | Standing::Accepted(_)) => {
+        Some(Access::Refused(_) | Access::Accepted(_)) => {
             let noted = record.filter(|_| !were_both_alive).map(|record| beside(record.clone(), &wanted.ca));
             let steps = noted.map(save).into_iter().collect();
             return Some(Plan { steps, ..report(word_needed("its own cluster is alive")) });

@@ -6,7 +6,7 @@ use super::act;
 use crate::model::{Credentials, Datastore, Facts, Kubelet, Lease, Plan, Registration, Step};
 
 /// A kubelet that has lived this long has got past all that its settings can make it fail on.
-const STEADY: Duration = Duration::from_secs(8);
+pub const STEADY: Duration = Duration::from_secs(8);
 /// A kubelet renews its Lease a moment before it sets up its cgroups, which can still end it.
 const PAST_FIRST_RENEWAL: Duration = Duration::from_secs(1);
 const LEASE_DURATION: Duration = Duration::from_secs(40);
@@ -20,16 +20,19 @@ pub fn works(facts: &Facts, seen: &Registration) -> bool {
     let renewed = seen.lease.as_ref().and_then(Lease::renewed);
     let age = match (&facts.kubelet, facts.kubelet_process) {
         (Kubelet::Unknown(_), _) => {
-            return renewed.is_some_and(|at| facts.clock.abs_diff(at) < LEASE_DURATION);
+            return renewed.is_some_and(|at| {
+                at >= facts.kubelet_changed_at && facts.clock.abs_diff(at) < LEASE_DURATION
+            });
         }
         (Kubelet::Running(_), Some(age)) => age,
         _ => return false,
     };
     let started = facts.clock.saturating_sub(age);
+    let follows_another = renewed.is_some_and(|at| at < started && started - at < LEASE_DURATION);
     let renewed = renewed.filter(|at| *at >= started);
     // Its time is in whole seconds, so within the second of the start it may be the process before's.
     let posted = seen.node.as_ref().filter(|node| {
-        node.heartbeat > started.as_secs() || (node.heartbeat == started.as_secs() && renewed.is_some())
+        node.heartbeat > started.as_secs() || (node.heartbeat == started.as_secs() && !follows_another)
     });
     if age >= STEADY || facts.kubelet_crashed {
         return age >= STEADY && (posted.is_some() || renewed.is_some());
@@ -64,11 +67,6 @@ pub fn start(facts: &Facts) -> Option<Plan> {
 
 pub fn is_left_stopped(facts: &Facts) -> bool {
     !facts.request.by_hand && facts.kubelet_stopped_for.is_some_and(|lasted| lasted < LEFT_STOPPED)
-}
-
-/// How long a kubelet may take to register. k3s first imports its images and starts its runtime.
-pub fn start_up_time(facts: &Facts) -> Duration {
-    Duration::from_secs(if facts.distribution.is_rancher() { 600 } else { 60 })
 }
 
 pub fn may_restart(facts: &Facts) -> bool {

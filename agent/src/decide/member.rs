@@ -2,28 +2,32 @@
 
 use std::time::Duration;
 
-use super::kubelet::{self, may_restart, start_up_time};
+use super::kubelet::{self, may_restart};
 use super::ownership::record_of_state;
-use super::{act, address, ask, balancer, departure, readiness, rejoin, report, upkeep};
+use super::{act, address, ask, balancer, departure, readiness, rejoin, report, rewrite, upkeep};
 use crate::model::{
     Facts, Kubelet, Outcome, Plan, Problem, Question, Reason, Record, Registration, ResetPolicy, Settings,
-    Step,
+    Step, doubled,
 };
 
 /// A kubelet registers once per start.
 const TIME_TO_REGISTER_AGAIN: Duration = Duration::from_secs(15);
 
 pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
+    let mut outcome = readiness::judge(settings, facts, seen);
     // Row 6 first, or a kubelet that was stopped for the farewell would bring the Node back.
-    if let Some(plan) = departure::leave(facts, seen).or_else(|| kubelet::start(facts)) {
+    if let Some(plan) = departure::leave(facts, seen).or_else(|| rewrite::decide(settings, facts, &outcome)) {
         return plan;
     }
+    if let Some(start) = kubelet::start(facts) {
+        // A move starts it too, and would never get a turn of the backoff beside a kubelet that keeps crashing.
+        return address::change(settings, facts).map_or(start, |step| act(vec![step]));
+    }
     let record = record_of_state(facts);
-    let mut outcome = readiness::judge(settings, facts, seen);
-    let on_detour = record.is_some_and(|record| record.detour);
+    let uses_fallback = record.is_some_and(|record| record.detour);
     let doubted = names_another_cluster(settings, facts);
     match &facts.cluster {
-        None if doubted || on_detour => return ask(Question::Cluster),
+        None if doubted || uses_fallback => return ask(Question::Cluster),
         Some(Ok(cluster)) if !facts.state.ca.as_ref().is_some_and(|ca| ca.shares_a_key_with(&cluster.ca)) => {
             if settings.reset == ResetPolicy::Always {
                 return rejoin::decide(settings, facts);
@@ -35,7 +39,7 @@ pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
                 ..report(Outcome { dissent: Some(why.clone()), why, ..outcome }).in_row(5)
             };
         }
-        Some(Ok(cluster)) if on_detour && !cluster.detour && may_restart(facts) => {
+        Some(Ok(cluster)) if uses_fallback && !cluster.detour && may_restart(facts) => {
             return act(vec![Step::ChangeServer(cluster.server.clone())]);
         }
         Some(Err(problem)) if doubted => outcome.dissent = Some(problem.clone()),
@@ -82,16 +86,19 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
             Problem::new(Reason::NodeDeleted, "the Node is missing; it will register again", next),
         )
     } else {
-        (start_up_time(facts), readiness::kubelet_failed(facts, "the kubelet runs but has not registered"))
+        (
+            facts.quirks().start_up_time,
+            readiness::kubelet_failed(facts, "the kubelet runs but has not registered"),
+        )
     };
     // Doubled with each recent restart, so that a slow machine's kubelet is not cut short for ever.
     let restarts = facts.record.as_ref().map_or(0, |record| record.kubelet_restarts.recent(facts.now));
-    let patience = patience * (1 << restarts.min(3));
+    let patience = doubled(patience, restarts.min(3));
     match facts.kubelet {
         Kubelet::Running(age) if age >= patience => {
-            // Without its Node, k3s gets back in only with a token, and would try a dead one for ever.
+            // Without its Node, such a kubelet gets back in only with a token, and would try a dead one for ever.
             let obstacle = match &facts.cluster {
-                None if facts.distribution.is_rancher() => return ask(Question::Cluster),
+                None if facts.quirks().logs_in_at_start => return ask(Question::Cluster),
                 cluster => cluster.iter().flatten().find_map(|cluster| cluster.obstacle.clone()),
             };
             if let Some(why) = obstacle.filter(|problem| problem.reason == Reason::TokenRejected) {

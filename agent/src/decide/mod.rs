@@ -14,6 +14,7 @@ mod name;
 mod ownership;
 mod readiness;
 mod rejoin;
+mod rewrite;
 mod role;
 #[cfg(test)]
 mod tests;
@@ -23,13 +24,15 @@ pub(crate) use address::usable_addresses;
 pub use balancer::balancer_endpoints;
 pub use departure::left;
 pub(crate) use evidence::own_server;
+pub(crate) use kubelet::STEADY;
 pub(crate) use ownership::present_name;
 pub use ownership::{gate, node_name, own_record};
+pub(crate) use rejoin::known_ca;
 pub use rejoin::repair_for;
 pub(crate) use role::{assignment, is_known as is_role_known};
 
 use crate::model::{
-    Credentials, Datastore, Facts, Outcome, Plan, Problem, Question, Reason, Record, Settings, Standing,
+    Access, Credentials, Datastore, Facts, Outcome, Phase, Plan, Problem, Question, Reason, Record, Settings,
     Step, Then,
 };
 
@@ -50,11 +53,15 @@ fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
     if let Some(problem) = &facts.unreadable_record {
         return only_look(settings, facts, problem);
     }
-    if let Some(plan) = own_record(facts).and_then(|record| finish(facts, record)) {
-        return plan.in_row(1);
-    }
-    if let Some(record) = own_record(facts).filter(|record| record.left) {
-        return departure::stay_out(facts, record).in_row(2);
+    match own_record(facts).map(|record| (record.phase(), record)) {
+        Some((Phase::Resetting | Phase::Installing { .. }, record)) => {
+            return finish(facts, record).in_row(1);
+        }
+        Some((Phase::Promoting, _)) if may_promote(settings, facts) => {
+            return act(vec![Step::JoinControlPlane]).in_row(1);
+        }
+        Some((Phase::Left, record)) => return departure::stay_out(facts, record).in_row(2),
+        _ => {}
     }
     if let Some(why) = ownership::disowned(facts) {
         return Plan { row: Some(3), ..disown(settings, facts, why) };
@@ -68,9 +75,7 @@ fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
             let steps = facts.balancer_stopped.then_some(Step::StartBalancer).into_iter().collect();
             Plan { steps, ..ask(Question::Standing) }
         }
-        (_, Some(Standing::Accepted(registration))) => {
-            member::decide(settings, facts, registration).in_row(8)
-        }
+        (_, Some(Access::Accepted(registration))) => member::decide(settings, facts, registration).in_row(8),
         (_, Some(_)) => kubelet::start(facts).unwrap_or_else(|| rejoin::decide(settings, facts)),
     }
 }
@@ -92,25 +97,18 @@ pub(crate) fn despite(settings: &Settings, facts: &Facts, why: Problem) -> Outco
 }
 
 /// Row 1.
-fn finish(facts: &Facts, record: &Record) -> Option<Plan> {
-    let begun = record.begun?;
-    match &facts.datastore {
-        Datastore::Possible(evidence) if begun.replaces_credentials() => {
-            let steps = Vec::from_iter((!facts.is_datastore_in_doubt).then(|| save(abandoned(record))));
-            Some(Plan { steps, ..report(holds_datastore(evidence)) })
-        }
-        _ if begun.replaces_credentials() => Some(act(vec![Step::Finish])),
-        _ if facts.state.credentials == Credentials::Usable => Some(act(vec![Step::JoinControlPlane])),
-        // A person has undone the half-made control plane, so the join starts again.
-        _ => None,
-    }
+fn finish(facts: &Facts, record: &Record) -> Plan {
+    let Datastore::Possible(evidence) = &facts.datastore else { return act(vec![Step::Finish]) };
+    let steps = Vec::from_iter((!facts.is_datastore_in_doubt).then(|| save(record.clone().abandon())));
+    Plan { steps, ..report(holds_datastore(evidence)) }
 }
 
-/// The record without the work that was begun. Work that only waited would go on as soon as somebody
-/// moved the datastore aside.
-pub(crate) fn abandoned(record: &Record) -> Record {
-    let Record { identity, distribution, node_type, runtime_socket, cni_configs_before, .. } = record.clone();
-    Record { identity, distribution, node_type, runtime_socket, cni_configs_before, ..Record::default() }
+/// It begins once the kubelet works, since an etcd member that never starts can cost the quorum. Once begun
+/// it goes on, unless a person has undone the half-made control plane.
+fn may_promote(settings: &Settings, facts: &Facts) -> bool {
+    let works = |seen| readiness::judge(settings, facts, seen).kubelet_works && !is_disowned(facts);
+    facts.state.credentials == Credentials::Usable
+        && (facts.datastore != Datastore::Absent || ownership::registration(facts).is_some_and(works))
 }
 
 /// Whether the credentials on disk are another machine's.
@@ -124,7 +122,7 @@ fn disown(settings: &Settings, facts: &Facts, why: &str) -> Plan {
     if let Then::Report(outcome) = &mut plan.then {
         outcome.why.message = format!("{why}; {}", outcome.why.message);
     }
-    let mark = ownership::outclaimed_record(facts).map(save);
+    let mark = ownership::displaced_record(facts).map(save);
     plan.steps = mark.into_iter().chain(kubelet::stop(facts)).chain(plan.steps).collect();
     plan
 }
@@ -147,6 +145,11 @@ fn act(steps: Vec<Step>) -> Plan {
 
 fn ask(question: Question) -> Plan {
     Plan { steps: Vec::new(), then: Then::Ask(question), row: None }
+}
+
+/// Only a certificate for a name shows what the cluster holds under it.
+fn ask_about(name: &str) -> Plan {
+    Plan { steps: vec![Step::RequestCertificate(name.to_owned())], ..ask(Question::Name(name.to_owned())) }
 }
 
 fn report(outcome: impl Into<Outcome>) -> Plan {

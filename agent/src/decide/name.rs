@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::ownership::{has_our_uuid, own_record};
-use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Problem, Reason, Settings};
+use super::ownership::{has_our_uuid, phase};
+use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Phase, Problem, Reason, Settings};
 
 /// Three missed renewals of a kubelet's Lease.
 const QUIET: Duration = Duration::from_secs(30);
@@ -60,9 +60,8 @@ pub fn obstacle(
         None => "is held by another machine".to_owned(),
     };
     // A machine that lost the name finds its old claim again after a restore of etcd.
-    let was_outclaimed = own_record(facts).is_some_and(|record| record.outclaimed)
-        && claim.is_some_and(|claim| claim.id != ours.id);
-    if held_by_us && !was_outclaimed && (at_our_address || addresses.is_empty()) {
+    let was_displaced = phase(facts) == Phase::Displaced && claim.is_some_and(|claim| claim.id != ours.id);
+    if held_by_us && !was_displaced && (at_our_address || addresses.is_empty()) {
         None
     } else if seen.seen_to_renew && seen.unchanged_for < QUIET {
         conflict(format!("{name} {holder}, which is alive"))

@@ -1,25 +1,26 @@
 //! Whose state is on this disk, and what this machine is called.
 
 use crate::model::{
-    Claim, Datastore, Facts, Identity, Likeness, Machine, Node, Record, Registration, Settings, Standing,
+    Access, Claim, Datastore, Facts, Identity, Likeness, Machine, Node, Phase, Record, Registration, Settings,
 };
 
 const FOREIGN: &str = "this disk's state was made on another machine";
-const OUTCLAIMED: &str = "another machine holds the name in the kubelet's credentials";
+const DISPLACED: &str = "another machine holds the name in the kubelet's credentials";
 
 /// Why the kubelet must not start, if so. It needs no network.
 pub fn gate(record: &Record, identity: &Identity, datastore: &Datastore) -> Option<&'static str> {
-    if *datastore != Datastore::Absent {
-        None
-    } else if record.identity.compare(identity) == Likeness::Different {
-        Some(FOREIGN)
-    } else if record.outclaimed {
-        Some(OUTCLAIMED)
-    } else if record.left {
-        Some("this node has left its cluster; `muster-agent join` brings it back")
-    } else {
-        record.begun.filter(|begun| begun.replaces_credentials()).map(|_| "a reset or a join is under way")
+    match record.phase() {
+        _ if *datastore != Datastore::Absent => None,
+        _ if record.identity.compare(identity) == Likeness::Different => Some(FOREIGN),
+        Phase::Resetting | Phase::Installing { .. } => Some("a reset or a join is under way"),
+        Phase::Left => Some("this node has left its cluster; `muster-agent join` brings it back"),
+        Phase::Displaced => Some(DISPLACED),
+        Phase::Promoting | Phase::Member => None,
     }
+}
+
+pub fn phase(facts: &Facts) -> Phase {
+    own_record(facts).map_or(Phase::Member, Record::phase)
 }
 
 /// The record, unless another machine wrote it.
@@ -56,23 +57,23 @@ pub fn is_proven(facts: &Facts) -> bool {
 pub fn disowned(facts: &Facts) -> Option<&'static str> {
     match (&facts.record, own_record(facts)) {
         (Some(_), None) => Some(FOREIGN),
-        (_, Some(record)) if record.outclaimed => Some(OUTCLAIMED),
-        _ => (is_unproven(facts) || is_outclaimed(facts)).then_some(OUTCLAIMED),
+        (_, Some(record)) if record.phase() == Phase::Displaced => Some(DISPLACED),
+        _ => (is_unproven(facts) || is_displaced(facts)).then_some(DISPLACED),
     }
 }
 
 /// The record to save on first seeing that another machine has our name, so that `gate` knows.
-pub fn outclaimed_record(facts: &Facts) -> Option<Record> {
+pub fn displaced_record(facts: &Facts) -> Option<Record> {
     let mut record = match (&facts.record, own_record(facts)) {
         (None, _) => Record { identity: facts.machine.identity.clone(), ..Record::default() },
-        (_, Some(record)) if !record.outclaimed => record.clone(),
+        (_, Some(record)) if record.phase() != Phase::Displaced => record.clone(),
         _ => return None,
     };
     if is_unproven(facts) {
         (record.name, record.claim_id) = (None, None);
     }
     // A wrong verdict must not keep a control plane from being adopted later.
-    (facts.datastore == Datastore::Absent).then_some(Record { outclaimed: true, ..record })
+    (facts.datastore == Datastore::Absent).then(|| record.displace())
 }
 
 /// The record, if it is about the credentials on disk. A person may have joined anew without us.
@@ -99,7 +100,7 @@ pub fn shows_this_machine(node: &Node, machine: &Machine) -> bool {
 
 pub fn registration(facts: &Facts) -> Option<&Registration> {
     match &facts.standing {
-        Some(Standing::Accepted(registration)) => Some(registration),
+        Some(Access::Accepted(registration)) => Some(registration),
         _ => None,
     }
 }
@@ -115,7 +116,7 @@ fn is_unproven(facts: &Facts) -> bool {
     !proven && node.is_some_and(another)
 }
 
-fn is_outclaimed(facts: &Facts) -> bool {
+fn is_displaced(facts: &Facts) -> bool {
     let lease = registration(facts).and_then(|registration| registration.lease.as_ref());
     let Some(claim) = lease.and_then(|lease| lease.claim.as_ref()) else { return false };
     let hardware = claim.hardware.compare(&facts.machine.identity);

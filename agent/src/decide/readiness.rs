@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use super::kubelet::{self, start_up_time};
+use super::kubelet;
+use super::ownership::phase;
 use super::{address, labels, role};
 use crate::model::{
-    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Problem, Reason, Registration, Settings, Taint,
-    TaintEffect,
+    Datastore, Facts, Kubelet, Node, NodeType, Outcome, Phase, Problem, Reason, Registration, Settings,
+    Taint, TaintEffect,
 };
 
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 /// An approver, where there is one, has signed long before.
 const TIME_TO_APPROVE: Duration = Duration::from_secs(15);
-const LOOK_FOR_ADDRESS: Duration = Duration::from_secs(5);
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub fn is_registered(facts: &Facts, node: &Node) -> bool {
     facts.machine.boot_id.as_ref() == Some(&node.boot_id)
@@ -26,8 +27,8 @@ pub fn judge(settings: &Settings, facts: &Facts, seen: &Registration) -> Outcome
     let schedulable =
         ready && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, facts, node).is_empty());
     let broken_config = settings.incomplete.clone().filter(|problem| problem.reason == Reason::InvalidConfig);
-    let dissent = node.and_then(|_| other_kind(settings, facts));
-    let why = broken_config.or(dissent.clone()).unwrap_or_else(|| match node.filter(|_| kubelet_works) {
+    let conflict = node.and_then(|_| other_kind(settings, facts));
+    let why = broken_config.or(conflict.clone()).unwrap_or_else(|| match node.filter(|_| kubelet_works) {
         Some(node) => explain(settings, facts, node),
         None => explain_kubelet(facts, node.is_some()),
     });
@@ -36,7 +37,7 @@ pub fn judge(settings: &Settings, facts: &Facts, seen: &Registration) -> Outcome
         ready,
         schedulable,
         why,
-        dissent,
+        dissent: conflict,
         kubelet_works,
         taints: node.iter().flat_map(|node| &node.taints).map(ToString::to_string).collect(),
         recheck: node.and_then(|node| recheck(settings, facts, node, kubelet_works)),
@@ -50,7 +51,8 @@ fn recheck(settings: &Settings, facts: &Facts, node: &Node, kubelet_works: bool)
         age.filter(|_| !kubelet_works && !facts.kubelet_crashed)
             .map(|age| (age / 4).max(Duration::from_millis(200))),
         age.filter(|_| facts.awaits_serving_certificate).and_then(|age| TIME_TO_APPROVE.checked_sub(age)),
-        address::loss(facts).map(|_| LOOK_FOR_ADDRESS),
+        matches!(facts.kubelet, Kubelet::Unknown(_)).then_some(LOOK_AGAIN),
+        address::loss(facts).map(|_| LOOK_AGAIN),
         labels::going(settings, facts, node).map(|(_, left)| left),
     ];
     waits.into_iter().flatten().min()
@@ -59,7 +61,8 @@ fn recheck(settings: &Settings, facts: &Facts, node: &Node, kubelet_works: bool)
 /// A working node is never turned into another kind.
 pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
     let is_worker = facts.datastore == Datastore::Absent
-        && (facts.node_type == NodeType::Worker || !facts.distribution.is_rancher());
+        && phase(facts) != Phase::Promoting
+        && (facts.node_type == NodeType::Worker || !facts.quirks().unit_is_control_plane());
     let wanted = match settings.distribution.filter(|wanted| *wanted != facts.distribution) {
         Some(distribution) => format!("a {distribution} node"),
         None if settings.node_type == NodeType::ControlPlane && is_worker => {
@@ -78,16 +81,8 @@ pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
 }
 
 pub fn kubelet_failed(facts: &Facts, message: &str) -> Problem {
-    let unit = if facts.distribution.is_rancher() {
-        format!("'{}*'", facts.distribution)
-    } else {
-        "kubelet".to_owned()
-    };
-    Problem::new(
-        Reason::KubeletFailed,
-        message,
-        format!("read `journalctl -u {unit}`, and run `muster-agent doctor`"),
-    )
+    let next = format!("read `journalctl -u {}`, and run `muster-agent doctor`", facts.quirks().journal);
+    Problem::new(Reason::KubeletFailed, message, next)
 }
 
 fn joining(message: &str) -> Problem {
@@ -95,7 +90,7 @@ fn joining(message: &str) -> Problem {
 }
 
 fn is_starting(facts: &Facts) -> bool {
-    matches!(facts.kubelet, Kubelet::Running(age) if age < start_up_time(facts))
+    matches!(facts.kubelet, Kubelet::Running(age) if age < facts.quirks().start_up_time)
 }
 
 /// The kubelet that runs now, if one does, has not been seen to work.

@@ -3,10 +3,10 @@
 use super::evidence::{self, PATIENCE};
 use super::kubelet::{self, may_restart};
 use super::ownership::{claim, disowned, is_proven, node_name, own_record, present_name, shows_this_machine};
-use super::{act, ask, balancer_endpoints, holds_datastore, name, readiness, report, role};
+use super::{act, ask, ask_about, balancer_endpoints, holds_datastore, name, readiness, report, role};
 use crate::model::{
-    CaBundle, Cluster, Credentials, Datastore, Distribution, Facts, NameFacts, Node, NodeType, Plan, Pods,
-    Problem, Question, Reason, Repair, ResetPolicy, Settings, Standing, Step,
+    Access, CaBundle, Cluster, Credentials, Datastore, Facts, NameFacts, Node, NodeType, Plan, Pods, Problem,
+    Question, Reason, Repair, ResetPolicy, Settings, Step,
 };
 
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
@@ -19,16 +19,16 @@ fn wait_or_repair(settings: &Settings, facts: &Facts) -> Plan {
         let next = "check the disk and its mounts; nothing is changed meanwhile";
         return report(Problem::new(Reason::HostNotReady, message, next));
     }
-    let standing = facts.standing.as_ref().filter(|_| disowned(facts).is_none());
-    if let Some(Standing::Unclear(problem)) = standing {
+    let access = facts.standing.as_ref().filter(|_| disowned(facts).is_none());
+    if let Some(Access::Unclear(problem)) = access {
         return report(problem.clone());
     }
-    let cluster = match (&facts.cluster, standing) {
+    let cluster = match (&facts.cluster, access) {
         (None, _) => return ask(Question::Cluster),
         (Some(Ok(cluster)), _) => cluster,
-        (Some(Err(problem)), _) => return report(cause_of_wait(settings, facts, standing, problem)),
+        (Some(Err(problem)), _) => return report(cause_of_wait(settings, facts, access, problem)),
     };
-    if let Some(plan) = standing.and_then(|standing| give_it_time(settings, facts, standing, cluster)) {
+    if let Some(plan) = access.and_then(|access| give_it_time(settings, facts, access, cluster)) {
         return plan;
     }
     if let Some(problem) = settings.incomplete.as_ref().or(cluster.obstacle.as_ref()) {
@@ -62,7 +62,7 @@ fn wait_or_repair(settings: &Settings, facts: &Facts) -> Plan {
     match &facts.name {
         Some(Err(problem)) => report(problem.clone()),
         Some(Ok(seen)) if seen.name == wanted => repair(settings, facts, cluster, seen),
-        _ => ask(Question::Name(wanted.to_owned())),
+        _ => ask_about(wanted),
     }
 }
 
@@ -83,14 +83,13 @@ fn choose_name<'a>(
     if keeps_cluster && is_proven(facts) {
         return Ok(present);
     }
-    // Asking k3s for a certificate reserves the name there, so another cluster is not asked.
-    if !keeps_cluster && facts.distribution.is_rancher() {
+    if !keeps_cluster && facts.quirks().reserves_names {
         return wanted.ok_or_else(nameless);
     }
     let is_that_node = match (&facts.present_node, &facts.name) {
         (Some(node), _) => is_same_node(facts, node.as_ref()),
         (None, Some(Err(problem))) => return Err(Box::new(report(problem.clone()))),
-        (None, _) => return Err(Box::new(ask(Question::Name(present.to_owned())))),
+        (None, _) => return Err(Box::new(ask_about(present))),
     };
     match &facts.pods {
         _ if is_that_node => Ok(present),
@@ -124,7 +123,7 @@ fn repair(settings: &Settings, facts: &Facts, cluster: &Cluster, seen: &NameFact
     if let Some(problem) = name::obstacle(settings, facts, &seen.name, seen, &claim) {
         return report(problem);
     }
-    if let Some(plan) = clear_predecessor(settings, facts, &seen.name, seen) {
+    if let Some(plan) = clear_old_member(settings, facts, &seen.name, seen) {
         return plan;
     }
     match own_record(facts).and_then(|record| record.repairs.wait(facts.now)) {
@@ -144,7 +143,7 @@ fn repair(settings: &Settings, facts: &Facts, cluster: &Cluster, seen: &NameFact
 /// Whether the kubelet goes on working with the credentials in its memory. A restart might end that.
 fn works_on(facts: &Facts, cluster: &Cluster, seen: &NameFacts) -> bool {
     matches!(facts.state.credentials, Credentials::Missing | Credentials::Corrupt(_))
-        && !facts.distribution.is_rancher()
+        && !facts.quirks().logs_in_at_start
         && has_same_ca(facts, &cluster.ca)
         && kubelet::is_renewing(facts, &seen.registration)
 }
@@ -158,7 +157,7 @@ fn hold(settings: &Settings, facts: &Facts, seen: &NameFacts, repair: Repair) ->
             "if the settings are right, run `muster-agent reset`, then `muster-agent join`",
         )));
     }
-    let writes_config = matches!(repair, Repair::AllFiles | Repair::Reset) || facts.distribution.is_rancher();
+    let writes_config = matches!(repair, Repair::AllFiles | Repair::Reset) || facts.quirks().logs_in_at_start;
     if let Some(problem) = seen.host_problem.as_ref().filter(|_| writes_config) {
         return Some(report(problem.clone()));
     }
@@ -178,16 +177,16 @@ fn hold(settings: &Settings, facts: &Facts, seen: &NameFacts, repair: Repair) ->
 }
 
 /// What a control-plane host's earlier life must have given up, besides the name.
-fn clear_predecessor(settings: &Settings, facts: &Facts, name: &str, seen: &NameFacts) -> Option<Plan> {
+fn clear_old_member(settings: &Settings, facts: &Facts, name: &str, seen: &NameFacts) -> Option<Plan> {
     if let Some(stale) = &seen.stale_member {
         let id = stale.removable_id.clone().filter(|_| settings.replace_etcd_member);
         return Some(
             id.map_or_else(|| report(stale.problem.clone()), |id| act(vec![Step::RemoveEtcdMember(id)])),
         );
     }
-    // Until then its mirror pods read as running, and kubeadm would take them for ours.
+    // Until then its mirror pods read as running, and would be taken for ours.
     let lingers = seen.registration.node.as_ref().is_some_and(|node| node.ready && node.is_control_plane());
-    (lingers && facts.distribution == Distribution::Kubeadm).then(|| {
+    (lingers && facts.quirks().control_plane_tool.is_some()).then(|| {
         report(Problem::new(
             Reason::WaitingForPredecessor,
             format!("the old Node {name} still reads Ready"),
@@ -223,7 +222,7 @@ fn is_same_node(facts: &Facts, node: Option<&Node>) -> bool {
     })
 }
 
-fn known_ca(facts: &Facts) -> Option<&CaBundle> {
+pub fn known_ca(facts: &Facts) -> Option<&CaBundle> {
     facts.state.ca.as_ref().or_else(|| facts.record.as_ref()?.ca.as_ref())
 }
 
@@ -232,12 +231,12 @@ fn has_same_ca(facts: &Facts, ca: &CaBundle) -> bool {
 }
 
 /// Holds a repair back while the credentials on disk may yet work.
-fn give_it_time(settings: &Settings, facts: &Facts, standing: &Standing, cluster: &Cluster) -> Option<Plan> {
+fn give_it_time(settings: &Settings, facts: &Facts, access: &Access, cluster: &Cluster) -> Option<Plan> {
     let same_ca = has_same_ca(facts, &cluster.ca);
     let usable = facts.state.credentials == Credentials::Usable;
-    match standing {
-        Standing::Refused(lasted) if same_ca && usable && *lasted < PATIENCE => Some(report(refused())),
-        Standing::Silent(lasted, problem) if usable || !same_ca => {
+    match access {
+        Access::Refused(lasted) if same_ca && usable && *lasted < PATIENCE => Some(report(refused())),
+        Access::Silent(lasted, problem) if usable || !same_ca => {
             let believed = (*lasted).min(cluster.answering_for) >= PATIENCE;
             let behind_balancer =
                 own_record(facts).map(|record| record.balancer.as_slice()).unwrap_or_default();
@@ -259,14 +258,14 @@ fn give_it_time(settings: &Settings, facts: &Facts, standing: &Standing, cluster
 }
 
 /// Row 9. A joined node's own trouble says more than settings that it has not needed so far.
-fn cause_of_wait(settings: &Settings, facts: &Facts, standing: Option<&Standing>, ours: &Problem) -> Problem {
+fn cause_of_wait(settings: &Settings, facts: &Facts, access: Option<&Access>, ours: &Problem) -> Problem {
     let broken_config =
         settings.incomplete.as_ref().filter(|problem| problem.reason == Reason::InvalidConfig);
     let unnamed = ours.reason == Reason::WaitingForConfig;
-    match (broken_config, standing) {
+    match (broken_config, access) {
         (Some(problem), _) => problem,
-        (_, Some(Standing::Silent(_, problem))) if unnamed => problem,
-        (_, Some(Standing::Refused(_))) if unnamed && facts.state.credentials == Credentials::Usable => {
+        (_, Some(Access::Silent(_, problem))) if unnamed => problem,
+        (_, Some(Access::Refused(_))) if unnamed && facts.state.credentials == Credentials::Usable => {
             return refused();
         }
         _ => settings.incomplete.as_ref().unwrap_or(ours),

@@ -1,8 +1,8 @@
 //! Row 8: keeps the record, the claim and the labels true. A node with no record is adopted here.
 
 use super::ownership::{claim, own_record, record_of_state};
-use super::{address, departure, evidence, labels, readiness, role, save};
-use crate::model::{CaBundle, Claim, Facts, Node, NodeType, Record, Registration, Settings, Sighting, Step};
+use super::{address, departure, evidence, kubelet, labels, readiness, role, save};
+use crate::model::{CaBundle, Claim, Facts, LastSeen, Node, NodeType, Record, Registration, Settings, Step};
 
 const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
 
@@ -12,6 +12,9 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
     let node = seen.node.as_ref().filter(|node| readiness::is_registered(facts, node));
     let current = node.map(|node| current_record(settings, facts, node, held, &seen.version));
     let Some(mut record) = current.or_else(|| record_of_state(facts).cloned()) else { return Vec::new() };
+    if node.is_some() && kubelet::works(facts, seen) {
+        record.working.clone_from(&record.applied);
+    }
     if let Some(other) = other {
         record = evidence::beside(record, other);
     }
@@ -42,12 +45,12 @@ fn current_record(
     let id = old.claim_id.as_ref().or(held.map(|claim| &claim.id)).unwrap_or(&facts.machine.spare_claim_id);
     let identity = if facts.machine.identity.is_empty() { &old.identity } else { &facts.machine.identity };
     let boot_id = &facts.machine.boot_id;
-    let sighting = || Sighting { boot_id: boot_id.clone(), version: Some(version.to_owned()) };
+    let seen_now = || LastSeen { boot_id: boot_id.clone(), version: Some(version.to_owned()) };
     let earlier = old.last_seen.clone().filter(|seen| seen.boot_id == *boot_id && seen.version.is_some());
     Record {
         identity: identity.clone(),
         distribution: facts.distribution,
-        node_type: if node.is_control_plane() || facts.distribution.is_rancher() {
+        node_type: if node.is_control_plane() || facts.quirks().unit_is_control_plane() {
             facts.node_type
         } else {
             NodeType::Worker
@@ -61,7 +64,7 @@ fn current_record(
         node_uid: Some(node.uid.clone()),
         ca: facts.state.ca.clone(),
         server: facts.state.server.clone(),
-        last_seen: departure::stays_out(node).then(|| earlier.unwrap_or_else(sighting)),
+        last_seen: departure::stays_out(node).then(|| earlier.unwrap_or_else(seen_now)),
         floating_addresses: address::floating(facts, &old),
         assignment: role::followed(settings, facts, node).unwrap_or_else(|| old.assignment.clone()),
         ..old

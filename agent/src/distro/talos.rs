@@ -1,4 +1,5 @@
-//! A Talos cluster publishes no kubelet config, and its own suits no other Linux.
+//! A Talos cluster publishes no kubelet config, and its own suits no other Linux. In all else its workers
+//! are kubeadm's.
 
 use serde_json::{Map, Value, json};
 

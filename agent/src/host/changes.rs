@@ -36,6 +36,7 @@ impl Snapshot {
             if self.host.unless_hung(move || earlier.look() == earlier.stamps).await != Some(true) {
                 return tokio::time::sleep(SETTLE).await;
             }
+            self.host.system.activity().await;
         }
     }
 

@@ -101,22 +101,25 @@ pub struct StopContainerRequest {
     pub grace_seconds: i64,
 }
 
-/// Calls a method of the runtime service. `()` is the empty message.
-pub async fn call<A: Message + Default>(
-    socket: &Path,
-    method: &str,
-    request: &impl Message,
-    deadline: Duration,
-) -> io::Result<A> {
-    let late =
-        |_| io::Error::new(ErrorKind::TimedOut, format!("no answer to {method} in {} s", deadline.as_secs()));
-    let body = tokio::time::timeout(deadline, exchange(socket, method, request.encode_to_vec()))
-        .await
-        .map_err(late)??;
-    A::decode(body.get(FRAME_HEADER..).unwrap_or_default()).map_err(io::Error::other)
+impl super::Host {
+    /// Calls a method of the runtime service. `()` is the empty message.
+    pub(super) async fn call<A: Message + Default>(
+        &self,
+        socket: &Path,
+        method: &str,
+        request: &impl Message,
+        deadline: Duration,
+    ) -> io::Result<A> {
+        let late = |_| {
+            io::Error::new(ErrorKind::TimedOut, format!("no answer to {method} in {} s", deadline.as_secs()))
+        };
+        let socket = self.path(socket);
+        let exchange = self.system.call_runtime(&socket, method, request.encode_to_vec());
+        A::decode(&*tokio::time::timeout(deadline, exchange).await.map_err(late)??).map_err(io::Error::other)
+    }
 }
 
-async fn exchange(socket: &Path, method: &str, message: Vec<u8>) -> io::Result<Vec<u8>> {
+pub async fn exchange(socket: &Path, method: &str, message: Vec<u8>) -> io::Result<Vec<u8>> {
     let (client, connection) =
         h2::client::handshake(UnixStream::connect(socket).await?).await.map_err(io::Error::other)?;
     let request = http::Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
@@ -151,7 +154,7 @@ async fn exchange(socket: &Path, method: &str, message: Vec<u8>) -> io::Result<V
         tokio::select! { done = talk => done, never = drive => never }.map_err(io::Error::other)?;
     let field = |name: &str| verdict.get(name).map(|value| value.as_bytes()).unwrap_or_default();
     if field("grpc-status") == b"0" {
-        return Ok(body);
+        return Ok(body.get(FRAME_HEADER..).unwrap_or_default().to_vec());
     }
     let cause = percent_encoding::percent_decode(field("grpc-message")).decode_utf8_lossy();
     Err(io::Error::other(format!("{method} failed: {cause}")))

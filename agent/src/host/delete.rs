@@ -32,7 +32,9 @@ impl Host {
         let root = optional(open(&self.path(&state.path), DIRECTORY, Mode::empty()).map_err(io::Error::from));
         let Some(root) = root.map_err(failed("open", &state.path))? else { return Ok(()) };
         state.entries.iter().try_for_each(|entry| {
-            delete_entry(root.as_fd(), entry, deadline).map_err(failed("delete", &state.path.join(entry)))
+            let path = state.path.join(entry);
+            self.system.allow_change(&path)?;
+            delete_entry(root.as_fd(), entry, deadline).map_err(failed("delete", &path))
         })
     }
 }

@@ -81,6 +81,7 @@ impl Host {
 
     /// Removes one file or symlink, if it is there.
     pub fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.system.allow_change(path.as_ref())?;
         optional(fs::remove_file(self.path(&path))).map(drop).map_err(failed("remove", path.as_ref()))
     }
 
@@ -101,6 +102,7 @@ impl Host {
             let (Some(parent), Some(name)) = (real.parent(), real.file_name()) else {
                 return Err(ErrorKind::InvalidInput.into());
             };
+            self.system.allow_change(path)?;
             fs::create_dir_all(parent)?;
             // A fixed name, so that what a kill leaves is cleared by the next write.
             let staged = parent.join(format!(".{}.muster-new", name.display()));

@@ -4,7 +4,7 @@ pub mod addresses;
 pub mod changes;
 pub mod cni;
 mod conflicts;
-mod cri;
+pub(crate) mod cri;
 mod datastore;
 mod delete;
 mod deprecated;
@@ -12,6 +12,7 @@ mod files;
 mod hardware;
 mod lock;
 pub mod mounts;
+mod ports;
 mod process;
 pub(crate) mod processes;
 mod rancher;
@@ -19,32 +20,49 @@ pub mod runtime;
 mod shims;
 pub mod stamp;
 pub mod store;
+mod system;
 pub mod systemd;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tokio::sync::Semaphore;
 
+pub use deprecated::*;
 pub use files::MAX_FILE_BYTES;
 pub use lock::Lock;
-pub use process::{output_of, run_holding, within};
+pub use process::{output_of, run_holding};
+pub(crate) use system::System;
 
 /// A file system root. Paths given to its methods are absolute as the machine sees them.
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
-    /// Held by the one thread that may be stuck on a hung mount.
-    file_thread: Arc<Semaphore>,
+    pub(crate) system: Arc<dyn System>,
+    /// Each is held by the one thread that may be stuck on a hung mount.
+    reading: Arc<Semaphore>,
+    clearing: Arc<Semaphore>,
 }
 
 impl Host {
     pub fn real() -> Self {
-        Self::at("/")
+        static REAL: LazyLock<Host> = LazyLock::new(|| Host::at("/"));
+        REAL.clone()
     }
 
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), file_thread: Arc::new(Semaphore::new(1)) }
+        let one_thread = || Arc::new(Semaphore::new(1));
+        Self {
+            root: root.into(),
+            system: Arc::new(system::Linux),
+            reading: one_thread(),
+            clearing: one_thread(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn on(self, system: Arc<dyn System>) -> Self {
+        Self { system, ..self }
     }
 
     /// Where a path of the machine is found. A relative path stays relative to the working directory.

@@ -2,10 +2,11 @@
 
 use std::io::{self, ErrorKind};
 use std::process::Stdio;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::process::Command;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 /// Runs a program and gives its standard output. It is killed at the deadline.
@@ -46,42 +47,40 @@ async fn run(program: &str, arguments: &[&str], stdin: Stdio, deadline: Duration
     }
 }
 
-/// Runs file system calls that a dead server could block for ever. Such a thread cannot be stopped,
-/// so `work` is told its deadline, to do nothing more once it wakes, and no second one is started.
-pub async fn within<T: Send + 'static>(
-    limit: Duration,
-    work: impl FnOnce(Instant) -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    static STUCK: Mutex<Option<std::thread::JoinHandle<()>>> = Mutex::new(None);
-    let hung = || io::Error::new(ErrorKind::TimedOut, "a file system does not answer");
-    if STUCK.lock().is_ok_and(|stuck| stuck.as_ref().is_some_and(|thread| !thread.is_finished())) {
-        return Err(hung());
-    }
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    let deadline = Instant::now() + limit;
-    let thread = std::thread::Builder::new().spawn(move || drop(sender.send(work(deadline))))?;
-    match timeout(limit + Duration::from_secs(2), receiver).await {
-        Ok(result) => result.map_err(io::Error::other)?,
-        Err(_) => {
-            if let Ok(mut stuck) = STUCK.lock() {
-                *stuck = Some(thread);
-            }
-            Err(hung())
-        }
-    }
-}
-
 impl super::Host {
+    /// Changes files on mounts that a dead server could block for ever. Such a thread cannot be stopped,
+    /// so `work` is told its deadline, to do nothing more once it wakes.
+    pub(crate) async fn within<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(Instant) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let deadline = Instant::now() + limit;
+        let done = self.in_turn(&self.clearing, limit + Duration::from_secs(2), move || work(deadline)).await;
+        done.ok_or_else(|| io::Error::new(ErrorKind::TimedOut, "a file system does not answer"))?
+    }
+
     /// Reads files that the settings may have put on any mount. `None` if one does not answer.
     pub(crate) async fn unless_hung<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let work = async {
-            let turn = self.file_thread.clone().acquire_owned().await.ok()?;
-            tokio::task::spawn_blocking(move || (read(), turn).0).await.ok()
+        self.in_turn(&self.reading, Duration::from_secs(10), read).await
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        limit: Duration,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let run = async {
+            let turn = turns.clone().acquire_owned().await.ok()?;
+            let (sender, receiver) = oneshot::channel();
+            self.system.spawn_blocking(Box::new(move || drop((sender.send(work()), turn))));
+            receiver.await.ok()
         };
-        timeout(Duration::from_secs(10), work).await.ok()?
+        timeout(limit, run).await.ok()?
     }
 }
 

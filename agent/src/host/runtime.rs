@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Host;
 use super::cri::{
     Containers, RuntimeConfigResponse, Sandbox, SandboxRequest, Sandboxes, StatusRequest, StatusResponse,
-    StopContainerRequest, call,
+    StopContainerRequest,
 };
 
 const SOCKETS: &[&str] = &["/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/cri-dockerd.sock"];
@@ -61,10 +61,14 @@ impl Host {
     }
 
     async fn ask_runtime(&self, socket: &Path) -> io::Result<Runtime> {
-        let path = self.path(socket);
         let (status, config) = tokio::join!(
-            call::<StatusResponse>(&path, "Status", &StatusRequest { verbose: true }, QUESTION_DEADLINE),
-            call::<RuntimeConfigResponse>(&path, "RuntimeConfig", &(), QUESTION_DEADLINE),
+            self.call::<StatusResponse>(
+                socket,
+                "Status",
+                &StatusRequest { verbose: true },
+                QUESTION_DEADLINE
+            ),
+            self.call::<RuntimeConfigResponse>(socket, "RuntimeConfig", &(), QUESTION_DEADLINE),
         );
         let StatusResponse { status, info } = status?;
         let conditions = status.unwrap_or_default().conditions;
@@ -94,7 +98,7 @@ impl Host {
     }
 
     pub async fn pod_count(&self, runtime: &Runtime) -> io::Result<usize> {
-        Ok(sandboxes(&self.path(&runtime.socket)).await?.len())
+        Ok(self.sandboxes(&runtime.socket).await?.len())
     }
 
     /// Whether a pod runs that is not a static one.
@@ -102,26 +106,26 @@ impl Host {
         let is_static = |pod: &Sandbox| {
             pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api")
         };
-        Ok(sandboxes(&self.path(&runtime.socket)).await?.iter().any(|pod| pod.state == 0 && !is_static(pod)))
+        Ok(self.sandboxes(&runtime.socket).await?.iter().any(|pod| pod.state == 0 && !is_static(pod)))
     }
 
     /// Stops and removes every pod. Fails if a container may still run. A sandbox whose network
     /// plugin cannot tear it down, as when its cluster is gone, is only told of.
     pub async fn remove_pods(&self, runtime: &Runtime) -> io::Result<Vec<String>> {
-        let socket = &self.path(&runtime.socket);
-        let stops = running_containers(socket).await?.into_iter().map(|id| async move {
+        let socket = &runtime.socket;
+        let stops = self.running_containers(socket).await?.into_iter().map(|id| async move {
             let request =
                 StopContainerRequest { id, grace_seconds: super::shims::GRACE.as_secs().cast_signed() };
-            call::<()>(socket, "StopContainer", &request, STOP_DEADLINE).await
+            self.call::<()>(socket, "StopContainer", &request, STOP_DEADLINE).await
         });
         let mut failures = failures_of(stops).await;
-        let removals = sandboxes(socket).await?.into_iter().map(|sandbox| async move {
+        let removals = self.sandboxes(socket).await?.into_iter().map(|sandbox| async move {
             let sandbox = SandboxRequest { id: sandbox.id };
-            call::<()>(socket, "StopPodSandbox", &sandbox, STOP_DEADLINE).await?;
-            call::<()>(socket, "RemovePodSandbox", &sandbox, STOP_DEADLINE).await
+            self.call::<()>(socket, "StopPodSandbox", &sandbox, STOP_DEADLINE).await?;
+            self.call::<()>(socket, "RemovePodSandbox", &sandbox, STOP_DEADLINE).await
         });
         failures.extend(failures_of(removals).await);
-        match running_containers(socket).await?.len() {
+        match self.running_containers(socket).await?.len() {
             0 => Ok(failures),
             count => {
                 let cause = failures.first().map_or("something starts them again", String::as_str);
@@ -129,18 +133,18 @@ impl Host {
             }
         }
     }
+
+    async fn sandboxes(&self, socket: &Path) -> io::Result<Vec<Sandbox>> {
+        Ok(self.call::<Sandboxes>(socket, "ListPodSandbox", &(), QUESTION_DEADLINE).await?.items)
+    }
+
+    async fn running_containers(&self, socket: &Path) -> io::Result<Vec<String>> {
+        let all = self.call::<Containers>(socket, "ListContainers", &(), QUESTION_DEADLINE).await?.items;
+        Ok(all.into_iter().filter(|container| container.state == 1).map(|container| container.id).collect())
+    }
 }
 
 async fn failures_of(calls: impl Iterator<Item = impl Future<Output = io::Result<()>>>) -> Vec<String> {
     let results: Vec<_> = stream::iter(calls).buffer_unordered(AT_ONCE).collect().await;
     results.into_iter().filter_map(|result| Some(result.err()?.to_string())).collect()
-}
-
-async fn sandboxes(socket: &Path) -> io::Result<Vec<Sandbox>> {
-    Ok(call::<Sandboxes>(socket, "ListPodSandbox", &(), QUESTION_DEADLINE).await?.items)
-}
-
-async fn running_containers(socket: &Path) -> io::Result<Vec<String>> {
-    let all = call::<Containers>(socket, "ListContainers", &(), QUESTION_DEADLINE).await?.items;
-    Ok(all.into_iter().filter(|container| container.state == 1).map(|container| container.id).collect())
 }

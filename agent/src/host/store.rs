@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use super::processes::uptime;
 use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
@@ -125,7 +124,7 @@ impl Host {
         let Ok(StampedStatus { status, uptime: then, .. }) = serde_json::from_slice(&bytes) else {
             return StoredStatus::Damaged;
         };
-        match then.and_then(|then| uptime().checked_sub(Duration::from_secs(then))) {
+        match then.and_then(|then| self.system.uptime().checked_sub(Duration::from_secs(then))) {
             Some(age) if age <= STALE_AFTER => StoredStatus::Fresh(status, age),
             age => StoredStatus::Stale(status, age),
         }
@@ -133,8 +132,9 @@ impl Host {
 
     pub fn save_status(&self, status: &Status) -> io::Result<()> {
         let updated =
-            humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
-        let stamped = StampedStatus { status: status.clone(), updated, uptime: Some(uptime().as_secs()) };
+            humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + self.system.now()).to_string();
+        let stamped =
+            StampedStatus { status: status.clone(), updated, uptime: Some(self.system.uptime().as_secs()) };
         // Emptying a file takes no room, and an old status must not stand in for one that was lost.
         self.write(STATUS, serde_json::to_string_pretty(&stamped)? + "\n", 0o644)
             .inspect_err(|_| drop(std::fs::File::create(self.path(STATUS))))

@@ -5,9 +5,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::processes::{Process, uptime};
+use super::Host;
+use super::processes::Process;
 use super::rancher::UNIT_DIRECTORIES;
-use super::{Host, output_of};
 use crate::model::Kubelet;
 
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -19,18 +19,19 @@ const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFile
 /// A unit as it was when it was read.
 #[derive(Clone, Debug)]
 pub struct Unit {
+    host: Host,
     name: &'static str,
     properties: HashMap<String, String>,
 }
 
 impl Unit {
-    pub async fn read(name: &'static str) -> io::Result<Self> {
-        Ok(Self::parse(name, &systemctl(&["show", PROPERTIES, name]).await?))
-    }
-
-    fn parse(name: &'static str, shown: &str) -> Self {
+    fn parse(host: &Host, name: &'static str, shown: &str) -> Self {
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
-        Self { name, properties: pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect() }
+        Self {
+            host: host.clone(),
+            name,
+            properties: pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+        }
     }
 
     fn get(&self, property: &str) -> &str {
@@ -56,7 +57,7 @@ impl Unit {
         if matches!(self.get("ActiveState"), "active" | "reloading") || self.get("SubState") == "start" {
             let since =
                 Duration::from_micros(self.get("ExecMainStartTimestampMonotonic").parse().unwrap_or(0));
-            let now = uptime();
+            let now = self.host.system.uptime();
             let restarting = self.get("SubState") != "start" && self.has_job();
             return Kubelet::Running(if restarting { Duration::ZERO } else { now.saturating_sub(since) });
         }
@@ -87,13 +88,13 @@ impl Unit {
     /// Enables the unit and starts or restarts it, without waiting for it.
     pub async fn restart(&self) -> io::Result<()> {
         self.prepare().await?;
-        systemctl(&["restart", "--no-block", self.name]).await.map(drop)
+        self.host.systemctl(&["restart", "--no-block", self.name]).await.map(drop)
     }
 
     /// Enables the unit, and waits until it runs.
     pub async fn start(&self) -> io::Result<()> {
         self.prepare().await?;
-        systemctl(&["start", self.name]).await.map(drop)
+        self.host.systemctl(&["start", self.name]).await.map(drop)
     }
 
     /// Stops the unit for good.
@@ -104,15 +105,15 @@ impl Unit {
 
     async fn prepare(&self) -> io::Result<()> {
         if self.get("NeedDaemonReload") == "yes" {
-            systemctl(&["daemon-reload"]).await?;
+            self.host.systemctl(&["daemon-reload"]).await?;
         }
         if self.get("ActiveState") == "failed" {
-            systemctl(&["reset-failed", self.name]).await?;
+            self.host.systemctl(&["reset-failed", self.name]).await?;
         }
         // Enabled first: a running unit is never looked at again.
         if self.get("UnitFileState") == "disabled" {
             // On the disk alone. Asked itself, systemd would reload, or else call every unit outdated.
-            systemctl(&["enable", "--quiet", "--root=/", self.name]).await?;
+            self.host.systemctl(&["enable", "--quiet", "--root=/", self.name]).await?;
         }
         Ok(())
     }
@@ -122,7 +123,7 @@ impl Unit {
         if matches!(self.get("ActiveState"), "inactive" | "failed") && self.activity() == Kubelet::Stopped {
             return Ok(());
         }
-        output_of("systemctl", &["stop", self.name], STOP_DEADLINE).await.map(drop)
+        self.host.system.run("systemctl", &["stop", self.name], STOP_DEADLINE).await.map(drop)
     }
 
     pub async fn disable(&self) -> io::Result<()> {
@@ -130,14 +131,14 @@ impl Unit {
         if !matches!(self.get("UnitFileState"), "enabled" | "disabled") {
             return Ok(());
         }
-        systemctl(&["disable", "--quiet", self.name]).await.map(drop)
+        self.host.systemctl(&["disable", "--quiet", self.name]).await.map(drop)
     }
 
     /// The last thing that the unit's own program logged.
-    pub async fn last_words(&self) -> Option<String> {
+    pub async fn last_log_line(&self) -> Option<String> {
         let unit = format!("_SYSTEMD_UNIT={}", self.name);
         let arguments = ["--boot", "--lines=1", "--output=cat", "--quiet", "--no-pager", &unit];
-        let line = output_of("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
+        let line = self.host.system.run("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
         Some(line.trim().chars().take(500).collect()).filter(|line: &String| !line.is_empty())
     }
 }
@@ -191,6 +192,10 @@ impl Invocation {
 }
 
 impl Host {
+    pub async fn unit(&self, name: &'static str) -> io::Result<Unit> {
+        Ok(Unit::parse(self, name, &self.systemctl(&["show", PROPERTIES, name]).await?))
+    }
+
     /// Of every installed service whose name has one of these beginnings.
     pub(crate) async fn invocations(&self, prefixes: &[&str]) -> io::Result<Vec<Invocation>> {
         let mut names = BTreeSet::new();
@@ -208,14 +213,15 @@ impl Host {
             return Ok(Vec::new());
         }
         let show = ["show", "--property=ExecStart,WorkingDirectory,User,Environment,EnvironmentFiles"];
-        let shown =
-            systemctl(&show.into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>()).await?;
+        let shown = self
+            .systemctl(&show.into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>())
+            .await?;
         Ok(shown.split("\n\n").map(Invocation::parse).collect())
     }
-}
 
-async fn systemctl(arguments: &[&str]) -> io::Result<String> {
-    output_of("systemctl", arguments, DEADLINE).await
+    async fn systemctl(&self, arguments: &[&str]) -> io::Result<String> {
+        self.system.run("systemctl", arguments, DEADLINE).await
+    }
 }
 
 #[cfg(test)]
@@ -231,7 +237,11 @@ mod tests {
             ("ActiveState=activating\nSubState=auto-restart\nJob=", true),
             ("ActiveState=failed\nJob=", true),
         ] {
-            assert_eq!(Unit::parse("a", shown).activity() == Kubelet::Stopped, stopped, "{shown}");
+            assert_eq!(
+                Unit::parse(&Host::real(), "a", shown).activity() == Kubelet::Stopped,
+                stopped,
+                "{shown}"
+            );
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Method, RequestBuilder};
-use rustls::ClientConfig;
+use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -22,6 +21,8 @@ pub struct Client {
     http: reqwest::Client,
     endpoint: Endpoint,
     token: Option<Secret>,
+    #[cfg(test)]
+    fake: Option<crate::testing::network::Connection>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,7 +46,7 @@ impl Client {
         identity: Option<&Secret>,
         other_name: Option<&str>,
     ) -> Result<Self, ApiError> {
-        Self::over(endpoint, tls::verified_peer(&tls::Peer { ca, chain: None, other_name }, identity))
+        Self::over(endpoint, Some(tls::Peer { ca, chain: None, other_name }), identity)
     }
 
     /// A token can only be given to a client that checks the server.
@@ -64,11 +65,38 @@ impl Client {
 
     /// Anonymous, and trusts anyone.
     pub fn unverified(endpoint: &Endpoint) -> Result<Self, ApiError> {
-        Self::over(endpoint, tls::unverified())
+        Self::over(endpoint, None, None)
     }
 
-    fn over(endpoint: &Endpoint, tls: Result<ClientConfig, String>) -> Result<Self, ApiError> {
-        Ok(Self { http: http::direct_client(tls)?, endpoint: endpoint.clone(), token: None })
+    fn over(
+        endpoint: &Endpoint,
+        peer: Option<tls::Peer<'_>>,
+        identity: Option<&Secret>,
+    ) -> Result<Self, ApiError> {
+        #[cfg(test)]
+        if let Some(fake) = crate::testing::network::Connection::open(peer.as_ref(), identity) {
+            return Ok(Self { http: fake.http(), endpoint: endpoint.clone(), token: None, fake: Some(fake) });
+        }
+        let tls = peer.map_or_else(tls::unverified, |peer| tls::verified_peer(&peer, identity));
+        Ok(Self {
+            http: http::direct_client(tls)?,
+            endpoint: endpoint.clone(),
+            token: None,
+            #[cfg(test)]
+            fake: None,
+        })
+    }
+
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        #[cfg(test)]
+        if let Some(fake) = &self.fake {
+            return fake.send(request.build()?).await;
+        }
+        Ok(request.send().await?)
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Result<Reply, ApiError> {
+        Ok(Reply::read(self.send(request).await?, LARGEST_OBJECT).await?)
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -77,7 +105,7 @@ impl Client {
 
     /// The answer to a GET, whatever its status.
     pub async fn fetch(&self, path: &str) -> Result<Reply, ApiError> {
-        Ok(http::send(self.request(Method::GET, path), LARGEST_OBJECT).await?)
+        self.exchange(self.request(Method::GET, path)).await
     }
 
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -94,12 +122,12 @@ impl Client {
     }
 
     pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, ApiError> {
-        ApiError::decode(&http::send(self.request(Method::POST, path).json(object), LARGEST_OBJECT).await?)
+        ApiError::decode(&self.exchange(self.request(Method::POST, path).json(object)).await?)
     }
 
     pub(super) async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
         let request = self.request(Method::PATCH, path).header(CONTENT_TYPE, "application/merge-patch+json");
-        ApiError::decode(&http::send(request.json(patch), LARGEST_OBJECT).await?)
+        ApiError::decode(&self.exchange(request.json(patch)).await?)
     }
 }
 

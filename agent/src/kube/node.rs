@@ -1,9 +1,10 @@
 //! Reading, watching and patching our own Node, and its Events.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::client::escaped;
 use super::watch::Watch;

@@ -44,10 +44,9 @@ impl Watch {
             escaped(version),
             length.as_secs(),
         );
-        let opening = client.request(Method::GET, &path).timeout(length + REQUEST_DEADLINE).send();
+        let opening = client.send(client.request(Method::GET, &path).timeout(length + REQUEST_DEADLINE));
         let late = |_| Failure::Silent("no answer in time".to_owned());
-        let response =
-            tokio::time::timeout(REQUEST_DEADLINE, opening).await.map_err(late)?.map_err(Failure::from)?;
+        let response = tokio::time::timeout(REQUEST_DEADLINE, opening).await.map_err(late)??;
         if !response.status().is_success() {
             let refusal = ApiError::decode::<Value>(&Reply::read(response, LARGEST_OBJECT).await?);
             return Err(refusal.err().unwrap_or_else(ApiError::garbled));

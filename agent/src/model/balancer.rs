@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::{BALANCER_PORT, Distribution, Endpoint, NodeType, Settings};
+use super::{BALANCER_PORT, Balancing, Distribution, Endpoint, NodeType, Settings};
 
 pub const UNIT: &str = "muster-balance.service";
 pub const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, BALANCER_PORT);
@@ -12,10 +12,10 @@ pub fn endpoint() -> io::Result<Endpoint> {
     ADDRESS.to_string().parse().map_err(io::Error::other)
 }
 
-/// `None` if the settings leave it as it is. k3s has a balancer of its own.
+/// `None` if the settings leave it as it is.
 pub fn is_wanted(settings: &Settings, distribution: Distribution, node_type: NodeType) -> Option<bool> {
-    if distribution.is_rancher() || node_type == NodeType::ControlPlane {
-        return Some(false);
+    match (distribution.quirks().balancing, node_type) {
+        (Balancing::BuiltIn, _) | (_, NodeType::ControlPlane) => Some(false),
+        (balancing, _) => settings.local_balancer.or((balancing == Balancing::ByDefault).then_some(true)),
     }
-    settings.local_balancer.or((distribution == Distribution::Talos).then_some(true))
 }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{
-    CaBundle, Distribution, Endpoint, Identity, Lease, Node, NodeAddress, NodeType, Problem, Record, Secret,
+    CaBundle, Distribution, Endpoint, Identity, Inputs, Lease, Node, NodeAddress, NodeType, Problem, Record,
+    Secret,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -25,8 +26,8 @@ pub struct Facts {
     pub balancer_stopped: bool,
     /// The address that the node would be given now; known once a server has been asked.
     pub address: Option<NodeAddress>,
-    /// What the cluster in the kubelet's own kubeconfig makes of its credentials.
-    pub standing: Option<Standing>,
+    /// Whether the cluster in the kubelet's own kubeconfig accepts its credentials.
+    pub standing: Option<Access>,
     /// The cluster that the settings name.
     pub cluster: Option<Result<Cluster, Problem>>,
     /// The node's name in that cluster, seen with a new certificate.
@@ -52,6 +53,18 @@ pub struct Facts {
     pub unreadable_record: Option<Problem>,
     /// `datastore` is possible only since something could not be read.
     pub is_datastore_in_doubt: bool,
+    /// When a kubelet was last known to start or to be gone, on `clock`. No earlier report counts.
+    pub kubelet_changed_at: Duration,
+    /// For how long the kubelet has kept crashing.
+    pub crash_loop_for: Duration,
+    /// What the node's files would be rendered from now, in the form in which the record keeps that.
+    pub inputs: Option<Result<Inputs, Problem>>,
+}
+
+impl Facts {
+    pub(crate) fn quirks(&self) -> super::Quirks {
+        self.distribution.quirks()
+    }
 }
 
 /// Whether the runtime has pods that a cluster gave it. Static pods are the image's, and do not count.
@@ -146,8 +159,9 @@ impl Datastore {
     }
 }
 
+/// What a cluster answers to the kubelet's credentials.
 #[derive(Clone, Debug)]
-pub enum Standing {
+pub enum Access {
     Accepted(Box<Registration>),
     /// 401, for this long.
     Refused(Duration),
@@ -176,7 +190,7 @@ pub struct Cluster {
     pub ca: CaBundle,
     /// The endpoint for the agent and the kubelet. It has just answered.
     pub server: Endpoint,
-    /// `server` only stands in for the cluster's own endpoint.
+    /// `server` is a fallback, since the cluster's own endpoint does not answer.
     pub detour: bool,
     /// The addresses behind the endpoints, the one that answered first.
     pub peers: Vec<IpAddr>,

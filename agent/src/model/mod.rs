@@ -1,15 +1,19 @@
 //! The values that the other modules exchange. Nothing here does I/O.
 
 pub mod balancer;
+mod deprecated;
 mod endpoint;
 mod facts;
 mod files;
 mod identity;
+mod inputs;
 mod introduction;
 mod k3s_token;
+mod life_cycle;
 mod node;
 mod plan;
 mod problem;
+mod quirks;
 mod reason;
 mod record;
 mod secret;
@@ -18,21 +22,27 @@ mod status;
 mod trust;
 pub mod yaml;
 
+pub use deprecated::*;
 pub use endpoint::{BALANCER_PORT, Endpoint};
 pub use facts::{
-    Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pods, Registration,
-    Request, StaleMember, Standing,
+    Access, Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pods,
+    Registration, Request, StaleMember,
 };
 pub use files::{FileChange, Mounts, StateDirectory};
 pub use identity::{Claim, Identity, Likeness};
+pub(crate) use inputs::Environment;
+pub use inputs::Inputs;
 pub use introduction::Introduction;
 pub use k3s_token::{K3sToken, K10Hash};
+pub(crate) use life_cycle::Phase;
 pub(crate) use node::since_epoch;
 pub use node::{Lease, Node, NodePatch, minor_version};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
 pub use problem::{Problem, plain_text};
+pub(crate) use quirks::{Balancing, Quirks};
 pub use reason::{Exit, Reason};
-pub use record::{Assignment, Begun, Pace, Record, Sighting};
+pub(crate) use record::doubled;
+pub use record::{Assignment, Begun, LastSeen, Record, RepairBackoff};
 pub use secret::{Secret, is_bootstrap_token};
 pub use settings::{
     Distribution, NodeAddress, NodeIp, NodeType, Origins, ReportTarget, ResetPolicy, Settings, Taint,

@@ -32,11 +32,14 @@ pub enum Then {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Question {
+    /// Whether the cluster accepts the kubelet's credentials.
     Standing,
     Cluster,
-    /// Get a certificate for this name, and look at the name with it.
+    /// What the cluster holds under this name, seen with the certificate for it.
     Name(String),
     Pods,
+    /// What the node's files would be rendered from now.
+    Inputs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,9 +65,13 @@ pub enum Step {
     StartBalancer,
     /// Points the kubelet at the local balancer, with these endpoints behind it.
     UseBalancer(Vec<Endpoint>),
-    /// Runs kubeadm on the joined node.
+    /// Makes the joined node a control-plane node.
     JoinControlPlane,
     RemoveEtcdMember(String),
+    /// For this name. The key stays in memory.
+    RequestCertificate(String),
+    /// Gives a kubelet that does not work the files that the settings and the cluster describe now.
+    RewriteFiles,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +93,7 @@ pub struct Outcome {
     pub ready: bool,
     pub schedulable: bool,
     pub why: Problem,
-    /// The node works, but the settings name a cluster that it may not be in.
+    /// A conflict with the settings: the node works, but is not, or may not be, the one that they describe.
     pub dissent: Option<Problem>,
     /// The kubelet process that runs now has reported to the cluster.
     pub kubelet_works: bool,
@@ -133,6 +140,8 @@ impl fmt::Display for Step {
             Self::UseBalancer(_) => f.write_str("point the kubelet at the local balancer"),
             Self::JoinControlPlane => f.write_str("run kubeadm, to make this a control-plane node"),
             Self::RemoveEtcdMember(_) => f.write_str("remove this host's old etcd member"),
+            Self::RequestCertificate(name) => write!(f, "get a certificate for {name}"),
+            Self::RewriteFiles => f.write_str("write the kubelet's files anew, and start it"),
             Self::ChangeServer(server) => write!(f, "point the kubelet at {server}"),
             Self::ChangeAddress(address) => write!(f, "give the kubelet the host's new address {address}"),
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CaBundle, Distribution, Endpoint, Identity, NodeType};
+use super::{CaBundle, Distribution, Endpoint, Identity, Inputs, NodeType};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -28,17 +28,18 @@ pub struct Record {
     pub control_planes: Vec<Endpoint>,
     /// When they were last asked for, in Unix seconds.
     pub control_planes_at: u64,
-    /// The kubelet uses a stand-in for the cluster's own endpoint, until that answers again.
+    /// The kubelet uses a fallback server, until the cluster's own endpoint answers again.
     pub detour: bool,
     /// The endpoints behind the local balancer, if the kubelet goes through it.
     pub balancer: Vec<Endpoint>,
-    pub last_seen: Option<Sighting>,
+    pub last_seen: Option<LastSeen>,
+    /// This and the next two store the node's phase.
     pub begun: Option<Begun>,
     pub left: bool,
     /// The credentials on disk name a node that another machine is.
     pub outclaimed: bool,
-    pub kubelet_restarts: Pace,
-    pub repairs: Pace,
+    pub kubelet_restarts: RepairBackoff,
+    pub repairs: RepairBackoff,
     /// The time in our claim.
     pub claimed_at: Option<u64>,
     /// The kubelet's server, for the day when its kubeconfig is damaged.
@@ -51,6 +52,20 @@ pub struct Record {
     /// addresses seen beside it. Elsewhere every such address counts as floating.
     pub floating_addresses: Option<Vec<IpAddr>>,
     pub assignment: Assignment,
+    /// What the node's files were last rendered from, with a hash for each secret in `k3s-config`.
+    pub applied: Option<Inputs>,
+    /// The same, when the kubelet was last seen to work.
+    pub working: Option<Inputs>,
+    /// A person's flags went into `applied`, and the service may not have them.
+    pub applied_by_hand: bool,
+}
+
+impl Record {
+    /// Whether a kubelet has worked since the join. An older agent noted only that it had registered,
+    /// by asking for the control planes.
+    pub(crate) fn has_worked(&self) -> bool {
+        self.working.is_some() || (self.applied.is_none() && self.control_planes_at != 0)
+    }
 }
 
 /// What whole settings last gave this node, so that a loss can be told from a change.
@@ -71,7 +86,7 @@ pub struct Assignment {
 /// Our Node as it last looked, kept only while its deletion would mean "stay out".
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Sighting {
+pub struct LastSeen {
     pub boot_id: Option<String>,
     /// From here a watch replays the deletion, if the agent missed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,20 +116,18 @@ impl Begun {
 
 /// The backoff of one kind of repair. It lives in the record, so a restart does not clear it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pace {
+pub struct RepairBackoff {
     pub count: u32,
     /// The latest one, in Unix seconds.
     pub at: u64,
 }
 
-impl Pace {
-    const FIRST_WAIT: u64 = 3;
-    const LONGEST_WAIT: u64 = 300;
+impl RepairBackoff {
     const FORGOTTEN_AFTER: u64 = 900;
 
     /// How long the next repair must still wait. A clock that went back holds nothing up.
     pub fn wait(self, now: u64) -> Option<Duration> {
-        let wait = (Self::FIRST_WAIT << self.count.checked_sub(1)?.min(16)).min(Self::LONGEST_WAIT);
+        let wait = doubled(Duration::from_secs(3), self.count.checked_sub(1)?).as_secs().min(300);
         let left = wait.checked_sub(now.checked_sub(self.at)?)?;
         (left > 0).then(|| Duration::from_secs(left))
     }
@@ -130,21 +143,26 @@ impl Pace {
     }
 }
 
+/// For a backoff whose state is a count that is kept, and not an iterator.
+pub(crate) fn doubled(first: Duration, times: u32) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn repairs_slow_down_and_are_forgiven() {
-        let (mut pace, mut now, mut waits) = (Pace::default(), 10_000, Vec::new());
+        let (mut backoff, mut now, mut waits) = (RepairBackoff::default(), 10_000, Vec::new());
         for _ in 0..10 {
-            let wait = pace.wait(now).unwrap_or_default().as_secs();
+            let wait = backoff.wait(now).unwrap_or_default().as_secs();
             waits.push(wait);
             now += wait;
-            pace = pace.after_one_more(now);
+            backoff = backoff.after_one_more(now);
         }
         assert_eq!(waits, [0, 3, 6, 12, 24, 48, 96, 192, 300, 300]);
-        assert_eq!(pace.wait(now - 1), None);
-        assert_eq!(pace.after_one_more(now + 1000).count, 1);
+        assert_eq!(backoff.wait(now - 1), None);
+        assert_eq!(backoff.after_one_more(now + 1000).count, 1);
     }
 }

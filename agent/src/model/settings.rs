@@ -76,6 +76,7 @@ pub struct Origins {
 
 impl Origins {
     pub const FETCHED: &str = "config-url";
+    pub(crate) const POSITIONAL: &str = "the server address";
 
     pub fn of(&self, key: &str) -> Option<&str> {
         self.keys.get(key).map(String::as_str)
@@ -83,6 +84,14 @@ impl Origins {
 
     pub fn of_label(&self, key: &str) -> Option<&str> {
         self.of(&format!("labels.{key}"))
+    }
+
+    /// Whether a flag or a variable gives any setting. Only this process has those.
+    pub(crate) fn has_flags(&self) -> bool {
+        let is_flag = |source: &String| {
+            ["--", "MUSTER_", Self::POSITIONAL].iter().any(|start| source.starts_with(start))
+        };
+        self.sources.iter().any(is_flag)
     }
 
     /// Whether this is a file or document that is absent or empty now.
@@ -199,7 +208,7 @@ impl fmt::Display for NodeIp {
 }
 
 /// An address of this host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeAddress {
     pub ip: IpAddr,
     pub interface: String,

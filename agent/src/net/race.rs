@@ -23,6 +23,7 @@ where
             running.push(async move { attempt.await.map_err(|error| (place, error)) });
         }
         tokio::select! {
+            biased;
             ended = running.next() => match ended {
                 Some(Ok(won)) => return Ok(won),
                 Some(Err(error)) => errors.push(error),

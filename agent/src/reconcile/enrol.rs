@@ -1,232 +1,163 @@
-//! Gets a certificate for the node's name, and with it all that a join needs. The key stays in memory.
+//! Gets a certificate for the node's name, and looks with it at all that a join needs.
 
 use std::io;
+use std::net::IpAddr;
 
-use serde_json::{Map, Value};
-
-use super::host_fault;
-use super::memory::{Candidate, Memory, Polls};
+use super::act::save;
+use super::locate::{Search, token};
+use super::memory::{Application, Memory, Polls};
 use super::observe::Pass;
 use super::report::step;
-use crate::checks::{self, Survey, Verdict};
+use super::{host_fault, preflight};
+use crate::checks::{self, Verdict};
 use crate::distro::Applicant;
-use crate::distro::kubeadm::control_plane::{Admission, require_shared_endpoint};
-use crate::distro::kubeadm::etcd::Etcd;
-use crate::host::stamp::stamped_version;
-use crate::host::systemd::Unit;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Cluster, NameFacts, NodeType, Problem, Reason, Record, Registration, Secret, StaleMember, Trust,
+    Cluster, Environment, NameFacts, NodeType, Problem, Reason, Record, Registration, Secret, Trust,
 };
 
 /// What the steps that follow work with.
 pub struct Enrolment {
     pub name: String,
+    pub address: IpAddr,
     pub cluster: Cluster,
     pub client: Client,
     pub identity: Secret,
     pub registration: Registration,
-    pub survey: Survey,
-    pub kubelet_config: Map<String, Value>,
-    pub etcd: Option<Etcd>,
+    pub environment: Environment,
 }
 
-/// What a new certificate shows of the cluster.
-struct Seen {
-    client: Client,
-    identity: Secret,
-    registration: Registration,
-    kubelet_config: Map<String, Value>,
-    server_version: String,
-}
-
-impl Pass {
-    pub(super) async fn enrol(&mut self, name: &str, memory: &mut Memory) -> Result<NameFacts, Problem> {
-        let Some(Ok(cluster)) = self.facts.cluster.clone() else {
-            return Err(Problem::new(Reason::Joining, "the cluster has not been found yet", ""));
-        };
-        // Where new credentials may be all that is needed, it is for the decision to say what a fault bears on.
-        let may_keep_config =
-            self.facts.state.configured && self.facts.state.present && self.distro.k3s().is_none();
-        let mut host_problem = None;
-        let mut note = |result: Result<(), Problem>| match result {
-            Err(problem) if may_keep_config => {
-                host_problem.get_or_insert(problem);
-                Ok(())
-            }
-            other => other,
-        };
-        note(self.await_files())?;
-        let address = self.await_host(name)?;
-        let bid = match memory.candidate.take().filter(|bid| bid.name == name && bid.cluster.ca == cluster.ca)
-        {
-            Some(bid) => Candidate { cluster: cluster.clone(), sought: self.sought(), ..bid },
-            None => self.new_bid(name, &cluster)?,
-        };
-        let bid = memory.candidate.insert(bid);
-        let applicant =
-            Applicant { host: &self.host, settings: &self.settings, cluster: &cluster, name, address };
-        let is_first = bid.identity.is_none();
-        let program = self.unit.as_ref().ok().and_then(Unit::program).filter(|_| self.distro.k3s().is_none());
-        let version = bid.version.take().or_else(|| stamped_version(program?));
-        let survey = Survey::take(&self.host, self.distro, &self.settings, self.unit.as_ref().ok(), version);
-        let (survey, seen) = if self.distro.k3s().is_some() {
-            // Asking stores the node password, so a host that cannot work must not ask.
-            let survey = survey.await;
-            self.check_host(&survey, None, None, false)?;
-            (survey, self.look(applicant, bid).await)
-        } else {
-            tokio::join!(survey, self.look(applicant, bid))
-        };
-        let seen = seen.map(|mut seen| {
-            seen.kubelet_config = self.distro.kubelet_config(
-                &self.host,
-                seen.kubelet_config,
-                &self.settings,
-                survey.cgroup_driver(),
-            );
-            seen
-        });
-        let (config, version) =
-            seen.as_ref().ok().map(|seen| (&seen.kubelet_config, seen.server_version.as_str())).unzip();
-        note(self.check_host(&survey, config, version, is_first && seen.is_ok()))?;
-        bid.version = survey.version.as_ref().ok().cloned();
-        let Seen { client, identity, registration, kubelet_config, .. } = seen?;
-        let (etcd, stale_member) = self.look_at_etcd(applicant, &client).await?;
-        let name = name.to_owned();
-        let facts = NameFacts {
-            stale_member,
-            name: name.clone(),
-            host_problem,
-            ..bid.polls.observe(registration.clone())
-        };
-        self.enrolment =
-            Some(Enrolment { name, cluster, client, identity, registration, survey, kubelet_config, etcd });
-        Ok(facts)
+impl Enrolment {
+    pub fn applicant<'a>(&'a self, Pass { host, settings, .. }: &'a Pass) -> Applicant<'a> {
+        Applicant { host, settings, cluster: &self.cluster, name: &self.name, address: self.address }
     }
+}
 
-    fn check_host(
-        &self,
-        survey: &Survey,
-        config: Option<&Map<String, Value>>,
-        version: Option<&str>,
-        warn: bool,
-    ) -> Result<(), Problem> {
-        let checks = checks::host_checks(&self.subject(survey, config, version));
-        for check in checks.iter().filter(|check| warn && check.result == Verdict::Warn) {
+/// The step. Does nothing more once the certificate is there; its key stays in memory.
+pub async fn request_certificate(pass: &mut Pass, name: &str, memory: &mut Memory) -> Result<(), Problem> {
+    let Some(Ok(cluster)) = pass.facts.cluster.clone() else { return Err(too_early()) };
+    let address = await_host(pass, name)?;
+    let search = Search::new(&pass.loaded, &pass.facts);
+    let application =
+        match memory.application.take().filter(|own| own.name == name && own.cluster.ca == cluster.ca) {
+            Some(application) => Application { cluster: cluster.clone(), search, ..application },
+            None => apply(pass, name, &cluster, search)?,
+        };
+    let application = memory.application.insert(application);
+    let issue = async {
+        if application.identity.is_none() {
+            let applicant =
+                Applicant { host: &pass.host, settings: &pass.settings, cluster: &cluster, name, address };
+            let issuer = pass.backend.issuer(token(&pass.loaded)?.clone());
+            application.identity = Some(issuer.issue(applicant, &mut application.request).await?);
+            step(format_args!("got a certificate for {name}"));
+        }
+        Ok(())
+    };
+    let survey = preflight::survey(pass, memory.kubelet_version.take());
+    let (survey, issued) = if pass.facts.quirks().reserves_names {
+        let survey = survey.await;
+        preflight::obstacle(pass, &survey).map_or(Ok(()), Err)?;
+        (survey, issue.await)
+    } else {
+        tokio::join!(survey, issue)
+    };
+    if let Err(problem) = issued {
+        let unfit = preflight::obstacle(pass, &survey);
+        memory.kubelet_version = survey.version.ok().filter(|_| unfit.is_none());
+        return Err(unfit.filter(|_| !may_keep_config(pass)).unwrap_or(problem));
+    }
+    pass.survey = Some(survey);
+    Ok(())
+}
+
+/// What the new certificate shows of the cluster.
+pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Problem> {
+    let (Some(survey), Some(application), Some(address)) =
+        (pass.survey.take(), &mut memory.application, &pass.facts.address)
+    else {
+        return Err(too_early());
+    };
+    let (name, cluster) = (application.name.clone(), application.cluster.clone());
+    let identity = application.identity.clone().ok_or_else(too_early)?;
+    let ask = async {
+        let client = pass.backend.client(&cluster.server, &cluster.ca, Some(&identity), None)?;
+        let environment = preflight::environment(pass, &client, &survey, &name).await?;
+        let version = client.version().await?;
+        // The Lease first: if it changes after this, the claim fails.
+        let lease = client.lease(&name).await?;
+        let node = client.node(&name).await?.node;
+        Ok::<_, ApiError>((
+            client,
+            environment,
+            version,
+            Registration { lease, node, ..Registration::default() },
+        ))
+    };
+    let (client, environment, version, registration) = ask.await.map_err(|error| {
+        // The certificate may expire during a long wait.
+        if let (Some(401), Ok(request)) = (error.code(), CertificateRequest::new(&name)) {
+            (application.request, application.identity) = (request, None);
+        }
+        error.problem(&cluster.server)
+    })?;
+    let checks = preflight::checks(pass, &survey, Some(&environment), Some(&version));
+    if !std::mem::replace(&mut application.has_warned, true) {
+        for check in checks.iter().filter(|check| check.result == Verdict::Warn) {
             tracing::warn!("warning: {}: {}. Next: {}", check.name, check.message, check.next);
         }
-        checks::obstacle(&checks).map_or(Ok(()), Err)
     }
-
-    fn await_files(&self) -> Result<(), Problem> {
-        let Some(path) = self.settings.wait_for_files.iter().find(|path| !self.host.path(path).exists())
-        else {
-            return Ok(());
-        };
-        let message = format!("{} does not exist yet", path.display());
-        Err(Problem::new(Reason::WaitingForHost, message, "see the set-up that makes it"))
-    }
-
-    /// Waits for what a host may still be getting while it boots, and gives the node's address.
-    fn await_host(&self, name: &str) -> Result<std::net::IpAddr, Problem> {
-        let waiting = |message: &str, next: &str| Problem::new(Reason::WaitingForHost, message, next);
-        if let (Some(k3s), Ok(unit)) = (self.distro.k3s(), &self.unit) {
-            k3s.refuse_overrides(&self.host, unit.command())?;
+    let host_problem = preflight::awaited_file(pass).or_else(|| checks::obstacle(&checks));
+    memory.kubelet_version = survey.version.ok().filter(|_| host_problem.is_none());
+    host_problem.clone().filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
+    let enrolment =
+        Enrolment { name, address: address.ip, cluster, client, identity, registration, environment };
+    let stale_member = match pass.facts.node_type {
+        NodeType::Worker => None,
+        NodeType::ControlPlane => {
+            pass.backend
+                .find_old_member(enrolment.applicant(pass), &enrolment.client, token(&pass.loaded)?)
+                .await?
         }
-        let (name, address) =
-            (checks::name(Some(name)), checks::address(&self.settings, self.facts.address.as_ref()));
-        if name.result == Verdict::Fail {
-            return Err(waiting(&name.message, &name.next));
-        }
-        self.facts
-            .address
-            .as_ref()
-            .map(|address| address.ip)
-            .ok_or_else(|| waiting(&address.message, &address.next))
-    }
+    };
+    let polled = application.polls.observe(enrolment.registration.clone());
+    Ok(NameFacts {
+        stale_member,
+        name: pass.enrolment.insert(enrolment).name.clone(),
+        host_problem,
+        ..polled
+    })
+}
 
-    fn new_bid(&mut self, name: &str, cluster: &Cluster) -> Result<Candidate, Problem> {
-        step(format_args!("found the cluster at {}, with the CA {}", cluster.server, cluster.ca.describe()));
-        if self.trust() == Trust::FirstUse {
-            self.remember_ca(&cluster.ca).map_err(|error| host_fault(&error))?;
-        }
-        let request = CertificateRequest::new(name).map_err(|error| host_fault(&io::Error::other(error)))?;
-        let (name, cluster, sought) = (name.to_owned(), cluster.clone(), self.sought());
-        Ok(Candidate {
-            name,
-            cluster,
-            sought,
-            request,
-            identity: None,
-            version: None,
-            polls: Polls::default(),
-        })
-    }
+/// Where new credentials may be all that is needed, it is for the decision to say what a fault bears on.
+fn may_keep_config(Pass { facts, .. }: &Pass) -> bool {
+    facts.state.configured && facts.state.present && !facts.quirks().logs_in_at_start
+}
 
-    /// First use ends here, before the token is sent, whether or not the join succeeds.
-    fn remember_ca(&mut self, ca: &CaBundle) -> io::Result<()> {
-        let record = self.facts.record.clone().unwrap_or_else(|| self.blank_record());
-        self.save(Record { ca: Some(ca.clone()), ..record })
-    }
+fn too_early() -> Problem {
+    Problem::new(Reason::Joining, "the cluster has not been found yet", "")
+}
 
-    pub(super) fn required_token(&self) -> Result<&Secret, Problem> {
-        let lacking =
-            || Problem::new(Reason::WaitingForConfig, "the settings hold no token, or no pin", "set both");
-        self.token().ok_or_else(lacking)
-    }
+/// Waits for what a host may still be getting while it boots, and gives the node's address.
+fn await_host(pass: &Pass, name: &str) -> Result<IpAddr, Problem> {
+    preflight::awaited_file(pass).filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
+    pass.unit.as_ref().map_or(Ok(()), |unit| pass.backend.check_site(&pass.host, unit))?;
+    let address = pass.facts.address.as_ref();
+    let check = Some(checks::name(Some(name))).filter(|check| check.result == Verdict::Fail);
+    address.filter(|_| check.is_none()).map(|address| address.ip).ok_or_else(|| {
+        let check = check.unwrap_or_else(|| checks::address(&pass.settings, address));
+        Problem::new(Reason::WaitingForHost, check.message, check.next)
+    })
+}
 
-    /// Gets the certificate, unless the bid has it, and asks the cluster with it.
-    async fn look(&self, applicant: Applicant<'_>, bid: &mut Candidate) -> Result<Seen, Problem> {
-        let Applicant { cluster, name, .. } = applicant;
-        let identity = match &bid.identity {
-            Some(identity) => identity.clone(),
-            None => {
-                let identity =
-                    self.distro.certify(applicant, self.required_token()?, &mut bid.request).await?;
-                step(format_args!("got a certificate for {name}"));
-                bid.identity.insert(identity).clone()
-            }
-        };
-        let ask = async {
-            let client = self.distro.client(&cluster.server, &cluster.ca, Some(&identity), None)?;
-            let (kubelet_config, server_version) =
-                (self.distro.published_config(&client).await?, client.version().await?);
-            // The Lease first: if it changes after this, the claim fails.
-            let lease = client.lease(name).await?;
-            let registration =
-                Registration { lease, node: client.node(name).await?.node, ..Registration::default() };
-            Ok(Seen { client, identity, registration, kubelet_config, server_version })
-        };
-        ask.await.map_err(|error: ApiError| {
-            // The certificate may expire during a long wait.
-            if let (Some(401), Ok(request)) = (error.code(), CertificateRequest::new(name)) {
-                (bid.request, bid.identity) = (request, None);
-            }
-            error.problem(&cluster.server)
-        })
+fn apply(pass: &mut Pass, name: &str, cluster: &Cluster, search: Search) -> Result<Application, Problem> {
+    step(format_args!("found the cluster at {}, with the CA {}", cluster.server, cluster.ca.describe()));
+    // First use ends here, before the token is sent, whether or not the join succeeds.
+    if search.trust == Trust::FirstUse {
+        let record = pass.facts.record.clone().unwrap_or_else(|| pass.blank_record());
+        save(pass, Record { ca: Some(cluster.ca.clone()), ..record }).map_err(|error| host_fault(&error))?;
     }
-
-    async fn look_at_etcd(
-        &self,
-        applicant: Applicant<'_>,
-        client: &Client,
-    ) -> Result<(Option<Etcd>, Option<StaleMember>), Problem> {
-        if self.distro.node_type == NodeType::Worker {
-            return Ok((None, None));
-        }
-        let (Applicant { cluster, name, address, .. }, token) = (applicant, self.required_token()?);
-        if let Some(k3s) = self.distro.k3s() {
-            return Ok((None, k3s.stale_member(applicant, token).await?));
-        }
-        require_shared_endpoint(client).await?;
-        let certificate_key = self.settings.certificate_key.as_ref();
-        let certificates = Admission { server: &cluster.server, ca: &cluster.ca, token, certificate_key }
-            .shared_certificates()
-            .await?;
-        let control_planes = client.control_planes().await.map_err(|error| error.problem(&cluster.server))?;
-        let Some(etcd) = Etcd::new(&certificates, &control_planes)? else { return Ok((None, None)) };
-        let stale = etcd.stale_member(name, address).await?;
-        Ok((Some(etcd), stale))
-    }
+    let request = CertificateRequest::new(name).map_err(|error| host_fault(&io::Error::other(error)))?;
+    let (name, cluster, polls) = (name.to_owned(), cluster.clone(), Polls::default());
+    Ok(Application { name, cluster, search, request, identity: None, polls, has_warned: false })
 }

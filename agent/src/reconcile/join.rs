@@ -2,169 +2,160 @@
 
 use std::io;
 
-use super::act::start_balancer;
+use super::act::save;
 use super::enrol::Enrolment;
+use super::locate::token;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::step;
-use super::{host_fault, reset};
-use crate::decide::{abandoned, assignment, balancer_endpoints, is_disowned};
-use crate::distro::kubeadm::control_plane::Admission;
-use crate::distro::{Applicant, Joining, find_datastore};
-use crate::host::systemd::Unit;
-use crate::model::{Begun, Claim, Kubelet, NodeType, Problem, Record, Repair, balancer, minor_version};
+use super::{balancer, converge, host_fault, kubelet, reset};
+use crate::decide::{assignment, balancer_endpoints, is_disowned};
+use crate::distro::find_datastore;
+use crate::model::{self, Claim, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair};
 
-impl Pass {
-    pub(super) async fn join(
-        &mut self,
-        claim: &Claim,
-        repair: Repair,
-        memory: &mut Memory,
-    ) -> Result<bool, Problem> {
-        let Some(enrolment) = self.enrolment.take() else { return Ok(false) };
-        let Enrolment { client, name, registration, cluster, .. } = &enrolment;
-        if !client.claim(name, registration, claim).await.map_err(|error| error.problem(&cluster.server))? {
-            return Ok(false);
-        }
-        step(format_args!("claimed the name {name}"));
-        self.begin_join(&enrolment, claim, repair).map_err(|error| host_fault(&error))?;
-        (memory.candidate, memory.watch, memory.present_node) = (None, None, None);
-        memory.forget_kubelet();
-        self.finish().await.map(|()| true)
+/// Whether the name was won.
+pub async fn join(
+    pass: &mut Pass,
+    claim: &Claim,
+    repair: Repair,
+    memory: &mut Memory,
+) -> Result<bool, Problem> {
+    let Some(enrolment) = pass.enrolment.take() else { return Ok(false) };
+    let Enrolment { client, name, registration, cluster, .. } = &enrolment;
+    if !client.claim(name, registration, claim).await.map_err(|error| error.problem(&cluster.server))? {
+        return Ok(false);
     }
+    step(format_args!("claimed the name {name}"));
+    begin(pass, &enrolment, claim, repair).map_err(|error| host_fault(&error))?;
+    (memory.application, memory.watch, memory.present_node) = (None, None, None);
+    finish(pass, memory).await.map(|()| true)
+}
 
-    fn begin_join(&mut self, enrolment: &Enrolment, claim: &Claim, repair: Repair) -> io::Result<()> {
-        let Enrolment { name, cluster, identity, survey, kubelet_config, .. } = enrolment;
-        let address = claim.address.ok_or_else(|| io::Error::other("the node has no address"))?;
-        let old = self.facts.record.clone().unwrap_or_default();
-        let (is_k3s, blank) = (self.distro.k3s().is_some(), !self.facts.state.present);
-        let keep_running = repair == Repair::CredentialFiles;
-        let credentials_only = (repair == Repair::Credentials || keep_running) && !is_k3s;
-        let is_same_node = !blank && repair != Repair::Reset && !is_disowned(&self.facts);
-        let balanced = balancer::is_wanted(&self.settings, self.distro.distribution, self.distro.node_type)
-            .filter(|_| !credentials_only)
-            .unwrap_or(!old.balancer.is_empty());
-        let runtime_socket = survey.runtime_socket();
-        let control_plane = self.distro.node_type == NodeType::ControlPlane && !is_k3s;
-        let record = Record {
-            claim_id: Some(claim.id.clone()),
-            name: Some(name.clone()),
-            node_uid: enrolment.registration.node.as_ref().map(|node| node.uid.clone()),
-            ca: Some(cluster.ca.clone()),
-            address: if credentials_only { old.address } else { Some(address) },
-            runtime_socket: if credentials_only {
-                old.runtime_socket
-            } else {
-                runtime_socket.map(Into::into)
-            },
-            cni_configs_before: if blank { Some(self.host.cni_configs()?) } else { old.cni_configs_before },
-            control_planes: if repair == Repair::Reset { Vec::new() } else { old.control_planes },
-            balancer: if balanced { balancer_endpoints(&self.settings, &cluster.server) } else { Vec::new() },
-            detour: cluster.detour && !balanced,
-            begun: Some(Begun { reset: repair == Repair::Reset, install: true, control_plane, keep_running }),
-            claimed_at: claim.at,
-            server: Some(cluster.server.clone()),
-            alive_beside: if is_same_node { old.alive_beside } else { Vec::new() },
-            first_address: old.first_address.filter(|first| is_same_node && *first != address),
-            floating_addresses: old.floating_addresses.filter(|_| is_same_node),
-            assignment: if is_same_node { old.assignment } else { assignment(&self.settings, &self.facts) },
-            repairs: if blank { old.repairs } else { old.repairs.after_one_more(self.facts.now) },
-            ..self.blank_record()
-        };
-        let files = self.distro.files(&Joining {
-            applicant: Applicant { host: &self.host, settings: &self.settings, cluster, name, address },
-            identity,
-            runtime_socket,
-            kubelet_minor: survey.version.as_deref().ok().and_then(minor_version),
-            kubelet_config,
-            credentials_only,
-            balanced,
-        })?;
-        reset::set_aside(self)?;
-        self.host.stage(files)?;
-        self.save(record)
+fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) -> io::Result<()> {
+    let (Pass { host, backend, settings, facts, .. }, cluster) = (&*pass, &enrolment.cluster);
+    let old = facts.record.clone().unwrap_or_default();
+    let keeps_config =
+        matches!(repair, Repair::Credentials | Repair::CredentialFiles) && !facts.quirks().logs_in_at_start;
+    let balanced = model::balancer::is_wanted(settings, facts.distribution, facts.node_type)
+        .filter(|_| !keeps_config)
+        .unwrap_or(!old.balancer.is_empty());
+    let server = if balanced { model::balancer::endpoint()? } else { cluster.server.clone() };
+    let mut record = Record {
+        claim_id: Some(claim.id.clone()),
+        claimed_at: claim.at,
+        name: Some(enrolment.name.clone()),
+        node_uid: enrolment.registration.node.as_ref().map(|node| node.uid.clone()),
+        ca: Some(cluster.ca.clone()),
+        server: Some(cluster.server.clone()),
+        balancer: if balanced { balancer_endpoints(settings, &cluster.server) } else { Vec::new() },
+        detour: cluster.detour && !balanced,
+        ..carried_over(pass, old, repair)?
+    };
+    let mut files = backend.credentials(enrolment.applicant(pass), &enrolment.identity, &server)?;
+    if !keeps_config {
+        let inputs =
+            Inputs::new(&pass.loaded, Environment { server: Some(server), ..enrolment.environment.clone() });
+        let rendered = converge::render(pass, &inputs).except(&files).install(host)?;
+        files = [backend.prepare(host, settings), rendered, files].concat();
+        record = converge::with_applied(
+            Record { address: Some(enrolment.address), working: None, ..record },
+            pass,
+            inputs,
+        );
+        record.first_address.take_if(|first| *first == enrolment.address);
     }
+    let promotes = facts.node_type == NodeType::ControlPlane && facts.quirks().control_plane_tool.is_some();
+    reset::set_aside(pass)?;
+    host.stage(files)?;
+    save(pass, record.begin_join(repair, promotes))
+}
 
-    /// Row 1, and the second half of every join and reset.
-    pub(super) async fn finish(&mut self) -> Result<(), Problem> {
-        let fault = |error: io::Error| host_fault(&error);
-        let mut record = self.own_or_blank_record();
-        let Some(begun) = record.begun else { return Ok(()) };
-        if begun.reset {
-            if let Err(problem) = self.reset(&record).await {
-                if matches!(find_datastore(&self.host).await, Ok(Some(_))) {
-                    self.abandon(&record).await.map_err(fault)?;
-                }
-                return Err(problem);
+/// What still holds of the old record.
+fn carried_over(pass: &Pass, old: Record, repair: Repair) -> io::Result<Record> {
+    let (blank, facts) = (pass.blank_record(), &pass.facts);
+    let kept = Record {
+        cni_configs_before: if facts.state.present {
+            old.cni_configs_before.clone()
+        } else {
+            Some(pass.host.cni_configs()?)
+        },
+        control_planes: if repair == Repair::Reset { Vec::new() } else { old.control_planes.clone() },
+        repairs: if facts.state.present { old.repairs.after_one_more(facts.now) } else { old.repairs },
+        assignment: assignment(&pass.settings, facts),
+        ..blank
+    };
+    if !facts.state.present || repair == Repair::Reset || is_disowned(facts) {
+        return Ok(kept);
+    }
+    let Record { identity, distribution, node_type, repairs, .. } = kept;
+    Ok(Record {
+        identity,
+        distribution,
+        node_type,
+        repairs,
+        last_seen: None,
+        kubelet_restarts: kept.kubelet_restarts,
+        ..old
+    })
+}
+
+/// Row 1, and the second half of every join and reset.
+pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem> {
+    memory.forget_kubelet();
+    let fault = |error: io::Error| host_fault(&error);
+    if pass.record().phase() == Phase::Resetting {
+        if let Err(problem) = reset::clear(pass).await {
+            if matches!(find_datastore(&pass.host).await, Ok(Some(_))) {
+                abandon(pass).await.map_err(fault)?;
             }
-            record.cni_configs_before = Some(self.host.cni_configs().map_err(fault)?);
-            record.begun = Some(Begun { reset: false, ..begun });
-            self.save(record.clone()).map_err(fault)?;
+            return Err(problem);
         }
-        if !begun.keep_running {
-            self.stop_kubelet().await.map_err(fault)?;
-        }
-        // If the files are gone they were applied, or else the next pass finds credentials missing.
-        if let Some(files) = self.host.staged().map_err(fault)?.filter(|_| begun.install) {
-            self.host.apply(&files).map_err(fault)?;
-            step(format_args!("wrote the files for {}", self.distro.unit()));
-        }
-        self.host.unstage().map_err(fault)?;
-        let rest = begun.control_plane.then_some(Begun { control_plane: true, ..Begun::default() });
-        let balanced = !record.balancer.is_empty();
-        self.save(Record { begun: rest, ..record }).map_err(fault)?;
-        if balanced {
-            start_balancer().await?;
-        }
-        if begun.install && !begun.keep_running {
-            self.start_unit(self.unit.as_ref().map_err(host_fault)?).await.map_err(fault)?;
-            step(format_args!("started {}", self.distro.unit()));
-        }
-        Ok(())
+        let cni_configs_before = Some(pass.host.cni_configs().map_err(fault)?);
+        save(pass, Record { cni_configs_before, ..pass.record() }.finish_reset()).map_err(fault)?;
     }
+    let Phase::Installing { keep_running } = pass.record().phase() else { return Ok(()) };
+    if !keep_running {
+        kubelet::stop(pass).await.map_err(fault)?;
+    }
+    // If the files are gone they were applied, or else the next pass finds credentials missing.
+    if let Some(files) = pass.host.staged().map_err(fault)? {
+        pass.host.apply(&files).map_err(fault)?;
+        step(format_args!("wrote the files for {}", pass.backend.unit()));
+    }
+    save(pass, pass.record().finish_install()).map_err(fault)?;
+    if !pass.record().balancer.is_empty() {
+        balancer::start(&pass.host).await?;
+    }
+    if !keep_running {
+        kubelet::start(pass, None).await.map_err(fault)?;
+        step(format_args!("started {}", pass.backend.unit()));
+    }
+    Ok(())
+}
 
-    async fn reset(&mut self, record: &Record) -> Result<(), Problem> {
-        // The decision may be minutes old: a certificate and a name were waited for since.
-        reset::refuse_datastore(&self.host).await?;
-        let stop = async {
-            self.stop_kubelet().await?;
-            // Before its config goes: a k3s server that starts without one founds a cluster.
-            self.unit.as_ref().map_err(|error| io::Error::other(error.to_string()))?.disable().await?;
-            Unit::read(balancer::UNIT).await?.retire().await
-        };
-        stop.await.map_err(|error| reset::blocked(&error))?;
-        reset::clear(&self.host, self.distro, record, &self.loaded).await
+/// A datastore has turned up, so the host gets its kubelet back.
+async fn abandon(pass: &mut Pass) -> io::Result<()> {
+    save(pass, pass.record().abandon())?;
+    if pass.facts.kubelet == Kubelet::Stopped && pass.facts.state.configured {
+        pass.unit = pass.host.unit(pass.backend.unit()).await;
+        kubelet::start(pass, None).await?;
     }
+    Ok(())
+}
 
-    /// A datastore has turned up, so the host gets its kubelet back.
-    async fn abandon(&mut self, record: &Record) -> io::Result<()> {
-        self.save(abandoned(record))?;
-        self.host.unstage()?;
-        if self.facts.kubelet == Kubelet::Stopped && self.facts.state.configured {
-            self.start_unit(&Unit::read(self.distro.unit()).await?).await?;
-        }
-        Ok(())
+pub async fn promote(pass: &mut Pass) -> Result<(), Problem> {
+    if pass.facts.kubelet == Kubelet::Stopped {
+        kubelet::start(pass, None).await.map_err(|error| host_fault(&error))?;
     }
+    pass.loaded.incomplete.clone().map_or(Ok(()), Err)?;
+    pass.backend.promote(&pass.host, &pass.loaded, &pass.record(), token(&pass.loaded)?).await?;
+    step(format_args!("made this a control-plane node"));
+    save(pass, pass.record().finish_promotion()).map_err(|error| host_fault(&error))
+}
 
-    pub(super) async fn join_control_plane(&mut self) -> Result<(), Problem> {
-        let record = self.own_or_blank_record();
-        let (Some(server), Some(ca)) = (&self.facts.state.server, &self.facts.state.ca) else {
-            return Ok(());
-        };
-        if let (Kubelet::Stopped, Ok(unit)) = (&self.facts.kubelet, &self.unit) {
-            self.start_unit(unit).await.map_err(|error| host_fault(&error))?;
-        }
-        self.loaded.incomplete.clone().map_or(Ok(()), Err)?;
-        let certificate_key = self.loaded.certificate_key.as_ref();
-        Admission { server, ca, token: self.required_token()?, certificate_key }
-            .join(&self.host, &record)
-            .await?;
-        step(format_args!("kubeadm has made this a control-plane node"));
-        self.save(Record { begun: None, ..record }).map_err(|error| host_fault(&error))
-    }
-
-    pub(super) async fn remove_etcd_member(&mut self, id: &str) -> Result<(), Problem> {
-        let Some(etcd) = self.enrolment.take().and_then(|enrolment| enrolment.etcd) else { return Ok(()) };
-        etcd.remove(id).await
-    }
+pub async fn remove_old_member(pass: &mut Pass, id: &str) -> Result<(), Problem> {
+    let Some(enrolment) = pass.enrolment.take() else { return Ok(()) };
+    pass.backend
+        .remove_old_member(enrolment.applicant(pass), &enrolment.client, token(&pass.loaded)?, id)
+        .await
 }

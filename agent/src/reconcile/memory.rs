@@ -1,12 +1,16 @@
 //! What one pass hands to the next. None of it outlives the process, and all waits start anew then.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::decide::{is_role_known, own_record};
+use tokio::time::Instant;
+
+use super::locate::Search;
+use super::observe::Pass;
+use crate::decide::{STEADY, is_role_known, own_record};
 use crate::kube::{CertificateRequest, NodeWatch};
 use crate::model::{
-    CaBundle, Cluster, Endpoint, Facts, Kubelet, Lease, NameFacts, Node, Outcome, Reason, Registration,
-    Secret, Settings, Standing, Trust,
+    Access, CaBundle, Cluster, Endpoint, Facts, Inputs, Kubelet, Lease, NameFacts, Node, Outcome, Reason,
+    Registration, RepairBackoff, Secret,
 };
 use crate::net::backoff::Backoff;
 
@@ -20,10 +24,10 @@ pub struct Memory {
     pub answering: Streak,
     /// With the server, name and CA that it was opened for.
     pub watch: Option<((Endpoint, String, CaBundle), NodeWatch)>,
-    pub candidate: Option<Candidate>,
+    pub application: Option<Application>,
     pub backoff: Backoff,
-    /// Watches lost in a row, with no news in between.
-    pub watches_lost: u32,
+    /// For watches that are lost in a row, with no news in between.
+    pub watch_backoff: Option<Backoff>,
     /// How far the last of them had got.
     pub lost_version: Option<String>,
     pub attempts: u32,
@@ -34,9 +38,19 @@ pub struct Memory {
     /// The pending request for a serving certificate, as it was looked up for this kubelet process.
     pub serving_request: Option<(Option<u32>, Option<String>)>,
     /// What the kubelet said when it last failed.
-    pub last_words: Option<String>,
+    pub last_log_line: Option<String>,
     pub warnings: Vec<String>,
+    /// Kept while the host checks pass, until a kubelet works.
+    pub kubelet_version: Option<String>,
+    /// The same for every pass, so that a claim whose answer was lost is known again.
+    spare_claim_id: Option<String>,
+    /// The process that was the kubelet when systemd last told.
+    pub kubelet: Option<u32>,
+    /// The inputs of the latest rewrite. The record cannot say so if it is what failed.
+    pub rewrites: (Inputs, RepairBackoff),
+    kubelet_changed_at: Duration,
     kubelet_crashed: bool,
+    crash_loop: Streak,
     kubelet_ran: bool,
     kubelet_stopped: Streak,
     address_lost: Streak,
@@ -48,17 +62,17 @@ pub struct Memory {
 #[derive(Default)]
 pub struct Streak(Option<Instant>);
 
-/// A bid for one name in one cluster.
-pub struct Candidate {
+/// A request for one name in one cluster.
+pub struct Application {
     pub name: String,
     pub cluster: Cluster,
-    /// The endpoints and trust by which it was found.
-    pub sought: (Vec<Endpoint>, Trust),
+    /// How the cluster was found.
+    pub search: Search,
     pub request: CertificateRequest,
     pub identity: Option<Secret>,
-    /// The kubelet's, kept while the host checks pass.
-    pub version: Option<String>,
     pub polls: Polls,
+    /// The host checks' warnings are logged once.
+    pub has_warned: bool,
 }
 
 /// What the polls of a name's Lease have shown.
@@ -109,12 +123,20 @@ impl Polls {
 
 impl Memory {
     /// Adds to the facts what only a series of passes can show.
-    pub fn add_history(&mut self, settings: &Settings, facts: &mut Facts) {
+    pub fn add_history(&mut self, Pass { host, settings, facts, unit, kubelet, .. }: &mut Pass) {
+        if unit.is_ok() || self.kubelet.is_some_and(|id| !host.is_alive(id)) {
+            self.kubelet = kubelet.map(|process| process.id);
+            self.kubelet_changed_at = facts.clock.saturating_sub(facts.kubelet_process.unwrap_or_default());
+        }
+        facts.kubelet_changed_at = self.kubelet_changed_at;
+        facts.machine.spare_claim_id.clone_from(self.spare_claim_id.get_or_insert_with(random_id));
         self.kubelet_crashed |= facts.kubelet_crashed;
         let is_stopped = facts.kubelet == Kubelet::Stopped;
         let on_purpose = is_stopped && self.kubelet_ran && !facts.kubelet_crashed;
         facts.kubelet_stopped_for = Some(self.kubelet_stopped.observe(on_purpose)).filter(|_| on_purpose);
         facts.kubelet_crashed = self.kubelet_crashed;
+        let is_young = facts.kubelet_process.is_none_or(|age| age < STEADY);
+        facts.crash_loop_for = self.crash_loop.observe(facts.kubelet_crashed && is_young && !on_purpose);
         self.kubelet_ran |= !is_stopped;
         let address = own_record(facts).and_then(|record| record.address);
         facts.address_lost_for =
@@ -128,17 +150,17 @@ impl Memory {
 
     /// The agent has stopped the kubelet or given it new files, so its past says nothing about its next start.
     pub fn forget_kubelet(&mut self) {
-        (self.kubelet_crashed, self.kubelet_ran, self.last_words) = (false, false, None);
+        (self.kubelet_crashed, self.kubelet_ran, self.last_log_line) = (false, false, None);
     }
 
     pub fn last_reason(&self) -> Option<Reason> {
         self.last.map(|(_, reason)| reason)
     }
 
-    /// The bid, if the last pass ended in a wait for its certificate which the server will answer.
-    pub fn awaited_bid(&mut self) -> Option<&mut Candidate> {
+    /// The application, if the last pass ended in a wait for its certificate which the server will answer.
+    pub fn awaited_application(&mut self) -> Option<&mut Application> {
         let is_pending = self.last_reason() == Some(Reason::CsrPending);
-        self.candidate.as_mut().filter(|bid| is_pending && bid.request.is_under_way())
+        self.application.as_mut().filter(|own| is_pending && own.request.is_under_way())
     }
 
     /// Ends every streak that this pass did not confirm.
@@ -150,17 +172,22 @@ impl Memory {
         if facts.cluster.is_none() {
             self.answering.observe(false);
         }
-        if !matches!(facts.standing, Some(Standing::Accepted(_))) {
+        if !matches!(facts.standing, Some(Access::Accepted(_))) {
             self.watch = None;
         }
+        // Its files are not to blame for crashes while the host is unfit or the cluster is away.
+        if self.watch.is_none() || matches!(facts.inputs, Some(Err(_))) {
+            self.crash_loop.observe(false);
+        }
         if outcome.kubelet_works {
-            (self.kubelet_crashed, self.last_words) = (false, None);
+            (self.kubelet_crashed, self.last_log_line, self.kubelet_version) = (false, None, None);
         }
         if outcome.registered && facts.name.is_none() {
-            (self.candidate, self.present_node) = (None, None);
-        } else if let Some(candidate) = self.candidate.as_mut().filter(|_| !matches!(facts.name, Some(Ok(_))))
+            (self.application, self.present_node) = (None, None);
+        } else if let Some(application) =
+            self.application.as_mut().filter(|_| !matches!(facts.name, Some(Ok(_))))
         {
-            candidate.polls.interrupt();
+            application.polls.interrupt();
         }
         let now = (outcome.registered, outcome.why.reason);
         self.attempts = match self.last.replace(now) {
@@ -173,6 +200,13 @@ impl Memory {
             self.backoff = Backoff::default();
         }
     }
+}
+
+fn random_id() -> String {
+    // Clones that boot alike would seed any weaker generator alike.
+    let mut bytes = fastrand::u64(..).to_ne_bytes();
+    let _ = aws_lc_rs::rand::fill(&mut bytes);
+    hex::encode(bytes)
 }
 
 #[cfg(test)]

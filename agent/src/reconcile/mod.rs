@@ -1,11 +1,16 @@
 //! The loop: observe, decide, act, report, wait.
 
+mod access;
 mod act;
+mod address;
+mod balancer;
 mod changes;
+mod converge;
 mod doctor;
 mod enrol;
 mod heartbeat;
 mod join;
+mod kubelet;
 mod listen;
 mod locate;
 mod memory;
@@ -13,24 +18,28 @@ mod observe;
 mod pause;
 mod pods;
 mod post;
+mod preflight;
 mod report;
 pub mod reset;
+mod status;
+#[cfg(test)]
+mod tests;
 
 use std::io;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use self::memory::Memory;
-use self::observe::Pass;
+use self::observe::{Detect, Pass};
 use self::report::Reporter;
 use crate::checks::Check;
 use crate::config::Loader;
 use crate::decide::{decide, despite};
-use crate::distro::kubeadm::SERVING_IDENTITY;
 use crate::host::changes::Snapshot;
 use crate::host::{Host, store};
 use crate::model::{
-    Exit, Facts, Outcome, Pace, Problem, Question, Reason, Record, Request, Settings, Status, Step, Then,
-    plain_text,
+    Exit, Facts, Outcome, Phase, Problem, Question, Reason, Record, RepairBackoff, Request, Settings, Status,
+    Step, Then, plain_text,
 };
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
@@ -40,14 +49,13 @@ const FRESH_STARTS: usize = 2;
 
 pub struct Agent {
     host: Host,
+    detect: Detect,
     loader: Loader,
     request: Request,
     memory: Memory,
     reporter: Reporter,
     /// The settings' files and the record, as the latest pass knew them.
     files: Vec<Snapshot>,
-    /// The kubelet's process at the latest pass.
-    kubelet: Option<u32>,
     pass_began: Instant,
 }
 
@@ -73,12 +81,12 @@ impl Agent {
         let reporter = Reporter::new(&host);
         Self {
             host,
+            detect: crate::distro::detect,
             loader,
             request,
             memory: Memory::default(),
             reporter,
             files: Vec::new(),
-            kubelet: None,
             pass_began: Instant::now(),
         }
     }
@@ -91,12 +99,22 @@ impl Agent {
     pub async fn forgive(&self) -> io::Result<()> {
         let _lock = self.host.lock_pass().await?;
         let Some(record) = self.host.record()? else { return Ok(()) };
-        let now = observe::unix_time();
-        let cleared = |pace: Pace| if pace.wait(now).is_some() { Pace::default() } else { pace };
+        let now = self.host.system.now().as_secs();
+        let cleared = |backoff: RepairBackoff| {
+            if backoff.wait(now).is_some() { RepairBackoff::default() } else { backoff }
+        };
         let (kubelet_restarts, repairs) = (cleared(record.kubelet_restarts), cleared(record.repairs));
         // The service may still hold the news of that Node's deletion.
-        let node_uid = record.node_uid.clone().filter(|_| !record.left);
-        self.host.save_record(&Record { left: false, node_uid, kubelet_restarts, repairs, ..record })
+        let node_uid = record.node_uid.clone().filter(|_| record.phase() != Phase::Left);
+        self.host.save_record(&Record { node_uid, kubelet_restarts, repairs, ..record.come_back() })
+    }
+
+    /// The service.
+    pub(crate) async fn run(mut self) -> std::convert::Infallible {
+        loop {
+            let report = self.pass().await;
+            self.pause(&report.outcome).await;
+        }
     }
 
     /// Makes the node as right as it can be made now, and reports how it stands.
@@ -121,14 +139,14 @@ impl Agent {
                 break ended;
             }
         };
-        let outcome = pass.with_details(outcome, &mut self.memory).await;
+        let outcome = status::with_details(&pass, outcome, &mut self.memory).await;
         self.watch_node(&pass);
         self.memory.end_pass(&pass.facts, &outcome);
-        let status = Status { attempts: self.memory.attempts, ..pass.status(&outcome) };
+        let status = Status { attempts: self.memory.attempts, ..status::of(&pass, &outcome) };
         if self.request.by_hand && status.reason.exit() != Exit::NotReached {
             self.reporter.leave_unsaid(&status);
         }
-        self.reporter.publish(&status, pass.member(), self.kubelet).await;
+        self.reporter.publish(&status, pass.member(), self.memory.kubelet).await;
         Report { status, outcome, settings_complete: pass.settings.incomplete.is_none() }
     }
 
@@ -139,15 +157,13 @@ impl Agent {
     }
 
     fn watch_node(&mut self, pass: &Pass) {
-        let awaited = pass.facts.awaits_serving_certificate.then_some(SERVING_IDENTITY);
-        let paths = [store::RECORD].into_iter().chain(awaited).map(Into::into).collect();
+        let paths = [store::RECORD].into_iter().chain(pass.awaited_certificate).map(Into::into).collect();
         self.files.push(Snapshot::take(&self.host, paths));
-        self.kubelet = pass.kubelet.map(|process| process.id);
     }
 
     async fn begin(&mut self, settings: Settings) -> Pass {
-        let mut pass = Pass::begin(&self.host, settings, self.request).await;
-        self.memory.add_history(&pass.settings, &mut pass.facts);
+        let mut pass = Pass::begin(&self.host, self.detect, settings, self.request).await;
+        self.memory.add_history(&mut pass);
         pass
     }
 
@@ -170,6 +186,7 @@ impl Agent {
             None => std::future::pending().await,
         };
         let settings = tokio::select! {
+            biased;
             settings = self.loader.load(), if sources.is_some() => settings,
             settings = async { hung_settings() }, if sources.is_none() => settings,
             () = edited() => return None,
@@ -189,7 +206,7 @@ impl Agent {
             return Some((pass, host_fault(error).into()));
         }
         for _ in 0..ROUNDS {
-            if let Some(problem) = pass.blindness.clone() {
+            if let Some(problem) = pass.host_fault.clone() {
                 return Some((pass, problem.into()));
             }
             loop {
@@ -200,10 +217,17 @@ impl Agent {
                     {
                         // It takes long enough for somebody to look.
                         let running =
-                            Problem::new(Reason::Joining, "kubeadm is making this a control-plane node", "");
-                        self.reporter.publish(&pass.status(&running.into()), None, None).await;
+                            Problem::new(Reason::Joining, "this is being made a control-plane node", "");
+                        self.reporter.publish(&status::of(&pass, &running.into()), None, None).await;
                     }
-                    if let Err(problem) = pass.act(&step, &mut self.memory).await {
+                    // A request that is cut short changes nothing, unlike the other steps.
+                    let may_give_way = matches!(step, Step::RequestCertificate(_));
+                    let done = tokio::select! {
+                        biased;
+                        done = act::act(&mut pass, &step, &mut self.memory) => done,
+                        () = edited(), if may_give_way => return None,
+                    };
+                    if let Err(problem) = done {
                         let outcome = despite(&pass.settings, &pass.facts, problem);
                         return Some((pass, outcome));
                     }
@@ -213,9 +237,10 @@ impl Agent {
                     Then::Report(outcome) => return Some((pass, outcome)),
                     Then::Again => break,
                     Then::Ask(question) => tokio::select! {
-                        () = pass.answer(&question, &mut self.memory) => {}
-                        () = edited() => return None,
-                    },
+                    biased;
+                                () = pass.answer(&question, &mut self.memory) => {}
+                                () = edited() => return None,
+                            },
                 }
             }
             pass = self.begin(settings.clone()).await;
@@ -234,39 +259,40 @@ impl Agent {
         let mut pass = self.begin(settings).await;
         self.files.clear();
         self.watch_node(&pass);
-        pass.blindness.take().map_or(Ok(()), Err)?;
+        pass.host_fault.take().map_or(Ok(()), Err)?;
         let plan = loop {
             let plan = decide(&pass.settings, &pass.facts);
             match &plan.then {
-                Then::Ask(question @ (Question::Standing | Question::Cluster | Question::Pods)) => {
-                    pass.answer(question, &mut self.memory).await
-                }
+                Then::Ask(
+                    question @ (Question::Standing | Question::Cluster | Question::Pods | Question::Inputs),
+                ) => pass.answer(question, &mut self.memory).await,
                 _ => break plan,
             }
         };
         let outcome = match &plan.then {
-            Then::Report(outcome) => pass.with_details(outcome.clone(), &mut self.memory).await,
+            Then::Report(outcome) => status::with_details(&pass, outcome.clone(), &mut self.memory).await,
             _ if plan.steps == [Step::StartKubelet] => {
                 let stopped = Problem::new(
                     Reason::KubeletFailed,
                     "the kubelet does not run",
                     "run `muster-agent join`",
                 );
-                pass.with_details(despite(&pass.settings, &pass.facts, stopped), &mut self.memory).await
+                status::with_details(&pass, despite(&pass.settings, &pass.facts, stopped), &mut self.memory)
+                    .await
             }
             _ => {
                 Problem::new(Reason::Joining, "the node needs a join or a repair", "run `muster-agent join`")
                     .into()
             }
         };
-        let status = pass.status(&outcome);
+        let status = status::of(&pass, &outcome);
         Ok(Preview { settings: pass.settings, facts: pass.facts, steps: plan.steps, then: plan.then, status })
     }
 
     /// Every check, whatever the others say.
     pub async fn doctor(&mut self) -> Vec<Check> {
-        let pass = Pass::begin(&self.host, self.loader.load().await, self.request).await;
-        pass.examine(&mut self.memory).await
+        let pass = Pass::begin(&self.host, self.detect, self.loader.load().await, self.request).await;
+        doctor::examine(pass, &mut self.memory).await
     }
 }
 

@@ -6,7 +6,8 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, sleep};
 
 use super::Agent;
-use crate::model::{Outcome, Reason};
+use crate::model::{Outcome, Reason, doubled};
+use crate::net::backoff::Backoff;
 
 /// Lets a command that waits for the lock have its turn.
 const SHORTEST: Duration = Duration::from_millis(50);
@@ -20,24 +21,24 @@ impl Agent {
         let asked = outcome.dissent.as_ref().unwrap_or(&outcome.why).retry_after;
         let wait = self.interval(outcome, asked).min(outcome.recheck.unwrap_or(Duration::MAX));
         let (began, rest, was_restless) = (Instant::now(), self.rest(), self.memory.restless_waits > 0);
+        let kubelet = self.memory.kubelet;
         let news = async {
-            if let Some(bid) = self.memory.awaited_bid() {
-                return bid.request.follow().await;
+            if let Some(application) = self.memory.awaited_application() {
+                return application.request.follow().await;
             }
             let Some((_, watch)) = &mut self.memory.watch else { return std::future::pending().await };
             // A watch that has lived through a pass was a good one.
             if watch.is_live() {
-                self.memory.watches_lost = 0;
+                self.memory.watch_backoff = None;
             }
             if !watch.changed().await {
                 if watch.node.is_some() {
                     self.memory.lost_version = Some(watch.version().to_owned());
                 }
                 // Every node loses its watch at the same moment, and one that is refused must not become a poll.
-                let longest = 3000 << self.memory.watches_lost.min(5);
-                (self.memory.watch, self.memory.watches_lost) =
-                    (None, self.memory.watches_lost.saturating_add(1));
-                sleep(Duration::from_millis(fastrand::u64(longest / 3..longest))).await;
+                let new = || Backoff::between(Duration::from_millis(1500), Duration::from_secs(48));
+                self.memory.watch = None;
+                sleep(self.memory.watch_backoff.get_or_insert_with(new).next(None)).await;
             }
         };
         let edited = async {
@@ -47,11 +48,13 @@ impl Agent {
             is_restless
         };
         let kubelet_ended = async {
-            while self.kubelet.is_none_or(|id| self.host.is_alive(id)) {
+            while kubelet.is_none_or(|id| self.host.is_alive(id)) {
+                self.host.system.activity().await;
                 sleep(LOOK_AT_KUBELET).await;
             }
         };
         let is_restless = tokio::select! {
+            biased;
             () = sleep(wait) => was_restless && wait < rest + RESTLESS,
             () = news => false,
             () = kubelet_ended => false,
@@ -66,7 +69,7 @@ impl Agent {
         self.memory
             .restless_waits
             .checked_sub(5)
-            .map_or(Duration::ZERO, |count| Duration::from_secs(1 << count.min(4)))
+            .map_or(Duration::ZERO, |count| doubled(Duration::from_secs(1), count.min(4)))
     }
 
     fn interval(&mut self, outcome: &Outcome, asked: Option<Duration>) -> Duration {
@@ -77,7 +80,7 @@ impl Agent {
             Reason::Joining | Reason::KubeletFailed | Reason::NodeDeleted => between(2, 4),
             _ if outcome.registered && !outcome.kubelet_works => between(2, 4),
             Reason::WaitingForPredecessor | Reason::WaitingForHost => between(1, 2),
-            Reason::CsrPending if self.memory.awaited_bid().is_some() => between(65, 85),
+            Reason::CsrPending if self.memory.awaited_application().is_some() => between(65, 85),
             // One request a pass, so under one a minute.
             reason if !retries && (outcome.registered || reason == Reason::Left) => between(65, 85),
             // Time lost on a silent server counts towards the wait, but not towards what a server asked for.

@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use super::observe::Pass;
 use super::report::step;
-use crate::distro::{Distro, PODS, k3s};
+use crate::distro::{Backend, PODS, PodRuntime};
+use crate::host::Host;
 use crate::host::runtime::Runtime;
-use crate::host::{Host, output_of};
 use crate::model::{self, Record, Settings, plain_text};
 
 const DOCKER_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) async fn stop(
     host: &Host,
-    distro: Distro,
+    backend: &dyn Backend,
     record: &Record,
     settings: &Settings,
 ) -> io::Result<()> {
-    match pods(host, distro, record, settings).await? {
+    match pods(host, backend, record, settings).await? {
         Pods::Runtime(runtime) => {
             for failure in host.remove_pods(&runtime).await? {
                 tracing::warn!(
@@ -28,7 +28,7 @@ pub(super) async fn stop(
                 );
             }
         }
-        Pods::Shims => host.end_shims(k3s::RUNTIME_SOCKET).await?,
+        Pods::Shims(socket) => host.end_shims(socket).await?,
         Pods::None => {}
     }
     step(format_args!("stopped the pods"));
@@ -38,15 +38,15 @@ pub(super) async fn stop(
 /// What `stop` would do, if anything.
 pub(super) async fn describe_stop(
     host: &Host,
-    distro: Distro,
+    backend: &dyn Backend,
     record: &Record,
     settings: &Settings,
 ) -> io::Result<Option<String>> {
-    Ok(match pods(host, distro, record, settings).await {
+    Ok(match pods(host, backend, record, settings).await {
         Ok(Pods::Runtime(runtime)) => {
             Some(format!("stop and remove {} pods", host.pod_count(&runtime).await?))
         }
-        Ok(Pods::Shims) => Some(format!("end {} pods", host.shim_count(k3s::RUNTIME_SOCKET)?)),
+        Ok(Pods::Shims(socket)) => Some(format!("end {} pods", host.shim_count(socket)?)),
         Ok(Pods::None) => None,
         Err(error) => Some(format!("wait, since {error}")),
     })
@@ -56,11 +56,11 @@ pub(super) async fn describe_stop(
 pub(super) async fn running(pass: &Pass) -> model::Pods {
     let (host, record) = (&pass.host, pass.facts.record.clone().unwrap_or_default());
     let look = async {
-        match pods(host, pass.distro, &record, &pass.loaded).await? {
+        match pods(host, &*pass.backend, &record, &pass.loaded).await? {
             Pods::Runtime(runtime) => host.runs_clusters_pods(&runtime).await,
-            Pods::Shims => match host.runtime(Some(Path::new(k3s::RUNTIME_SOCKET))).await {
+            Pods::Shims(socket) => match host.runtime(Some(Path::new(socket))).await {
                 Ok(runtime) => host.runs_clusters_pods(&runtime).await,
-                Err(_) => Ok(host.shim_count(k3s::RUNTIME_SOCKET)? > 0),
+                Err(_) => Ok(host.shim_count(socket)? > 0),
             },
             Pods::None => Ok(false),
         }
@@ -75,23 +75,19 @@ pub(super) async fn running(pass: &Pass) -> model::Pods {
 /// How the node's pods are stopped.
 enum Pods {
     Runtime(Runtime),
-    /// k3s's own containerd stops with its unit.
-    Shims,
+    /// The runtime at this socket stops with the kubelet's unit.
+    Shims(&'static str),
     /// There is no runtime, and never was a pod.
     None,
 }
 
-async fn pods(host: &Host, distro: Distro, record: &Record, settings: &Settings) -> io::Result<Pods> {
-    let mut socket = record.runtime_socket.clone().or_else(|| settings.runtime_socket.clone());
-    if let Some(k3s) = distro.k3s() {
-        if k3s.uses_docker(host)? {
-            return refuse_docker_pods().await.map(|()| Pods::None);
-        }
-        socket = k3s.outside_runtime(host)?.or(socket);
-        if socket.as_deref().is_none_or(|socket| socket == Path::new(k3s::RUNTIME_SOCKET)) {
-            return Ok(Pods::Shims);
-        }
-    }
+async fn pods(host: &Host, backend: &dyn Backend, record: &Record, settings: &Settings) -> io::Result<Pods> {
+    let socket =
+        match backend.pod_runtime(host, record.runtime_socket.clone().or(settings.runtime_socket.clone()))? {
+            PodRuntime::Separate(socket) => socket,
+            PodRuntime::Bundled(socket) => return Ok(Pods::Shims(socket)),
+            PodRuntime::Docker => return refuse_docker_pods(host).await.map(|()| Pods::None),
+        };
     match host.runtime(socket.as_deref()).await {
         Ok(runtime) => Ok(Pods::Runtime(runtime)),
         Err(error) if error.kind() == io::ErrorKind::NotFound && host.list(PODS)?.is_empty() => {
@@ -102,10 +98,16 @@ async fn pods(host: &Host, distro: Distro, record: &Record, settings: &Settings)
     }
 }
 
-/// k3s's adapter for Docker stops with its unit, so those pods are for a person to stop.
-async fn refuse_docker_pods() -> io::Result<()> {
+/// The adapter for Docker stops with the kubelet's unit, so those pods are for a person to stop.
+async fn refuse_docker_pods(host: &Host) -> io::Result<()> {
     const PODS: &str = "label=io.kubernetes.pod.name";
-    if output_of("docker", &["ps", "--quiet", "--filter", PODS], DOCKER_DEADLINE).await?.trim().is_empty() {
+    if host
+        .system
+        .run("docker", &["ps", "--quiet", "--filter", PODS], DOCKER_DEADLINE)
+        .await?
+        .trim()
+        .is_empty()
+    {
         return Ok(());
     }
     Err(io::Error::other(format!("pods run in Docker; stop those that `docker ps --filter {PODS}` lists")))

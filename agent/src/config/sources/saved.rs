@@ -160,7 +160,7 @@ fn outranked(name: &str, node: &Node, stronger: &Map) -> Option<String> {
             ours.iter().find_map(|(field, ours)| theirs.get(field).filter(|theirs| differs(ours, theirs)))
         }
         (None, Some(theirs)) => Some(theirs).filter(|theirs| differs(node, theirs)),
-        (_, None) => layer::rival(stronger, Key::named(name)?).map(|(_, theirs)| theirs),
+        (_, None) => layer::other_form(stronger, Key::named(name)?).map(|(_, theirs)| theirs),
     };
     Some(format!("At later boots, {} outranks the saved --{name}.", winner?.origin))
 }

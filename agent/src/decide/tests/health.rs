@@ -56,3 +56,15 @@ fn a_kubelet_that_renews_under_a_node_from_before_its_start_is_restarted() {
     // A returning clone wrote that, and the kubelet sees it and writes over it.
     assert_eq!(under_another_boot(5).decide().steps, []);
 }
+
+#[test]
+fn a_first_kubelet_that_registers_within_the_second_of_its_start_works_at_once() {
+    for (renewed, works) in [(ago(500_000), true), (ago(3000), false)] {
+        let mut world = World::healthy();
+        world.facts.clock += Duration::from_millis(900);
+        world.run_kubelet(Duration::from_millis(700));
+        world.node().heartbeat = NOW;
+        world.seen().lease.as_mut().unwrap().renew_time = renewed;
+        assert_eq!(world.decide().outcome.unwrap().kubelet_works, works);
+    }
+}

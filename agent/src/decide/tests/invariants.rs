@@ -73,7 +73,7 @@ fn no_proof(world: &mut World) {
         seen.lease = None;
         seen.node = seen.node.take().filter(|node| node.system_uuid == "US");
     });
-    if matches!(world.standing, Standing::OtherCa) {
+    if matches!(world.standing, Access::OtherCa) {
         world.standing = silent(600);
     }
 }
@@ -177,7 +177,7 @@ fn an_unclear_answer_about_our_own_credentials_replaces_nothing() {
     let repairs_after_asking =
         |decision: &Decision| repairs(decision) && decision.asked.contains(&Question::Standing);
     rule(
-        |w| w.standing = Standing::Unclear(problem(Reason::CredentialsRejected)),
+        |w| w.standing = Access::Unclear(problem(Reason::CredentialsRejected)),
         repairs_after_asking,
         &[3, 11, 12],
     );

@@ -12,7 +12,7 @@ pub fn in_record(world: &mut World, change: impl FnMut(&mut Record)) {
 }
 
 pub fn in_registration(world: &mut World, change: fn(&mut Registration)) {
-    if let Standing::Accepted(registration) = &mut world.standing {
+    if let Access::Accepted(registration) = &mut world.standing {
         change(registration);
     }
     world.name.iter_mut().for_each(|name| change(&mut name.registration));
@@ -27,12 +27,12 @@ fn damage(world: &mut World, credentials: Credentials) {
 const MISHAPS: &[Change] = &[
     // What destroys takes several things at once, which chance alone would seldom bring together.
     |w| *w = w.clone().with_new_cluster().with(|w| w.standing = silent(600)),
-    |w| *w = w.clone().with_new_cluster().with(|w| w.standing = Standing::OtherCa),
+    |w| *w = w.clone().with_new_cluster().with(|w| w.standing = Access::OtherCa),
     |w| {
         *w = w
             .clone()
             .with_new_cluster()
-            .with(|w| (w.standing, w.name) = (Standing::OtherCa, World::healthy().name))
+            .with(|w| (w.standing, w.name) = (Access::OtherCa, World::healthy().name))
     },
     |w| {
         w.settings.node_name = Some("w3".into());
@@ -67,8 +67,8 @@ const MISHAPS: &[Change] = &[
     |w| damage(w, Credentials::Missing),
     |w| damage(w, Credentials::Expired),
     |w| damage(w, Credentials::Corrupt("cut".into())),
-    |w| w.standing = Standing::OtherCa,
-    |w| w.standing = Standing::Refused(seconds(600)),
+    |w| w.standing = Access::OtherCa,
+    |w| w.standing = Access::Refused(seconds(600)),
     |w| w.standing = silent(600),
     |w| in_registration(w, |seen| seen.node = None),
     |w| {

@@ -23,7 +23,7 @@ fn state_with_no_record_keeps_its_name_unless_it_is_an_images() {
 fn a_rotated_ca_does_not_fire_a_pending_name() {
     let renamed = World::healthy()
         .with_new_cluster()
-        .with(|w| (w.standing, w.settings.node_name) = (Standing::OtherCa, Some("w3".into())));
+        .with(|w| (w.standing, w.settings.node_name) = (Access::OtherCa, Some("w3".into())));
     assert_eq!(renamed.decide().joins_as(), Some("w3"));
     let rotated = renamed.with(|w| w.name().registration.node = Some(our_node())).decide();
     assert_eq!((rotated.repair(), rotated.joins_as()), (Some(Repair::Credentials), Some("w1")));
@@ -76,7 +76,7 @@ fn a_node_returns_to_its_first_address_and_a_cloud_node_may_move_among_single_on
 fn a_record_alone_ties_a_host_to_no_cluster() {
     let wiped = World::healthy().with_new_cluster().with(|w| {
         (w.facts.state, w.facts.kubelet, w.pods) = (LocalState::default(), Kubelet::Stopped, Pods::None);
-        w.standing = Standing::Unclear(problem(Reason::HostNotReady));
+        w.standing = Access::Unclear(problem(Reason::HostNotReady));
     });
     assert_eq!(wiped.decide().repair(), Some(Repair::AllFiles));
 }

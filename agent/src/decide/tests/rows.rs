@@ -76,7 +76,7 @@ fn row_4_starts_the_kubelet_and_backs_off() {
     let stopped = World::healthy().with(|w| w.facts.kubelet = Kubelet::Stopped);
     assert_eq!(stopped.decide().steps, [Step::StartKubelet]);
     assert_eq!(stopped.clone().with(|w| w.standing = silent(0)).decide().steps, [Step::StartKubelet]);
-    let failing = stopped.with(|w| w.record().kubelet_restarts = Pace { count: 3, at: NOW });
+    let failing = stopped.with(|w| w.record().kubelet_restarts = RepairBackoff { count: 3, at: NOW });
     assert_eq!(failing.only_reports(), Reason::KubeletFailed);
     assert!(!failing.decide().outcome.unwrap().ready);
 }
@@ -119,7 +119,7 @@ fn row_7_restarts_a_kubelet_that_has_had_time() {
     let deleted = World::healthy().with(|w| w.seen().node = None);
     let slow = deleted.clone().with(|w| {
         w.run_kubelet(seconds(59));
-        w.record().kubelet_restarts = Pace { count: 2, at: NOW - 59 };
+        w.record().kubelet_restarts = RepairBackoff { count: 2, at: NOW - 59 };
     });
     assert_eq!(slow.only_reports(), Reason::Joining);
     assert_eq!(
@@ -225,19 +225,22 @@ fn row_10_spares_a_datastore() {
 fn row_11_replaces_only_credentials() {
     for credentials in [Credentials::Missing, Credentials::Expired, Credentials::Corrupt("cut".into())] {
         let world = World::healthy()
-            .with(|w| (w.facts.state.credentials, w.standing) = (credentials, Standing::Refused(seconds(0))));
+            .with(|w| (w.facts.state.credentials, w.standing) = (credentials, Access::Refused(seconds(0))));
         assert_eq!(world.decide().repair(), Some(Repair::Credentials));
     }
-    let refused = |lasted| World::healthy().with(|w| w.standing = Standing::Refused(seconds(lasted)));
+    let refused = |lasted| World::healthy().with(|w| w.standing = Access::Refused(seconds(lasted)));
     assert_eq!(refused(59).only_reports(), Reason::CredentialsRejected);
     assert_eq!(refused(60).decide().repair(), Some(Repair::Credentials));
-    assert_eq!(refused(60).with(|w| w.record().repairs = Pace { count: 1, at: NOW }).decide().steps, []);
+    assert_eq!(
+        refused(60).with(|w| w.record().repairs = RepairBackoff { count: 1, at: NOW }).decide().steps,
+        []
+    );
 }
 
 #[test]
 fn row_11_knows_a_rotated_ca_by_the_node() {
     let rotated = World::healthy().with_new_cluster().with(|w| {
-        w.standing = Standing::OtherCa;
+        w.standing = Access::OtherCa;
         w.name().registration.node = Some(our_node());
     });
     assert_eq!(rotated.decide().repair(), Some(Repair::Credentials));
@@ -253,7 +256,7 @@ fn row_12_resets_once_the_old_cluster_is_known_to_be_gone() {
     let rebuilt = |standing, pods| {
         World::healthy().with_new_cluster().with(|w| (w.standing, w.pods) = (standing, pods))
     };
-    for world in [rebuilt(Standing::OtherCa, Pods::Running), rebuilt(silent(60), Pods::None)] {
+    for world in [rebuilt(Access::OtherCa, Pods::Running), rebuilt(silent(60), Pods::None)] {
         assert_eq!(world.decide().repair(), Some(Repair::Reset));
         assert_eq!(
             world.with(|w| w.settings.reset = ResetPolicy::Never).only_reports(),
@@ -265,7 +268,7 @@ fn row_12_resets_once_the_old_cluster_is_known_to_be_gone() {
     assert_eq!(both_were_down.only_reports(), Reason::ServerUnreachable);
     let seen_together =
         rebuilt(silent(60), Pods::None).with(|w| w.record().alive_beside = vec![OTHER_CA.describe()]);
-    let alive = rebuilt(Standing::Refused(seconds(0)), Pods::None);
+    let alive = rebuilt(Access::Refused(seconds(0)), Pods::None);
     for world in [rebuilt(silent(600), Pods::Running), seen_together, alive] {
         assert_eq!(world.decide().reason(), Some(Reason::ResetRequired));
         assert_eq!(world.with(|w| w.facts.request.by_hand = true).decide().repair(), Some(Repair::Reset));

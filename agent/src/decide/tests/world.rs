@@ -17,10 +17,11 @@ pub const NOW: u64 = 1_000_000;
 pub struct World {
     pub settings: Settings,
     pub facts: Facts,
-    pub standing: Standing,
+    pub standing: Access,
     pub cluster: Result<Cluster, Problem>,
     pub name: Result<NameFacts, Problem>,
     pub pods: Pods,
+    pub inputs: Inputs,
 }
 
 /// All that one pass does.
@@ -47,7 +48,7 @@ pub fn hardware(uuid: &str) -> Identity {
 }
 
 pub fn problem(reason: Reason) -> Problem {
-    Problem::new(reason, "seen", "cure")
+    Problem::new(reason, "seen", "fix")
 }
 
 pub fn our_claim() -> Claim {
@@ -72,8 +73,8 @@ pub fn datastore() -> Datastore {
     Datastore::Possible("etcd".into())
 }
 
-pub fn silent(lasted: u64) -> Standing {
-    Standing::Silent(seconds(lasted), problem(Reason::ServerUnreachable))
+pub fn silent(lasted: u64) -> Access {
+    Access::Silent(seconds(lasted), problem(Reason::ServerUnreachable))
 }
 
 pub fn our_node() -> Node {
@@ -125,7 +126,7 @@ impl World {
                 address: Some(address),
                 ..Facts::default()
             },
-            standing: Standing::OtherCa,
+            standing: Access::OtherCa,
             cluster: Ok(Cluster {
                 ca: CA.clone(),
                 server,
@@ -137,6 +138,7 @@ impl World {
             }),
             name: Ok(NameFacts::default()),
             pods: Pods::None,
+            inputs: Inputs::default(),
         }
     }
 
@@ -172,7 +174,7 @@ impl World {
             ..Record::default()
         });
         world.name = Ok(NameFacts { registration: registration.clone(), ..NameFacts::default() });
-        world.standing = Standing::Accepted(Box::new(registration));
+        world.standing = Access::Accepted(Box::new(registration));
         world
     }
 
@@ -229,7 +231,7 @@ impl World {
     }
 
     pub fn seen(&mut self) -> &mut Registration {
-        let Standing::Accepted(registration) = &mut self.standing else { panic!("not accepted") };
+        let Access::Accepted(registration) = &mut self.standing else { panic!("not accepted") };
         registration
     }
 
@@ -256,7 +258,9 @@ impl World {
                     _ => {}
                 }
             }
-            decision.steps.extend(plan.steps);
+            // The question that follows stands for it.
+            let is_request = |step: &Step| matches!(step, Step::RequestCertificate(name) if plan.then == Then::Ask(Question::Name(name.clone())));
+            decision.steps.extend(plan.steps.iter().filter(|step| !is_request(step)).cloned());
             decision.rows.extend(plan.row.filter(|_| !matches!(plan.then, Then::Ask(_))));
             let question = match plan.then {
                 Then::Ask(question) => question,
@@ -267,10 +271,11 @@ impl World {
             let has_credentials =
                 matches!(facts.state.credentials, Credentials::Usable | Credentials::Expired);
             match &question {
-                Question::Standing if !has_credentials && matches!(self.standing, Standing::Accepted(_)) => {
-                    facts.standing = Some(Standing::Refused(seconds(0)));
+                Question::Standing if !has_credentials && matches!(self.standing, Access::Accepted(_)) => {
+                    facts.standing = Some(Access::Refused(seconds(0)));
                 }
                 Question::Standing => facts.standing = Some(self.standing.clone()),
+                Question::Inputs => facts.inputs = Some(Ok(self.inputs.clone())),
                 Question::Pods => facts.pods = Some(self.pods.clone()),
                 Question::Cluster => facts.cluster = Some(self.cluster.clone()),
                 Question::Name(name) => {

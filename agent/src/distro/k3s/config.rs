@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::K3s;
+use crate::distro::Backend;
 use crate::host::Host;
 use crate::model::{Endpoint, Problem, Reason, Settings, yaml};
 
@@ -99,7 +100,7 @@ impl K3s {
         };
         let files = self
             .config_files(host)
-            .map_err(|error| Problem::new(Reason::InvalidConfig, error.to_string(), "mend that file"))?;
+            .map_err(|error| Problem::new(Reason::InvalidConfig, error.to_string(), "correct that file"))?;
         for (path, keys) in files.iter().filter(|(path, _)| *path != self.drop_in()) {
             let matters = |key: &str| match key {
                 "cluster-init" | "server" | "token-file" | "node-name" => self.outranks_drop_in(path),

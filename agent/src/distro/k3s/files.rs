@@ -5,19 +5,11 @@ use std::io;
 use serde_json::{Map, Value, json};
 
 use super::{K3s, OWN_IDENTITY};
-use crate::distro::{Applicant, Joining, partial_kubelet_config};
+use crate::distro::{
+    Applicant, Format, ManagedFile, NodeSpec, PROTECTED_SYSCTLS, YAML, partial_kubelet_config,
+};
 use crate::host::Host;
-use crate::model::{FileChange, K3sToken, Secret, Settings, yaml};
-
-/// What a kubelet that protects the kernel's defaults insists on.
-pub const PROTECTED_SYSCTLS: &[(&str, &str)] = &[
-    ("kernel.keys.root_maxbytes", "25000000"),
-    ("kernel.keys.root_maxkeys", "1000000"),
-    ("kernel.panic", "10"),
-    ("kernel.panic_on_oops", "1"),
-    ("vm.overcommit_memory", "1"),
-    ("vm.panic_on_oom", "0"),
-];
+use crate::model::{Environment, FileChange, K3sToken, Secret, Settings, yaml};
 
 /// The node's own kubelet config, and the one default of k3s's that the host checks care about.
 pub fn kubelet_config(settings: &Settings) -> Map<String, Value> {
@@ -27,56 +19,67 @@ pub fn kubelet_config(settings: &Settings) -> Map<String, Value> {
 }
 
 impl K3s {
-    /// Always all of them: the drop-in names the server, so it is part of the credentials.
-    pub(in crate::distro) fn files(self, joining: &Joining<'_>) -> io::Result<Vec<FileChange>> {
-        let Applicant { host, settings, cluster, .. } = joining.applicant;
-        let token =
-            cluster.lasting_token.as_ref().ok_or_else(|| io::Error::other("the settings hold no token"))?;
+    pub(super) fn credential_files(
+        self,
+        applicant: Applicant<'_>,
+        identity: &Secret,
+    ) -> io::Result<Vec<FileChange>> {
+        let token = applicant
+            .cluster
+            .lasting_token
+            .as_ref()
+            .ok_or_else(|| io::Error::other("the settings hold no token"))?;
         // The unit fetches these again, and would first try the old ones.
-        let old = self.agent_state(host)?.into_iter().map(|name| self.agent_file("").join(name));
-        let mut changes: Vec<_> = old.map(|path| FileChange::Remove { path }).collect();
-        if protects_kernel_defaults(self, host, settings) {
-            let lines: String =
-                PROTECTED_SYSCTLS.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
-            changes.push(FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644));
-            let set = |(name, value): &(&str, &str)| FileChange::Sysctl {
-                name: (*name).to_owned(),
-                value: (*value).to_owned(),
-            };
-            changes.extend(PROTECTED_SYSCTLS.iter().map(set));
-        }
-        let path = self.agent_file("etc/kubelet.conf.d/50-muster.conf");
-        changes.push(match settings.kubelet_config.is_empty() {
-            true => FileChange::Remove { path },
-            false => FileChange::write(path, partial_kubelet_config(&settings.kubelet_config)?, 0o600),
-        });
-        changes.extend([
-            self.token_change(token),
-            FileChange::write(self.drop_in(), render(&self.drop_in_keys(joining)), 0o600),
-            FileChange::write(OWN_IDENTITY, joining.identity.expose(), 0o600),
-        ]);
-        Ok(changes)
+        let old = self.agent_state(applicant.host)?.into_iter().map(|name| self.agent_file("").join(name));
+        let new = [self.token_change(token), FileChange::write(OWN_IDENTITY, identity.expose(), 0o600)];
+        Ok(old.map(|path| FileChange::Remove { path }).chain(new).collect())
     }
 
-    fn drop_in_keys(self, joining: &Joining<'_>) -> Map<String, Value> {
-        let Applicant { settings, cluster, name, address, .. } = joining.applicant;
+    pub(super) fn sysctls(self, host: &Host, settings: &Settings) -> Vec<FileChange> {
+        if !protects_kernel_defaults(self, host, settings) {
+            return Vec::new();
+        }
+        let lines: String =
+            PROTECTED_SYSCTLS.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
+        let now = PROTECTED_SYSCTLS
+            .iter()
+            .map(|&(name, value)| FileChange::Sysctl { name: name.into(), value: value.into() });
+        [FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644)]
+            .into_iter()
+            .chain(now)
+            .collect()
+    }
+
+    pub(super) fn drop_ins(self, settings: &Settings, environment: &Environment) -> NodeSpec {
+        let kubelet = self.agent_file("etc/kubelet.conf.d/50-muster.conf");
+        let quoted = Format { write: |keys, _| Ok(quote_all(keys)), ..YAML };
+        let files = [
+            (kubelet, YAML, partial_kubelet_config(settings.kubelet_config.clone())),
+            (self.drop_in(), quoted, self.drop_in_keys(settings, environment)),
+        ];
+        NodeSpec {
+            files: files.map(|(path, format, keys)| ManagedFile { path, mode: 0o600, format, keys }).into(),
+        }
+    }
+
+    fn drop_in_keys(self, settings: &Settings, environment: &Environment) -> Map<String, Value> {
         let mut keys = settings.k3s_config.clone();
         let mut set = |key: &str, value: Value| {
             if value != json!([]) && !value.is_null() {
                 keys.insert(key.to_owned(), value);
             }
         };
-        set("server", json!(cluster.server));
+        set("server", json!(environment.server));
         set("token-file", json!(self.token_file()));
-        set("node-name", name.into());
-        set("node-ip", json!(address));
+        set("node-name", json!(environment.name));
+        set("node-ip", json!(environment.address.as_ref().map(|address| address.ip)));
         // With a plus, these add to the user's own lists.
         set("node-label+", settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect());
         set("node-taint+", settings.taints.iter().map(ToString::to_string).collect());
         set("kubelet-arg+", json!(settings.kubelet_args));
         set(
             "container-runtime-endpoint",
-            json!(settings.runtime_socket.as_ref().map(|path| format!("unix://{}", path.display()))),
+            json!(environment.runtime_socket.as_ref().map(|path| format!("unix://{}", path.display()))),
         );
         if self.is_server && !self.is_rke2() {
             // The config of a re-imaged first server may still say otherwise.
@@ -97,18 +100,6 @@ impl K3s {
             .filter(|token| token.hash.as_ref().is_none_or(|hash| *hash == pin))?;
         Some(self.token_change(&token.pinned_to(&pin, self.user())))
     }
-
-    pub(in crate::distro) fn change(
-        self,
-        host: &Host,
-        key: &str,
-        value: &impl ToString,
-    ) -> io::Result<FileChange> {
-        let mut keys: Map<String, Value> =
-            yaml::parse(&host.read(self.drop_in())?.unwrap_or_default()).map_err(io::Error::other)?;
-        keys.insert(key.to_owned(), value.to_string().into());
-        Ok(FileChange::write(self.drop_in(), render(&keys), 0o600))
-    }
 }
 
 fn protects_kernel_defaults(k3s: K3s, host: &Host, settings: &Settings) -> bool {
@@ -124,7 +115,7 @@ fn protects_kernel_defaults(k3s: K3s, host: &Host, settings: &Settings) -> bool 
 }
 
 /// Values as JSON, which quotes every text: to k3s's YAML 1.1 reader, `on` and `0644` are not text.
-fn render(keys: &Map<String, Value>) -> String {
+fn quote_all(keys: &Map<String, Value>) -> String {
     let is_plain = |key: &str| {
         key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-+".contains(&byte))
     };
@@ -144,7 +135,7 @@ mod tests {
     fn users_text_stays_one_value() {
         let keys =
             json!({ "mode": "0644", "a\nserver": "on\ncluster-init: true", "list+": ["x: y"], "flag": true });
-        let text = render(keys.as_object().unwrap());
+        let text = quote_all(keys.as_object().unwrap());
         assert_eq!(yaml::parse::<Value>(text.as_bytes()).unwrap(), keys);
         assert!(text.contains("mode: \"0644\"\n"));
     }

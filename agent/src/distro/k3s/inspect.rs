@@ -11,7 +11,7 @@ use crate::model::{CaBundle, Credentials, LocalState, Secret};
 use crate::net::tls;
 
 impl K3s {
-    pub(in crate::distro) fn inspect(self, host: &Host) -> io::Result<Inspection> {
+    pub(super) fn read_state(self, host: &Host) -> io::Result<Inspection> {
         let text = |path: &Path| {
             Ok::<_, io::Error>(host.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
         };

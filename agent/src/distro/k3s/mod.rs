@@ -1,6 +1,7 @@
 //! k3s and RKE2. They join by themselves once given a config, so Muster checks first all that
 //! would make them loop for ever, writes a drop-in, and starts the unit without waiting for it.
 
+mod backend;
 mod config;
 mod data;
 mod files;
@@ -11,10 +12,11 @@ mod supervisor;
 use std::io;
 use std::path::PathBuf;
 
-pub use files::{PROTECTED_SYSCTLS, kubelet_config};
+pub use files::kubelet_config;
 
-use crate::host::{Host, store};
-use crate::model::{Distribution, Endpoint, K3sToken, NodeType, Settings, StateDirectory, Token, Trust};
+pub use super::PROTECTED_SYSCTLS;
+use crate::host::Host;
+use crate::model::{Distribution, K3sToken, NodeType, Settings, Token, Trust};
 
 /// Both products run their own containerd here.
 pub const RUNTIME_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
@@ -32,26 +34,13 @@ pub struct K3s {
 }
 
 impl K3s {
-    pub(super) fn new(distribution: Distribution, node_type: NodeType) -> Option<Self> {
-        let product = match distribution {
-            Distribution::K3s => "k3s",
-            Distribution::Rke2 => "rke2",
-            Distribution::Kubeadm | Distribution::Talos => return None,
-        };
-        Some(Self { product, is_server: node_type == NodeType::ControlPlane })
+    pub(super) fn new(distribution: Distribution, node_type: NodeType) -> Self {
+        let product = if distribution == Distribution::Rke2 { "rke2" } else { "k3s" };
+        Self { product, is_server: node_type == NodeType::ControlPlane }
     }
 
     fn is_rke2(self) -> bool {
         self.product == "rke2"
-    }
-
-    pub(super) fn unit(self) -> &'static str {
-        match (self.is_rke2(), self.is_server) {
-            (false, false) => "k3s-agent.service",
-            (false, true) => "k3s.service",
-            (true, false) => "rke2-agent.service",
-            (true, true) => "rke2-server.service",
-        }
     }
 
     /// Takes the pin out of a `K10` token, and gives RKE2 its supervisor's port where the API's was meant.
@@ -65,10 +54,6 @@ impl K3s {
         {
             *server = server.with_port(RKE2_SUPERVISOR_PORT);
         }
-    }
-
-    pub(super) fn api(self, supervisor: &Endpoint) -> Endpoint {
-        if self.is_rke2() { supervisor.with_port(API_PORT) } else { supervisor.clone() }
     }
 
     fn etc(self, name: &str) -> PathBuf {
@@ -87,10 +72,6 @@ impl K3s {
         self.etc("muster-token")
     }
 
-    pub(super) fn credential_paths(self) -> Vec<PathBuf> {
-        ["client-kubelet.crt", "client-kubelet.key", "server-ca.crt"].map(|name| self.agent_file(name)).into()
-    }
-
     /// What ties the agent to one cluster, relative to its directory. The server list would go stale
     /// behind an unchanged VIP.
     fn agent_state(self, host: &Host) -> io::Result<Vec<PathBuf>> {
@@ -101,23 +82,5 @@ impl K3s {
         let lists = ["agent", "api-server-agent"]
             .map(|kind| format!("etc/{}-{kind}-load-balancer.json", self.product).into());
         Ok(credentials.filter_map(|path| path.file_name().map(PathBuf::from)).chain(lists).collect())
-    }
-
-    /// The binary, images, `storage`, the user's config and the node password all stay.
-    pub(super) fn state_directories(self, host: &Host) -> io::Result<Vec<StateDirectory>> {
-        let is_pods = |name: &PathBuf| name.to_string_lossy().starts_with("cni-");
-        let namespaces =
-            host.list("/run/netns")?.into_iter().filter_map(|path| path.file_name().map(PathBuf::from));
-        let mut agent = self.agent_state(host)?;
-        agent.extend(
-            ["etc/kubelet.conf.d/50-muster.conf", "pod-manifests/kube-proxy.yaml"].map(PathBuf::from),
-        );
-        Ok(vec![
-            StateDirectory::new("/run/k3s", &["containerd"]).holding_mounts(),
-            StateDirectory::of("/run/netns", namespaces.filter(is_pods).collect()).of_mounts(),
-            StateDirectory::of(self.agent_file(""), agent),
-            StateDirectory::new(self.etc(""), &["config.yaml.d/50-muster.yaml", "muster-token"]),
-            StateDirectory::new(store::DIRECTORY, &["node.pem"]),
-        ])
     }
 }

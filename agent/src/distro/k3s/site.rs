@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::K3s;
+use crate::distro::Backend;
 use crate::host::Host;
 use crate::model::{Secret, Settings};
 
@@ -39,10 +40,10 @@ impl K3s {
         token.filter(|_| self.is_server).map(Secret::new)
     }
 
-    /// Whether the host is an agent already, by its enabled unit.
-    pub(in crate::distro) fn runs_as_agent(self, host: &Host) -> bool {
-        let unit = Self { is_server: false, ..self }.unit();
-        host.exists(format!("/etc/systemd/system/multi-user.target.wants/{unit}")).unwrap_or(false)
+    /// Whether the host has an agent's enabled unit, and its state.
+    pub(in crate::distro) fn is_joined_agent(self, host: &Host) -> bool {
+        host.exists(format!("/etc/systemd/system/multi-user.target.wants/{}", self.unit())).unwrap_or(false)
+            && self.inspect(host).is_ok_and(|seen| seen.state.present)
     }
 
     /// Whether a server that started now would have no cluster to join, nor one to resume.
@@ -57,7 +58,7 @@ impl K3s {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::distro::{Distro, datastore};
+    use crate::distro::{datastore, detect};
     use crate::model::{Datastore, Distribution, NodeType};
     use crate::testing::TestHost;
 
@@ -96,7 +97,7 @@ mod tests {
             ..Settings::default()
         };
         for store in [Datastore::Absent, Datastore::Possible("state.db".into())] {
-            assert_eq!(Distro::of(&test.host, &settings, None, &store).unit(), "k3s-agent.service");
+            assert_eq!(detect(&test.host, &settings, None, &store).unit(), "k3s-agent.service");
         }
     }
 

@@ -93,7 +93,7 @@ impl K3s {
         Supervisor::new(endpoint, tls::verified_peer(&Peer { ca, chain, other_name }, None))
     }
 
-    pub(in crate::distro) async fn contact(
+    pub(super) async fn contact_supervisor(
         self,
         endpoint: &Endpoint,
         trust: &Trust,
@@ -117,7 +117,7 @@ impl K3s {
         let hash = token_hash.cloned().unwrap_or_else(|| K10Hash::of(&reply.body, &ca));
         // On first use the token waits until the CA has been remembered.
         let token_problem = match token.filter(|_| *trust != Trust::FirstUse) {
-            Some(token) => self.try_token(endpoint, &ca, token).await.err(),
+            Some(token) => self.log_in(endpoint, &ca, token).await.err(),
             None => None,
         };
         // A server that is still starting must not win the race against one that is ready.
@@ -141,7 +141,7 @@ impl K3s {
         if self.is_server { "server" } else { "node" }
     }
 
-    pub(in crate::distro) async fn try_token(
+    pub(super) async fn log_in(
         self,
         endpoint: &Endpoint,
         ca: &CaBundle,
@@ -210,14 +210,14 @@ impl K3s {
     }
 
     /// The first such request for a name makes the server remember the password.
-    pub(in crate::distro) async fn certify(
+    pub(super) async fn certify(
         self,
         applicant: Applicant<'_>,
         token: &Secret,
         request: &CertificateRequest,
     ) -> Result<Secret, Problem> {
         let Applicant { host, settings, cluster, name, address } = applicant;
-        self.try_token(&cluster.server, &cluster.ca, token).await?;
+        self.log_in(&cluster.server, &cluster.ca, token).await?;
         let token = parse(self.agent_token(host, settings).as_ref().unwrap_or(token))?;
         let supervisor = self.verified(&cluster.server, &cluster.ca, None)?;
         let unwritable = |error: std::io::Error| {

@@ -119,7 +119,7 @@ fn judge(members: &[Member], name: &str, address: IpAddr) -> Option<StaleMember>
     } else if member.name != name || !at_our_address(member) {
         (false, format!("its name and address are not both this host's; if it is gone for good, {by_hand}"))
     } else if !quorum_holds {
-        (false, "too few other members are healthy to remove it safely; mend those first".to_owned())
+        (false, "too few other members are healthy to remove it safely; repair those first".to_owned())
     } else {
         (true, format!("set `replace-etcd-member: true`, or {by_hand}"))
     };

@@ -10,7 +10,7 @@ use crate::kube::{Kubeconfig, KubeconfigError, NodeCertificate};
 use crate::model::{CaBundle, Credentials, LocalState, Secret};
 use crate::net::tls;
 
-const SITE_FLAGS: [&str; 3] =
+pub const SITE_FLAGS: [&str; 3] =
     ["/etc/default/kubelet", "/etc/sysconfig/kubelet", "/etc/kubernetes/kubelet.env"];
 
 pub fn inspect(host: &Host) -> io::Result<Inspection> {
@@ -84,13 +84,12 @@ fn credentials(
 mod tests {
     use rcgen::{CertificateParams, DnType, date_time_ymd};
 
-    use super::super::files::credential_files;
+    use super::super::credentials;
     use super::*;
     use crate::testing::{TestCa, TestHost};
 
     fn inspect(host: &Host) -> Inspection {
-        crate::distro::Distro { distribution: Default::default(), node_type: Default::default() }
-            .inspect(host)
+        super::inspect(host).unwrap_or_else(Inspection::from)
     }
 
     fn joined(expiry_year: i32) -> TestHost {
@@ -99,7 +98,7 @@ mod tests {
         params.distinguished_name.push(DnType::CommonName, "system:node:w1");
         params.not_after = date_time_ymd(expiry_year, 1, 1);
         let identity = Secret::new(ca.issue(&params));
-        let files = credential_files(&test.host, &"10.0.0.100".parse().unwrap(), &ca.bundle(), &identity);
+        let files = credentials::files(&test.host, &"10.0.0.100".parse().unwrap(), &ca.bundle(), &identity);
         test.host.apply(&files.unwrap()).unwrap();
         test
     }

@@ -1,7 +1,10 @@
 //! The requests that carry a bootstrap token.
 
+use async_trait::async_trait;
+
+use crate::distro::{Applicant, Issuer};
 use crate::kube::{ApiError, CertificateRequest, Client, Issued};
-use crate::model::{CaBundle, Cluster, Endpoint, Problem, Reason, Secret};
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
 
 pub(super) const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
 
@@ -10,27 +13,37 @@ pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Re
     ask.await.map(drop).map_err(|error| refusal(endpoint, &error))
 }
 
-pub async fn certify(
-    cluster: &Cluster,
-    token: &Secret,
-    request: &mut CertificateRequest,
-) -> Result<Secret, Problem> {
-    let submit = async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
-    let issued = submit.await.map_err(|error| refusal(&cluster.server, &error))?;
-    let object = &request.object_name;
-    match issued {
-        Issued::Identity(identity) => Ok(identity),
-        Issued::Pending => Err(Problem::new(
-            Reason::CsrPending,
-            format!("the certificate request {object} is not signed yet"),
-            format!("see that the controller manager runs, or run `kubectl certificate approve {object}`"),
-        )),
-        // The same request is asked about again, so that a refusal does not flood the cluster.
-        Issued::Denied(why) => Err(Problem::new(
-            Reason::CsrPending,
-            format!("the certificate request {object} was refused: {why}"),
-            format!("mend the cause, then run `kubectl delete csr {object}`"),
-        )),
+/// Asks for a certificate as a kubelet that bootstraps would.
+pub struct BootstrapToken(pub Secret);
+
+#[async_trait]
+impl Issuer for BootstrapToken {
+    async fn issue(
+        &self,
+        applicant: Applicant<'_>,
+        request: &mut CertificateRequest,
+    ) -> Result<Secret, Problem> {
+        let (Self(token), cluster) = (self, applicant.cluster);
+        let submit =
+            async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
+        let issued = submit.await.map_err(|error| refusal(&cluster.server, &error))?;
+        let object = &request.object_name;
+        match issued {
+            Issued::Identity(identity) => Ok(identity),
+            Issued::Pending => Err(Problem::new(
+                Reason::CsrPending,
+                format!("the certificate request {object} is not signed yet"),
+                format!(
+                    "see that the controller manager runs, or run `kubectl certificate approve {object}`"
+                ),
+            )),
+            // The same request is asked about again, so that a refusal does not flood the cluster.
+            Issued::Denied(why) => Err(Problem::new(
+                Reason::CsrPending,
+                format!("the certificate request {object} was refused: {why}"),
+                format!("fix the cause, then run `kubectl delete csr {object}`"),
+            )),
+        }
     }
 }
 

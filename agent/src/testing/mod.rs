@@ -1,9 +1,18 @@
 //! What the unit tests of several modules share.
 
+pub mod api;
+pub mod kubelet;
+pub mod machine;
+pub mod network;
+mod system;
+
 use std::path::Path;
 
 use proptest::test_runner::{Config, RngSeed};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, CertifiedIssuer, DnType, IsCa,
+    KeyPair,
+};
 
 use crate::host::Host;
 use crate::model::CaBundle;
@@ -25,6 +34,10 @@ impl TestCa {
 
     pub fn bundle(&self) -> CaBundle {
         CaBundle::from_pem(self.0.pem().as_bytes()).unwrap()
+    }
+
+    pub fn sign(&self, request: &str) -> String {
+        CertificateSigningRequestParams::from_pem(request).unwrap().signed_by(&self.0).unwrap().pem()
     }
 
     /// A certificate and its key, as one PEM text.

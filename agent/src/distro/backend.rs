@@ -1,0 +1,176 @@
+//! What the loop needs of a distribution.
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+
+use super::{Applicant, Contact, Inspection, NodeSpec};
+use crate::host::Host;
+use crate::host::processes::Process;
+use crate::host::systemd::Unit;
+use crate::kube::{ApiError, CertificateRequest, Client};
+use crate::model::{
+    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Record, Secret, Settings,
+    StaleMember, StateDirectory, Trust,
+};
+
+/// Signs a node's key.
+#[async_trait]
+pub(crate) trait Issuer: Send + Sync {
+    /// The node's client certificate and its key, as one PEM text.
+    async fn issue(
+        &self,
+        applicant: Applicant<'_>,
+        request: &mut CertificateRequest,
+    ) -> Result<Secret, Problem>;
+}
+
+/// Where a node's pods run.
+pub(crate) enum PodRuntime {
+    /// At this socket, or else at a usual one.
+    Separate(Option<PathBuf>),
+    /// It stops with the kubelet's unit, and leaves its shims running.
+    Bundled(&'static str),
+    Docker,
+}
+
+/// One distribution, for one type of node. It names the files to write or clear; the loop does that.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    fn distribution(&self) -> Distribution;
+    fn node_type(&self) -> NodeType;
+    /// The unit that runs the kubelet.
+    fn unit(&self) -> &'static str;
+
+    fn inspect(&self, host: &Host) -> io::Result<Inspection>;
+
+    fn kubelet_process(&self, _host: &Host, unit: &Unit) -> Option<Process> {
+        unit.main_process()
+    }
+
+    /// The file of the serving certificate, if the kubelet waits for the cluster to sign one.
+    fn awaited_certificate(&self, _host: &Host) -> Option<&'static str> {
+        None
+    }
+
+    fn pod_runtime(&self, _host: &Host, socket: Option<PathBuf>) -> io::Result<PodRuntime> {
+        Ok(PodRuntime::Separate(socket))
+    }
+
+    /// Where a bundled runtime keeps its images, and whether it does so as overlay mounts.
+    fn own_image_store(&self, _host: &Host, _settings: &Settings) -> Option<(PathBuf, bool)> {
+        None
+    }
+
+    /// Refuses a host whose own files would undo Muster's.
+    fn check_site(&self, _host: &Host, _unit: &Unit) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Refuses a unit, or a version of its program, that would not read Muster's files.
+    fn check_unit(&self, _unit: &Unit, _version: Option<&str>, _settings: &Settings) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Reads the settings as this distribution means them.
+    fn adapt(&self, _settings: &mut Settings) {}
+
+    /// Has the endpoint prove its CA. A secret goes out only after that.
+    async fn contact(
+        &self,
+        endpoint: &Endpoint,
+        trust: &Trust,
+        token: Option<&Secret>,
+    ) -> Result<Contact, Problem>;
+
+    /// Without side effects.
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem>;
+
+    fn issuer(&self, token: Secret) -> Box<dyn Issuer>;
+
+    /// For the Kubernetes API of the cluster that is joined at `server`.
+    fn client(
+        &self,
+        server: &Endpoint,
+        ca: &CaBundle,
+        identity: Option<&Secret>,
+        server_name: Option<&str>,
+    ) -> Result<Client, ApiError> {
+        Client::named(server, ca, identity, server_name)
+    }
+
+    /// The kubelet config that the cluster gives its nodes.
+    async fn published_config(&self, _client: &Client) -> Result<Map<String, Value>, ApiError> {
+        Ok(Map::new())
+    }
+
+    /// The config that the kubelet will run with, as far as Muster has a hand in it.
+    fn kubelet_config(&self, settings: &Settings, _environment: &Environment) -> Map<String, Value> {
+        settings.kubelet_config.clone()
+    }
+
+    /// All that Muster owns on the node, but for its credentials. Pure.
+    fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec;
+
+    /// What else the host needs for the rendered files to work.
+    fn prepare(&self, _host: &Host, _settings: &Settings) -> Vec<FileChange> {
+        Vec::new()
+    }
+
+    /// Puts `identity` in place of any earlier one. The kubelet will use `server`.
+    fn credentials(
+        &self,
+        applicant: Applicant<'_>,
+        identity: &Secret,
+        server: &Endpoint,
+    ) -> io::Result<Vec<FileChange>>;
+
+    /// What the kubelet would fail on at this start, as far as that can be put right without the cluster.
+    fn before_start(&self, _host: &Host, _token: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether the unit, started now, would make a cluster of its own.
+    fn would_found_cluster(&self, _host: &Host) -> bool {
+        false
+    }
+
+    /// The files to keep a copy of, for a person who finds that a repair was a mistake.
+    fn credential_paths(&self) -> Vec<PathBuf>;
+
+    /// What a reset deletes besides the kubelet's own state, in order.
+    fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>>;
+
+    /// The etcd member that an earlier life of this control-plane host has left.
+    async fn find_old_member(
+        &self,
+        _applicant: Applicant<'_>,
+        _client: &Client,
+        _token: &Secret,
+    ) -> Result<Option<StaleMember>, Problem> {
+        Ok(None)
+    }
+
+    async fn remove_old_member(
+        &self,
+        _applicant: Applicant<'_>,
+        _client: &Client,
+        _token: &Secret,
+        _id: &str,
+    ) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Runs the `control_plane_tool` of the distribution's quirks on the joined node.
+    async fn promote(
+        &self,
+        _host: &Host,
+        _settings: &Settings,
+        _record: &Record,
+        _token: &Secret,
+    ) -> Result<(), Problem> {
+        Ok(())
+    }
+}

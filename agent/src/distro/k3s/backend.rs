@@ -1,0 +1,181 @@
+//! k3s and RKE2, as the loop sees them.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use super::{API_PORT, K3s, RUNTIME_SOCKET, files};
+use crate::distro::{
+    Applicant, Backend, Contact, Inspection, Issuer, Keys, NodeSpec, PodRuntime, SERVICE_NAME,
+};
+use crate::host::processes::Process;
+use crate::host::systemd::Unit;
+use crate::host::{Host, store};
+use crate::kube::{ApiError, CertificateRequest, Client};
+use crate::model::{
+    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Secret, Settings,
+    StaleMember, StateDirectory, Trust, minor_version,
+};
+
+/// The supervisor signs for whoever has the token and the node's password.
+struct Login(K3s, Secret);
+
+#[async_trait]
+impl Issuer for Login {
+    async fn issue(
+        &self,
+        applicant: Applicant<'_>,
+        request: &mut CertificateRequest,
+    ) -> Result<Secret, Problem> {
+        self.0.certify(applicant, &self.1, request).await
+    }
+}
+
+#[async_trait]
+impl Backend for K3s {
+    fn distribution(&self) -> Distribution {
+        if self.is_rke2() { Distribution::Rke2 } else { Distribution::K3s }
+    }
+
+    fn node_type(&self) -> NodeType {
+        if self.is_server { NodeType::ControlPlane } else { NodeType::Worker }
+    }
+
+    fn unit(&self) -> &'static str {
+        match (&self.is_rke2(), self.is_server) {
+            (false, false) => "k3s-agent.service",
+            (false, true) => "k3s.service",
+            (true, false) => "rke2-agent.service",
+            (true, true) => "rke2-server.service",
+        }
+    }
+
+    fn inspect(&self, host: &Host) -> io::Result<Inspection> {
+        self.read_state(host)
+    }
+
+    /// RKE2 runs it as a child, and outlives it.
+    fn kubelet_process(&self, host: &Host, unit: &Unit) -> Option<Process> {
+        unit.main_process()
+            .and_then(|main| if self.is_rke2() { host.child(main, "kubelet") } else { Some(main) })
+    }
+
+    fn pod_runtime(&self, host: &Host, socket: Option<PathBuf>) -> io::Result<PodRuntime> {
+        Ok(match self.outside_runtime(host)?.or(socket) {
+            _ if self.uses_docker(host)? => PodRuntime::Docker,
+            Some(socket) if socket != Path::new(RUNTIME_SOCKET) => PodRuntime::Separate(Some(socket)),
+            _ => PodRuntime::Bundled(RUNTIME_SOCKET),
+        })
+    }
+
+    fn own_image_store(&self, host: &Host, settings: &Settings) -> Option<(PathBuf, bool)> {
+        let snapshotter = self.value_in_force(host, settings, "snapshotter");
+        Some((self.agent_file("containerd"), snapshotter.is_none_or(|name| name == "overlayfs")))
+    }
+
+    fn check_site(&self, host: &Host, unit: &Unit) -> Result<(), Problem> {
+        self.refuse_overrides(host, unit.command())
+    }
+
+    fn check_unit(&self, _: &Unit, version: Option<&str>, settings: &Settings) -> Result<(), Problem> {
+        let too_old = version
+            .filter(|version| !settings.kubelet_config.is_empty() && minor_version(version) < Some(32));
+        too_old.map_or(Ok(()), |version| {
+            let message = format!("{version} reads no kubelet config files");
+            Err(Problem::new(Reason::HostNotReady, message, "use kubelet-args, or v1.32 or later"))
+        })
+    }
+
+    fn adapt(&self, settings: &mut Settings) {
+        K3s::adapt(*self, settings);
+    }
+
+    async fn contact(
+        &self,
+        endpoint: &Endpoint,
+        trust: &Trust,
+        token: Option<&Secret>,
+    ) -> Result<Contact, Problem> {
+        self.contact_supervisor(endpoint, trust, token).await
+    }
+
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem> {
+        self.log_in(&contact.endpoint, &contact.ca, token).await
+    }
+
+    fn issuer(&self, token: Secret) -> Box<dyn Issuer> {
+        Box::new(Login(*self, token))
+    }
+
+    fn client(
+        &self,
+        server: &Endpoint,
+        ca: &CaBundle,
+        identity: Option<&Secret>,
+        _: Option<&str>,
+    ) -> Result<Client, ApiError> {
+        let api = if self.is_rke2() { server.with_port(API_PORT) } else { server.clone() };
+        Client::named(&api, ca, identity, Some(SERVICE_NAME))
+    }
+
+    fn kubelet_config(&self, settings: &Settings, _: &Environment) -> Keys {
+        files::kubelet_config(settings)
+    }
+
+    fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec {
+        self.drop_ins(settings, environment)
+    }
+
+    fn prepare(&self, host: &Host, settings: &Settings) -> Vec<FileChange> {
+        self.sysctls(host, settings)
+    }
+
+    fn credentials(
+        &self,
+        applicant: Applicant<'_>,
+        identity: &Secret,
+        _: &Endpoint,
+    ) -> io::Result<Vec<FileChange>> {
+        self.credential_files(applicant, identity)
+    }
+
+    fn before_start(&self, host: &Host, token: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+        Ok(Vec::from_iter(token.and_then(|token| self.token_refresh(host, token))))
+    }
+
+    fn would_found_cluster(&self, host: &Host) -> bool {
+        self.would_found_a_cluster(host)
+    }
+
+    fn credential_paths(&self) -> Vec<PathBuf> {
+        ["client-kubelet.crt", "client-kubelet.key", "server-ca.crt"].map(|name| self.agent_file(name)).into()
+    }
+
+    /// The binary, images, `storage`, the user's config and the node password all stay.
+    fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>> {
+        let is_pods = |name: &PathBuf| name.to_string_lossy().starts_with("cni-");
+        let namespaces =
+            host.list("/run/netns")?.into_iter().filter_map(|path| path.file_name().map(PathBuf::from));
+        let mut agent = self.agent_state(host)?;
+        agent.extend(
+            ["etc/kubelet.conf.d/50-muster.conf", "pod-manifests/kube-proxy.yaml"].map(PathBuf::from),
+        );
+        Ok(vec![
+            StateDirectory::new("/run/k3s", &["containerd"]).holding_mounts(),
+            StateDirectory::of("/run/netns", namespaces.filter(is_pods).collect()).of_mounts(),
+            StateDirectory::of(self.agent_file(""), agent),
+            StateDirectory::new(self.etc(""), &["config.yaml.d/50-muster.yaml", "muster-token"]),
+            StateDirectory::new(store::DIRECTORY, &["node.pem"]),
+        ])
+    }
+
+    async fn find_old_member(
+        &self,
+        applicant: Applicant<'_>,
+        _: &Client,
+        token: &Secret,
+    ) -> Result<Option<StaleMember>, Problem> {
+        self.stale_member(applicant, token).await
+    }
+}

@@ -1,0 +1,190 @@
+//! kubeadm and Talos, as the loop sees them.
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+
+use super::control_plane::{Admission, require_shared_endpoint};
+use super::etcd::Etcd;
+use super::token::{self, BootstrapToken};
+use super::{
+    CA, CONFIG, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, credentials, discovery, inspect, render,
+    serving,
+};
+use crate::distro::{Applicant, Backend, Contact, Inspection, Issuer, Keys, NodeSpec, YAML, talos};
+use crate::host::Host;
+use crate::host::systemd::Unit;
+use crate::kube::{ApiError, Client};
+use crate::model::{
+    Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Record, Secret, Settings,
+    StaleMember, StateDirectory, Trust,
+};
+
+pub(crate) struct Kubeadm {
+    pub distribution: Distribution,
+    pub node_type: NodeType,
+}
+
+#[async_trait]
+impl Backend for Kubeadm {
+    fn distribution(&self) -> Distribution {
+        self.distribution
+    }
+
+    fn node_type(&self) -> NodeType {
+        self.node_type
+    }
+
+    fn unit(&self) -> &'static str {
+        "kubelet.service"
+    }
+
+    fn inspect(&self, host: &Host) -> io::Result<Inspection> {
+        inspect::inspect(host)
+    }
+
+    fn awaited_certificate(&self, host: &Host) -> Option<&'static str> {
+        serving::awaited_certificate(host)
+    }
+
+    fn check_unit(&self, unit: &Unit, _: Option<&str>, _: &Settings) -> Result<(), Problem> {
+        unit.command().contains(FLAGS_VARIABLE).then_some(()).ok_or_else(|| {
+            let message = format!("{} does not pass ${FLAGS_VARIABLE} to the kubelet", self.unit());
+            let next =
+                "install Muster's kubelet.service.d/05-muster-flags.conf, and run `systemctl daemon-reload`";
+            Problem::new(Reason::HostNotReady, message, next)
+        })
+    }
+
+    async fn contact(
+        &self,
+        endpoint: &Endpoint,
+        trust: &Trust,
+        token: Option<&Secret>,
+    ) -> Result<Contact, Problem> {
+        discovery::contact(endpoint, trust, token).await
+    }
+
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem> {
+        token::try_token(&contact.endpoint, &contact.ca, token).await
+    }
+
+    fn issuer(&self, token: Secret) -> Box<dyn Issuer> {
+        Box::new(BootstrapToken(token))
+    }
+
+    async fn published_config(&self, client: &Client) -> Result<Keys, ApiError> {
+        if self.distribution == Distribution::Talos {
+            return Ok(Keys::new());
+        }
+        (YAML.read)(client.system_config("kubelet-config", "kubelet").await?.as_bytes())
+            .map_err(|_| ApiError::garbled())
+    }
+
+    fn kubelet_config(&self, settings: &Settings, environment: &Environment) -> Keys {
+        let base = match self.distribution {
+            Distribution::Talos => talos::kubelet_config(settings, environment.cgroup_driver.as_deref()),
+            _ => environment.published_config.clone(),
+        };
+        render::kubelet_config(base, settings, environment)
+    }
+
+    fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec {
+        render::render(self.kubelet_config(settings, environment), settings, environment)
+    }
+
+    fn prepare(&self, _: &Host, _: &Settings) -> Vec<FileChange> {
+        let directory = |(path, mode): (&str, u32)| FileChange::Directory { path: path.into(), mode };
+        [(KUBELET, 0o700), ("/etc/kubernetes/manifests", 0o755)].map(directory).into()
+    }
+
+    fn credentials(
+        &self,
+        applicant: Applicant<'_>,
+        identity: &Secret,
+        server: &Endpoint,
+    ) -> io::Result<Vec<FileChange>> {
+        credentials::files(applicant.host, server, &applicant.cluster.ca, identity)
+    }
+
+    fn before_start(&self, host: &Host, _: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+        let state = self.inspect(host)?.state;
+        let mut changes = Vec::new();
+        if let Some(name) = state.name.filter(|_| state.configured) {
+            changes = serving::self_signed_if_needed(host, &name)?;
+        }
+        // The kubeconfig holds a copy.
+        if !host.exists(CA)? && host.read_value(CONFIG).is_some_and(|config| config.contains(CA)) {
+            changes.extend(state.ca.map(|ca| FileChange::write(CA, ca.to_pem(), 0o644)));
+        }
+        Ok(changes)
+    }
+
+    fn credential_paths(&self) -> Vec<PathBuf> {
+        [KUBECONFIG, IDENTITY, CA].map(PathBuf::from).into()
+    }
+
+    fn state_directories(&self, _: &Host) -> io::Result<Vec<StateDirectory>> {
+        let kubelet = ["muster.conf.d", "instance-config.yaml", "config.yaml", "kubeadm-flags.env", "pki"];
+        Ok(vec![
+            StateDirectory::new(KUBELET, &kubelet),
+            StateDirectory::new("/etc/kubernetes", &["kubelet.conf", "bootstrap-kubelet.conf"]),
+            StateDirectory::new("/etc/kubernetes/pki", &["ca.crt"]),
+        ])
+    }
+
+    async fn find_old_member(
+        &self,
+        applicant: Applicant<'_>,
+        client: &Client,
+        token: &Secret,
+    ) -> Result<Option<StaleMember>, Problem> {
+        require_shared_endpoint(client).await?;
+        let Some(etcd) = etcd(applicant, client, token).await? else { return Ok(None) };
+        etcd.stale_member(applicant.name, applicant.address).await
+    }
+
+    async fn remove_old_member(
+        &self,
+        applicant: Applicant<'_>,
+        client: &Client,
+        token: &Secret,
+        id: &str,
+    ) -> Result<(), Problem> {
+        let Some(etcd) = etcd(applicant, client, token).await? else { return Ok(()) };
+        etcd.remove(id).await
+    }
+
+    async fn promote(
+        &self,
+        host: &Host,
+        settings: &Settings,
+        record: &Record,
+        token: &Secret,
+    ) -> Result<(), Problem> {
+        let state = self.inspect(host).unwrap_or_else(Inspection::from).state;
+        let (Some(server), Some(ca)) = (&state.server, &state.ca) else {
+            return Err(Problem::new(
+                Reason::ControlPlaneFailed,
+                format!("{KUBECONFIG} is gone"),
+                "it is tried again",
+            ));
+        };
+        Admission { server, ca, token, certificate_key: settings.certificate_key.as_ref() }
+            .join(host, record)
+            .await
+    }
+}
+
+async fn etcd(
+    Applicant { settings, cluster, .. }: Applicant<'_>,
+    client: &Client,
+    token: &Secret,
+) -> Result<Option<Etcd>, Problem> {
+    let certificate_key = settings.certificate_key.as_ref();
+    let certificates = Admission { server: &cluster.server, ca: &cluster.ca, token, certificate_key }
+        .shared_certificates()
+        .await?;
+    Etcd::new(&certificates, &client.control_planes().await.map_err(|error| error.problem(&cluster.server))?)
+}

@@ -1,0 +1,102 @@
+//! The kubelet's config and flags, laid out so that `kubeadm upgrade node` works.
+
+use std::io;
+
+use serde_json::{Value, json};
+
+use super::{CONFIG, DROP_INS, FLAGS, FLAGS_VARIABLE, RESOLVED, credentials};
+use crate::distro::{Format, Keys, ManagedFile, NodeSpec, YAML, partial_kubelet_config};
+use crate::model::{Environment, Settings};
+
+const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+/// Each flag's name is a key, for the list of its values. They are sorted, as kubeadm writes them.
+const FLAGS_FORMAT: Format = Format { read: read_flags, write: write_flags };
+
+/// The config fitted to this host, with the node's own settings over it.
+pub fn kubelet_config(mut base: Keys, settings: &Settings, environment: &Environment) -> Keys {
+    // Pods cannot use systemd-resolved's stub; and a control plane's path may not exist here.
+    match (base.get("resolvConf").and_then(Value::as_str), environment.has_systemd_resolved) {
+        (None, true) => drop(base.insert("resolvConf".to_owned(), RESOLVED.into())),
+        (Some(RESOLVED), false) => drop(base.remove("resolvConf")),
+        _ => {}
+    }
+    let mut config = base.into();
+    json_patch::merge(&mut config, &json!(settings.kubelet_config));
+    serde_json::from_value(config).unwrap_or_default()
+}
+
+pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) -> NodeSpec {
+    let is_at_least = |minor| environment.kubelet_minor.is_none_or(|ours| ours >= minor);
+    let runtime = environment.runtime_socket.as_ref().map(|socket| format!("unix://{}", socket.display()));
+    let instance =
+        Keys::from_iter(runtime.iter().map(|url| ("containerRuntimeEndpoint".to_owned(), json!(url))));
+    config.extend(instance.clone());
+    // 1.29 takes `--config-dir` only with an alpha switch in its environment.
+    let role = if is_at_least(30) { settings.kubelet_config.clone() } else { Keys::new() };
+    let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
+    let own_flags = [
+        ("hostname-override", environment.name.clone()),
+        ("node-ip", environment.address.as_ref().map(|address| address.ip.to_string())),
+        // Before 1.34 an upgrade knows no instance config, and would lose the socket.
+        ("container-runtime-endpoint", runtime.filter(|_| environment.kubelet_minor < Some(34))),
+        ("node-labels", list(settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect())),
+        ("register-with-taints", list(settings.taints.iter().map(ToString::to_string).collect())),
+        ("config-dir", (!role.is_empty()).then(|| DROP_INS.to_owned())),
+    ];
+    let own_flags = own_flags.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+    let file = |path: &str, format, keys| ManagedFile { path: path.into(), mode: 0o644, format, keys };
+    let mut files = vec![
+        file(CONFIG, YAML, config),
+        file(INSTANCE_CONFIG, YAML, partial_kubelet_config(instance)),
+        file(&format!("{DROP_INS}/50-role.conf"), YAML, partial_kubelet_config(role)),
+        file(FLAGS, FLAGS_FORMAT, by_name(own_flags.chain(settings.kubelet_args.iter().cloned()))),
+    ];
+    files.extend(environment.server.as_ref().map(credentials::kubeconfig));
+    NodeSpec { files }
+}
+
+fn by_name(flags: impl Iterator<Item = String>) -> Keys {
+    let mut keys = Keys::new();
+    for flag in flags {
+        let (name, rest) = flag.split_at(flag.find(['=', ' ']).unwrap_or(flag.len()));
+        keys.entry(name)
+            .or_insert(json!([]))
+            .as_array_mut()
+            .into_iter()
+            .for_each(|values| values.push(rest.into()));
+    }
+    keys
+}
+
+/// What stands before the flags, the flags, and what follows them.
+fn split(text: &str) -> Option<(&str, &str, &str)> {
+    let start = format!("{FLAGS_VARIABLE}=\"");
+    let (at, _) = text.rmatch_indices(&start).find(|(at, _)| *at == 0 || text[..*at].ends_with('\n'))?;
+    let (flags, after) = text[at + start.len()..].split_once('"')?;
+    Some((&text[..at], flags, after))
+}
+
+fn read_flags(bytes: &[u8]) -> io::Result<Keys> {
+    let text = String::from_utf8_lossy(bytes);
+    let (_, flags, _) =
+        split(&text).ok_or_else(|| io::Error::other(format!("it has no {FLAGS_VARIABLE}=\"…\"")))?;
+    let flags = format!(" {}", flags.replace("\\\n", "").replace('\n', " "));
+    Ok(by_name(flags.split(" -").skip(1).map(|flag| flag.trim_start_matches('-').trim_end().to_owned())))
+}
+
+fn write_flags(keys: &Keys, old: &[u8]) -> io::Result<String> {
+    let old = String::from_utf8_lossy(old);
+    let (before, _, after) = split(&old).unwrap_or(("", "", "\n"));
+    let mut flags = Vec::new();
+    for (name, values) in keys {
+        flags.extend(
+            values
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .map(|rest| format!("--{name}{rest}")),
+        );
+    }
+    Ok(format!("{before}{FLAGS_VARIABLE}=\"{}\"{after}", flags.join(" ")))
+}

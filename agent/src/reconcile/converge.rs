@@ -1,0 +1,115 @@
+//! Brings the node's files to what is rendered for it: at a join, for a new address or server, or
+//! after a correction.
+
+use std::io;
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::memory::Memory;
+use super::observe::Pass;
+use super::{kubelet, preflight};
+use crate::distro::{Baseline, NodeSpec};
+use crate::kube::ApiError;
+use crate::model::{Endpoint, Environment, FileChange, Inputs, NodeAddress, Problem, Reason, Record};
+use crate::{checks, config};
+
+/// Pure.
+pub fn render(pass: &Pass, inputs: &Inputs) -> NodeSpec {
+    let settings = config::place(inputs.to_settings(), inputs.environment.address.as_ref());
+    pass.backend.render(&settings, &inputs.environment)
+}
+
+/// The record, as it is once files rendered from the present settings and `inputs` are in place.
+pub fn with_applied(record: Record, pass: &Pass, inputs: Inputs) -> Record {
+    Record {
+        runtime_socket: inputs.environment.runtime_socket.clone(),
+        applied: Some(without_secrets(inputs)),
+        applied_by_hand: pass.facts.request.by_hand && pass.loaded.origins.has_flags(),
+        ..record
+    }
+}
+
+/// A hash still shows a change.
+fn without_secrets(mut inputs: Inputs) -> Inputs {
+    for (_, value) in inputs.settings.passed_through().filter(|(key, _)| config::holds_secret(key)) {
+        *value = hex::encode(digest(&SHA256, value.to_string().as_bytes())).into();
+    }
+    inputs.environment.server = None;
+    inputs
+}
+
+/// What a member's files would be rendered from now, if the host is fit for that. It keeps its name and address.
+pub async fn present_inputs(pass: &Pass, memory: &mut Memory) -> Result<Inputs, Problem> {
+    let held_back = |why: &str| Problem::new(Reason::KubeletFailed, why, "");
+    let record = pass.record();
+    let has_address = pass.facts.address.as_ref().map(|address| address.ip) == record.address;
+    let member = pass.member().filter(|_| has_address);
+    let (client, name) = member.ok_or_else(|| held_back("the host no longer has the node's address"))?;
+    let survey = preflight::survey(pass, memory.kubelet_version.take()).await;
+    memory.kubelet_version = survey.version.as_ref().ok().cloned();
+    let failed = |error: ApiError| error.problem(client.endpoint());
+    let environment = preflight::environment(pass, client, &survey, name).await.map_err(failed)?;
+    let checks =
+        preflight::checks(pass, &survey, Some(&environment), Some(&client.version().await.map_err(failed)?));
+    preflight::awaited_file(pass).or_else(|| checks::obstacle(&checks)).map_or(Ok(()), Err)?;
+    if record.has_worked() && environment.runtime_socket != record.runtime_socket {
+        return Err(held_back("the node's pods are in another runtime than the one that it would get"));
+    }
+    let inputs = without_secrets(Inputs::new(&pass.loaded, environment));
+    let (tried, backoff) = &memory.rewrites;
+    if *tried == inputs && record.applied.as_ref() != Some(tried) && backoff.wait(pass.facts.now).is_some() {
+        return Err(held_back("they could not be written, or not recorded, a moment ago"));
+    }
+    Ok(inputs)
+}
+
+/// Applies all that the settings and the cluster say now.
+pub async fn rewrite(pass: &mut Pass, memory: &mut Memory) -> io::Result<()> {
+    let Some(Ok(seen)) = pass.facts.inputs.clone() else { return Ok(()) };
+    memory.forget_kubelet();
+    memory.rewrites = (seen.clone(), memory.rewrites.1.after_one_more(pass.facts.now));
+    let (mut wanted, record) = (Inputs::new(&pass.loaded, seen.environment), pass.record());
+    wanted.environment.server.clone_from(&pass.facts.state.server);
+    let files = match &record.applied {
+        Some(applied) => {
+            render(pass, &wanted).update(&pass.host, &render(pass, applied), Baseline::Recorded)?
+        }
+        None => render(pass, &wanted).install(&pass.host)?,
+    };
+    let changes = [pass.backend.prepare(&pass.host, &pass.settings), files].concat();
+    kubelet::restart(pass, &changes, with_applied(record, pass, wanted)).await
+}
+
+/// Gives the kubelet another server. `record` is saved once it has.
+pub async fn change_server(pass: &mut Pass, server: &Endpoint, mut record: Record) -> io::Result<()> {
+    let changes = change(pass, &mut record, |environment| environment.server = Some(server.clone()))?;
+    kubelet::restart(pass, &changes, record).await
+}
+
+pub async fn change_address(pass: &mut Pass, address: NodeAddress) -> io::Result<()> {
+    let (mut record, ip) = (pass.record(), address.ip);
+    let changes = change(pass, &mut record, |environment| environment.address = Some(address))?;
+    record.first_address = record.first_address.or(record.address).filter(|first| *first != ip);
+    kubelet::restart(pass, &changes, Record { address: Some(ip), ..record }).await
+}
+
+/// Renders what was applied once more, with one thing changed. Whatever else is pending stays so.
+fn change(
+    pass: &Pass,
+    record: &mut Record,
+    edit: impl FnOnce(&mut Environment),
+) -> io::Result<Vec<FileChange>> {
+    // Where Muster did not note what it applied, the settings are the best guess.
+    let address = record.address.map(|ip| NodeAddress { ip, interface: String::new() });
+    let guess = || Inputs::new(&pass.loaded, Environment { address, ..Environment::default() });
+    let applied = record.applied.clone().unwrap_or_else(guess);
+    let mut wanted = applied.clone();
+    edit(&mut wanted.environment);
+    let baseline = if record.applied.is_some() { Baseline::Recorded } else { Baseline::Guessed };
+    let changes = render(pass, &wanted).update(&pass.host, &render(pass, &applied), baseline)?;
+    record
+        .applied
+        .iter_mut()
+        .for_each(|applied| applied.environment.address = wanted.environment.address.clone());
+    Ok(changes)
+}

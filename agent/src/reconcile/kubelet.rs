@@ -1,0 +1,54 @@
+//! Starts and stops the unit that runs the kubelet.
+
+use std::io;
+
+use super::act::save;
+use super::locate::token;
+use super::observe::Pass;
+use crate::model::{Datastore, FileChange, Kubelet, Record, Secret};
+
+pub async fn stop(pass: &mut Pass) -> io::Result<()> {
+    // Read anew: systemd may have restarted it since the pass began.
+    let unit = pass.host.unit(pass.backend.unit()).await?;
+    unit.stop().await?;
+    (pass.unit, pass.facts.kubelet) = (Ok(unit), Kubelet::Stopped);
+    Ok(())
+}
+
+/// Changes are made while the kubelet is stopped, so that after a kill the next pass starts it. One
+/// that may run etcd is only ever restarted. `record` is saved if they were all made.
+pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) -> io::Result<()> {
+    if !changes.is_empty() && pass.facts.datastore == Datastore::Absent {
+        stop(pass).await?;
+    }
+    let changed = pass.host.apply(changes);
+    let record = if changed.is_ok() { record } else { pass.record() };
+    let kubelet_restarts = record.kubelet_restarts.after_one_more(pass.facts.now);
+    // A full disk must not keep it down: it is what frees space.
+    if let Err(error) = save(pass, Record { kubelet_restarts, ..record }) {
+        tracing::warn!("warning: {error}");
+    }
+    pass.unit = pass.host.unit(pass.backend.unit()).await;
+    start(pass, own_clusters_token(pass)).await.and(changed)
+}
+
+/// The only place where the unit is started.
+pub async fn start(Pass { host, backend, facts, unit, .. }: &Pass, token: Option<&Secret>) -> io::Result<()> {
+    if facts.datastore == Datastore::Absent && backend.would_found_cluster(host) {
+        return Err(io::Error::other(format!(
+            "{} has no server to join, and would found a cluster",
+            backend.unit()
+        )));
+    }
+    if let Err(error) = backend.before_start(host, token).and_then(|changes| host.apply(&changes)) {
+        tracing::warn!("warning: {error}");
+    }
+    unit.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?.restart().await
+}
+
+fn own_clusters_token(Pass { loaded, facts, .. }: &Pass) -> Option<&Secret> {
+    let was_tried = facts.cluster.iter().flatten().any(|cluster| cluster.obstacle.is_none());
+    token(loaded)
+        .ok()
+        .filter(|_| facts.state.ca.as_ref().is_some_and(|ca| loaded.trust.names(ca).unwrap_or(was_tried)))
+}

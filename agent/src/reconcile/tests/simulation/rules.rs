@@ -1,0 +1,73 @@
+//! The rules, judged by what really happened to each machine and not by what its agent saw.
+
+use super::*;
+
+/// What the faults of this episode have made a reasonable thing to do to a node.
+#[derive(Default)]
+pub struct Excuses {
+    pub restart: bool,
+    /// There is proof: its cluster's address has another CA, or its state is another machine's.
+    pub reset: bool,
+    /// Its settings have named another cluster, which it may follow while it runs no pod.
+    pub was_misdirected: bool,
+    /// It was drained and deleted.
+    pub was_removed: bool,
+    pub has_flapped: bool,
+}
+
+pub fn check(site: &mut Site, trace: &mut Vec<String>) {
+    let lost_labels = std::mem::take(&mut site.cluster.state().lost_labels);
+    for node in &site.nodes {
+        let effects = std::mem::take(&mut node.machine.state().effects);
+        for effect in effects {
+            trace.push(format!("{:?}   {:?}: {effect:?}", site.began.elapsed(), node.machine));
+            broken_by(node, &effect).inspect(|rule| panic!("{:?}: {rule}", node.machine));
+        }
+        if lost_labels.contains(&node.machine.name) && !node.excuses.reset {
+            let lacked_for = node.label_dropped.map(|since| since.elapsed());
+            assert!(
+                lacked_for >= Some(seconds(60)),
+                "a label goes only when whole settings have lacked it for a while"
+            );
+        }
+        if let StoredStatus::Fresh(status, age) = node.machine.host().stored_status() {
+            let unit = &node.machine.state().unit;
+            let had_worked =
+                unit.has_reported || unit.worked_until.is_some_and(|end| end.elapsed() <= age + seconds(5));
+            assert!(had_worked || !status.ready, "{:?}: ready means this kubelet process, now", node.machine);
+        }
+    }
+}
+
+fn broken_by(Node { machine, holds_datastore, excuses, .. }: &Node, effect: &Effect) -> Option<&'static str> {
+    Some(match effect {
+        Effect::KubeletEnded { is_restart: false, .. } | Effect::KubeletGated if *holds_datastore => {
+            "a datastore host's kubelet is never stopped or gated"
+        }
+        Effect::KubeletEnded { was_working: true, .. } if !excuses.restart => {
+            "a working kubelet is left alone"
+        }
+        Effect::KubeletGated
+            if !excuses.restart && !excuses.was_misdirected && machine.disk.staged().unwrap().is_none() =>
+        {
+            "the kubelet starts without the agent"
+        }
+        Effect::KubeletRunsAs(name) if !name.starts_with(&machine.name) => {
+            "a clone never speaks as its original"
+        }
+        Effect::PodRemoved if !excuses.reset => "a node that runs pods is reset only on proof",
+        Effect::PodsFolderDeleted { was_mounted: true } => "a volume is never deleted",
+        Effect::PodsFolderDeleted { .. } if *holds_datastore => "a datastore host is never reset",
+        Effect::PodsFolderDeleted { .. } if !excuses.reset && !excuses.was_misdirected => {
+            "settings never arm a later reset"
+        }
+        _ => return None,
+    })
+}
+
+pub fn has_settled(node: &Node) -> bool {
+    let is_ready =
+        matches!(node.machine.host().stored_status(), StoredStatus::Fresh(status, _) if status.ready);
+    // A control plane does not follow a cluster that was rebuilt.
+    (is_ready && node.machine.state().unit.has_reported) || (node.holds_datastore && node.excuses.reset)
+}

@@ -1,0 +1,2 @@
+clusterDomain: cluster.local
+kind: KubeletConfiguration

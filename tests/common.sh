@@ -61,6 +61,21 @@ need_full_lab() {
   cargo build --locked --workspace --bin muster-image
 }
 
+# Builds the first release from git history, for the upgrade scenarios. Without that history they are skipped.
+need_released_agent() {
+  local release=3af1bc8 target
+  target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+  local folder=$target/released/$release
+  git cat-file -e "$release^{commit}" 2>/dev/null || return 0
+  if [ ! -x "$folder/muster-agent" ]; then
+    mkdir -p "$folder"
+    git archive "$release" | tar -x -C "$folder"
+    (cd "$folder" && cargo build --locked --quiet --target-dir "$target") || return
+    mv "$target/$(rustc --print host-tuple)/debug/muster-agent" "$folder"
+  fi
+  export MUSTER_LAB_RELEASED_AGENT=$folder/muster-agent
+}
+
 # in_lab PROGRAM [ARGUMENT...]: builds the agent and one of the lab's programs, and runs that as root.
 in_lab() {
   local program=$1
@@ -70,6 +85,9 @@ in_lab() {
   fi
   if [ -z "${MUSTER_LAB_AGENT:-}" ]; then
     cargo build --locked --release || return
+  fi
+  if [ "$program" = scenarios ] && [ -z "${MUSTER_LAB_RELEASED_AGENT:-}" ]; then
+    need_released_agent || return
   fi
   cargo build --locked --quiet -p muster-lab --bin "$program" || return
   as_root "${CARGO_TARGET_DIR:-target}/$(rustc --print host-tuple)/debug/$program" "$@"

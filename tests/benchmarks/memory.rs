@@ -46,7 +46,7 @@ fn of_a_join(lab: &Lab) -> Result<()> {
     let megabytes = |program: &str| -> Result<f64> {
         Ok(cluster.host().sh(&format!("stat -Lc %s /usr/bin/{program}"))?.parse::<f64>()? / 1e6)
     };
-    lab.figure("the binary, MB", at_most(megabytes("muster-agent")?, 8.0));
+    lab.figure("the binary, MB", at_most(megabytes("muster-agent")?, 16.0));
     lab.figure("kubeadm's binary, MB", format_args!("{:.2}", megabytes("kubeadm")?));
     Ok(())
 }

@@ -44,12 +44,17 @@ impl Api {
 
     /// Each state of the objects that `query` selects, from the present one on, as it comes.
     pub fn watch(&self, path: &str, query: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
-        let stream = self.send("GET", &format!("{path}?watch=true&{query}"), None)?;
+        Ok(self.events(&format!("{path}?watch=true&{query}"))?.map(|event| Ok(event?["object"].take())))
+    }
+
+    /// The events of the watch that `path` asks for.
+    pub fn events(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
+        let stream = self.send("GET", path, None)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut lines = BufReader::new(stream).lines();
         let head: Vec<_> = lines.by_ref().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         ensure!(head.first().is_some_and(|line| line.contains(" 200 ")), "watching {path}: {head:?}");
-        Ok(lines.map(|line| Ok(serde_json::from_str::<Value>(&line?)?["object"].take())))
+        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 
     fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream> {
@@ -68,17 +73,20 @@ impl Api {
         Ok(stream)
     }
 
-    fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
+    /// The status and the answer, whatever they are.
+    pub fn exchange(&self, method: &str, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
         let mut answer = String::new();
         self.send(method, path, body)?
             .read_to_string(&mut answer)
             .with_context(|| format!("{method} {path}"))?;
         let (head, body) = answer.split_once("\r\n\r\n").context("the API proxy hung up")?;
-        let code = head.split(' ').nth(1).unwrap_or_default();
-        if code == "404" {
-            return Ok(None);
-        }
-        ensure!(code.starts_with('2'), "{method} {path}: {code} {body}");
-        Ok(Some(serde_json::from_str(body)?))
+        let status = head.split(' ').nth(1).unwrap_or_default().parse()?;
+        Ok((status, serde_json::from_str(body).unwrap_or_else(|_| body.into())))
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
+        let (status, answer) = self.exchange(method, path, body)?;
+        ensure!(status == 404 || status / 100 == 2, "{method} {path}: {status} {answer}");
+        Ok((status != 404).then_some(answer))
     }
 }

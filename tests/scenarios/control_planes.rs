@@ -66,7 +66,7 @@ fn a_join_needs_a_live_key_and_a_blank_host(lab: &Lab) -> Result<()> {
     cluster.expire_certificates()?;
     let host = lab.boot(joining(cluster.blank()?, &cluster, &key))?;
     let status = host.wait_reason("CertificateKeyExpired")?;
-    ensure!(status.text("next").contains("upload-certs"), "the cure is not named: {status}");
+    ensure!(status.text("next").contains("upload-certs"), "the fix is not named: {status}");
 
     host.sh("systemctl stop muster-agent")?;
     let next_key = Cluster::new_certificate_key()?;
@@ -154,7 +154,7 @@ fn the_first_is_reimaged(lab: &Lab, old: &Host, cluster: &Cluster, key: &str) ->
     old.power_off()?;
     let host = lab.boot(joining(old.spec().reimaged(), cluster, key))?;
     let status = host.wait_reason("EtcdMemberStale")?;
-    ensure!(status.text("next").contains("replace-etcd-member"), "the cure is not named: {status}");
+    ensure!(status.text("next").contains("replace-etcd-member"), "the fix is not named: {status}");
     ensure!(cluster.etcd_members()? == members, "etcd's members changed unasked");
     ensure_blank(&host)?;
 

@@ -52,7 +52,7 @@ impl<'a> Examiner<'a> {
         Ok(Self { host, before })
     }
 
-    /// The check must newly give `verdict`, say `part` and have a cure, and no other may fail.
+    /// The check must newly give `verdict`, say `part` and have a fix, and no other may fail.
     fn finds(&self, flags: &str, name: &str, verdict: &str, part: &str) -> Result<()> {
         let found = findings(self.host, flags)?;
         let fits = |check: &Value| {
@@ -104,7 +104,7 @@ fn names_each_fault_of_the_settings_and_the_network(lab: &Lab) -> Result<()> {
     }
 
     let text = host.agent(&format!("doctor --server {vip}:1"))?.exits(1)?;
-    ensure!(text.mentions("FAIL  connect") && text.mentions("next: "), "the text lacks the cure: {text}");
+    ensure!(text.mentions("FAIL  connect") && text.mentions("next: "), "the text lacks the fix: {text}");
     ensure!(certificates_requested(&cluster, &host)? == 0, "doctor asked for a certificate");
     ensure_same("the disk", &disk, &listing(&host, "/etc/kubernetes /var/lib/kubelet /var/lib/muster")?)
 }
@@ -163,7 +163,7 @@ fn join_tells_in_seconds_of_a_host_that_cannot_work(lab: &Lab) -> Result<()> {
     lab.figure("told after", format_args!("{:.1?}", refused.elapsed));
     ensure!(
         refused.mentions("swapoff") && refused.elapsed < seconds(30),
-        "expected the cure at once: {refused}"
+        "expected the fix at once: {refused}"
     );
     ensure_not_joined(&host)?;
 

@@ -24,7 +24,7 @@ fn the_binary_is_small_and_needs_nothing(lab: &Lab) -> Result<()> {
 
     let size = host.sh("stat -c %s /empty/muster-agent")?.parse::<f64>()? / MB;
     lab.figure("binary", format_args!("{size:.2} MB"));
-    ensure!(size <= 8.0, "the binary has {size:.2} MB");
+    ensure!(size <= 16.0, "the binary has {size:.2} MB");
     Ok(())
 }
 

@@ -99,9 +99,9 @@ fn a_pending_serving_certificate_is_reported(lab: &Lab) -> Result<()> {
     let host = lab.boot(cluster.worker()?.config(&config))?;
     let status = host.wait_reason("ServingCertificatePending")?;
     ensure!(status.facts()? == [true; 3], "the status is {status}");
-    let cure =
+    let fix =
         status.text("next").split('`').find_map(|part| part.strip_prefix("kubectl certificate approve"));
-    cluster.kubectl(&format!("certificate approve {}", cure.unwrap_or_default()))?;
+    cluster.kubectl(&format!("certificate approve {}", fix.unwrap_or_default()))?;
     host.wait_reason("Ready").map(drop)
 }
 

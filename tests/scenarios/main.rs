@@ -4,7 +4,9 @@ mod balancer;
 mod boots;
 mod campaign;
 mod clones;
+mod contract;
 mod control_planes;
+mod corrections;
 mod credentials;
 mod discovery;
 mod doctor;
@@ -38,6 +40,7 @@ mod support;
 mod talos;
 mod trust;
 mod units;
+mod upgrades;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let themes = [
@@ -55,6 +58,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         fleet::SCENARIOS,
         credentials::SCENARIOS,
         repairs::SCENARIOS,
+        corrections::SCENARIOS,
+        contract::SCENARIOS,
+        upgrades::SCENARIOS,
         health::SCENARIOS,
         discovery::SCENARIOS,
         names::SCENARIOS,

@@ -12,7 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_node_that_kubeadm_named_keeps_that_name),
     scenario!(a_new_board_waits_for_its_row).long(),
     scenario!(swap_does_not_hold_up_new_credentials),
-    scenario!(no_cure_deletes_a_live_control_plane),
+    scenario!(no_fix_deletes_a_live_control_plane),
     scenario!(a_label_goes_slowly_and_loudly).long(),
 ];
 
@@ -84,7 +84,7 @@ fn swap_does_not_hold_up_new_credentials(lab: &Lab) -> Result<()> {
     workload.ensure_still_running()
 }
 
-fn no_cure_deletes_a_live_control_plane(lab: &Lab) -> Result<()> {
+fn no_fix_deletes_a_live_control_plane(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let host = lab.boot(cluster.worker()?.hostname(cluster.host().name()))?;
     let status = host.wait_reason("NameConflict")?;

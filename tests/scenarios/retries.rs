@@ -114,7 +114,7 @@ fn an_expired_token_then_a_fresh_one(lab: &Lab) -> Result<()> {
     let config = cluster.config().replace(&cluster.token.to_string(), &expired.to_string());
     let host = lab.boot(cluster.worker()?.config(&config))?;
     let status = host.wait_reason("TokenRejected")?;
-    ensure!(status.text("next").contains("token"), "no cure in {status}");
+    ensure!(status.text("next").contains("token"), "no fix in {status}");
     host.agent("join --timeout 2s")?.fails_with(1, "TokenRejected")?;
     ensure_not_joined(&host)?;
 

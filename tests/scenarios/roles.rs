@@ -82,12 +82,12 @@ fn after_a_reimage_labels_follow_and_taints_are_reported(lab: &Lab) -> Result<()
         Ok(())
     })?;
 
-    let Some((_, cure)) = status.text("next").split_once("kubectl taint") else {
-        anyhow::bail!("no cure in {status}");
+    let Some((_, fix)) = status.text("next").split_once("kubectl taint") else {
+        anyhow::bail!("no fix in {status}");
     };
-    cluster.kubectl(&format!("taint {}", cure.split('`').next().unwrap_or_default()))?;
+    cluster.kubectl(&format!("taint {}", fix.split('`').next().unwrap_or_default()))?;
     let taints = cluster.node(host.name())?.taints();
-    ensure!(taints.contains(&"web=true:NoSchedule".into()), "the cure left {taints:?}");
-    ensure!(!taints.contains(&"gpu=true:NoSchedule".into()), "the cure left {taints:?}");
+    ensure!(taints.contains(&"web=true:NoSchedule".into()), "the fix left {taints:?}");
+    ensure!(!taints.contains(&"gpu=true:NoSchedule".into()), "the fix left {taints:?}");
     host.wait_reason("Ready").map(drop)
 }

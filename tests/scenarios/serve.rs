@@ -11,7 +11,7 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_pin_and_a_key_outlast_every_token_and_the_cluster).long(),
     scenario!(only_the_admitted_get_tokens_and_edits_are_followed),
-    scenario!(a_wave_outlives_a_replica_and_a_fault_shows_its_cure).long(),
+    scenario!(a_wave_outlives_a_replica_and_a_fault_shows_its_fix).long(),
     scenario!(the_daemonset_serves_a_join).long().full_only(),
 ];
 
@@ -164,7 +164,7 @@ fn only_the_admitted_get_tokens_and_edits_are_followed(lab: &Lab) -> Result<()> 
     Ok(())
 }
 
-fn a_wave_outlives_a_replica_and_a_fault_shows_its_cure(lab: &Lab) -> Result<()> {
+fn a_wave_outlives_a_replica_and_a_fault_shows_its_fix(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let vip = Network::address(108);
     let workers = (0..3).map(|_| lab.boot(cluster.blank()?.service().cni())).collect::<Result<Vec<_>>>()?;
@@ -205,8 +205,8 @@ fn a_wave_outlives_a_replica_and_a_fault_shows_its_cure(lab: &Lab) -> Result<()>
     let printed = second.host.agent("fleet")?.text()?;
     let lines: Vec<_> = printed.lines().collect();
     ensure!(lines[0].starts_with("1 failed, 0 refused, 0 silent, 1 never-seen"), "it printed:\n{printed}");
-    let has_cure = status.text("next").contains("containerd") && lines[5].ends_with(status.text("next"));
-    ensure!(lines[3].starts_with(&name(faulty)) && has_cure, "for {status} it printed:\n{printed}");
+    let has_fix = status.text("next").contains("containerd") && lines[5].ends_with(status.text("next"));
+    ensure!(lines[3].starts_with(&name(faulty)) && has_fix, "for {status} it printed:\n{printed}");
     let metrics = second.view("metrics")?;
     ensure!(metrics.contains("muster_failed_machines{reason=\"RuntimeUnavailable\"} 1\n"), "{metrics}");
 

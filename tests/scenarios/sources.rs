@@ -109,14 +109,14 @@ fn a_name_an_address_and_the_sites_files_are_waited_for(lab: &Lab) -> Result<()>
     let spec = cluster.worker()?.config(&config);
     let (name, address) = (spec.hostname.clone(), format!("10.78.0.{}", spec.address.octets()[3]));
     let host = lab.boot(spec.hostname("localhost"))?;
-    for (awaited, cure) in [
+    for (awaited, fix) in [
         ("localhost", format!("hostname {name}")),
         ("/run/site/done", "mkdir /run/site; touch /run/site/done".to_owned()),
         ("10.78.0.0/24", format!("ip address add {address}/24 dev eth0")),
     ] {
         wait_message(&host, "WaitingForHost", awaited)?;
         ensure!(certificates_requested(&cluster, &host)? == 0, "it did not wait for {awaited}");
-        host.sh(&cure)?;
+        host.sh(&fix)?;
     }
     let node = cluster.wait_ready_as(&host, &name)?;
     ensure!(node.internal_ip() == Some(&address), "its address is {:?}", node.internal_ip());

@@ -60,7 +60,7 @@ fn generated_files_are_judged_by_their_keys(lab: &Lab) -> Result<()> {
         ensure!(!refusal.mentions(&field(&host, "machine.ca.key")?), "the key is quoted: {refusal}");
     }
     let refusal = import(&host, &files.talosconfig)?.exits(2)?;
-    ensure!(refusal.mentions("worker.yaml"), "the cure is not named: {refusal}");
+    ensure!(refusal.mentions("worker.yaml"), "the fix is not named: {refusal}");
 
     // talosctl itself lets this one through.
     let refusal =

@@ -145,7 +145,7 @@ fn through_wrong_settings_and_a_slow_start(lab: &Lab, product: Product) -> Resul
     let supervisor = supervisor(lab, product)?;
     let wrong_hash = supervisor.token().replace(&supervisor.hash, &"5a".repeat(32));
     let host = lab.boot(supervisor.blank()?.config(&supervisor.config_with(&wrong_hash)).service())?;
-    let status = wait_for_cure(&host, "CaMismatch", "token")?;
+    let status = wait_for_fix(&host, "CaMismatch", "token")?;
     ensure!(status.to_string().contains(&supervisor.hash), "it does not show the hash that it saw: {status}");
     host.agent("join --timeout 1m")?.fails_with(3, "CaMismatch")?;
     ensure!(host.agent("doctor")?.exits(1)?.mentions(&supervisor.hash), "doctor does not show the hash");
@@ -156,7 +156,7 @@ fn through_wrong_settings_and_a_slow_start(lab: &Lab, product: Product) -> Resul
         let refusal = host.agent("join --timeout 5s")?;
         ensure!(refusal.code != 0 && refusal.mentions("TokenRejected"), "expected TokenRejected: {refusal}");
     }
-    wait_for_cure(&host, "TokenRejected", "token")?;
+    wait_for_fix(&host, "TokenRejected", "token")?;
 
     // Until its API is up a server answers 403 to a good bootstrap token, which must not be blamed.
     supervisor.stall("starting")?;

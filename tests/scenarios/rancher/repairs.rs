@@ -51,7 +51,7 @@ fn a_replaced_machine_with_and_without_a_seed(lab: &Lab, product: Product) -> Re
     ensure!(wait_joined(cluster, &second)?.uid() == node.uid(), "the Node was made anew");
 
     let third = replace(&second, &supervisor.config())?;
-    wait_for_cure(&third, "NodePasswordRejected", &format!("kubectl delete node {}", third.name()))?;
+    wait_for_fix(&third, "NodePasswordRejected", &format!("kubectl delete node {}", third.name()))?;
     ensure_out(product, &third)?;
     delete_node(&supervisor, &third)?;
     wait_joined(cluster, &third)?;
@@ -149,7 +149,7 @@ fn a_deleted_node_with_an_expired_token(lab: &Lab, product: Product) -> Result<(
     host.reboot()?;
     let old = wait_joined(cluster, &host)?;
     delete_node(&supervisor, &host)?;
-    wait_for_cure(&host, "TokenRejected", "token")?;
+    wait_for_fix(&host, "TokenRejected", "token")?;
 
     host.write(CONFIG_FILE, supervisor.config_with(&supervisor.pinned(&cluster.token.to_string())))?;
     ensure!(wait_joined(cluster, &host)?.uid() != old.uid(), "the Node was not deleted");

@@ -102,7 +102,7 @@ fn a_reimaged_server_is_told_of_its_old_member(lab: &Lab, product: Product) -> R
     old.power_off()?;
 
     let host = lab.boot(product.template(old.spec().reimaged(), "server")?.config(&config).service())?;
-    wait_for_cure(&host, "EtcdMemberStale", &format!("kubectl delete node {}", host.name()))?;
+    wait_for_fix(&host, "EtcdMemberStale", &format!("kubectl delete node {}", host.name()))?;
     ensure_nothing_founded(product, &host)?;
     delete_node(&supervisor, &host)?;
     wait_joined(cluster, &host)?;

@@ -31,10 +31,10 @@ pub fn ensure_no_secret_sent(supervisor: &Supervisor, host: &Host) -> Result<()>
     Ok(())
 }
 
-/// Waits for `reason`, whose cure must hold `cure`.
-pub fn wait_for_cure(host: &Host, reason: &str, cure: &str) -> Result<Status> {
+/// Waits for `reason`, whose fix must hold `fix`.
+pub fn wait_for_fix(host: &Host, reason: &str, fix: &str) -> Result<Status> {
     let status = host.wait_reason(reason)?;
-    ensure!(status.text("next").contains(cure), "the cure does not say {cure:?}: {status}");
+    ensure!(status.text("next").contains(fix), "the fix does not say {fix:?}: {status}");
     Ok(status)
 }
 

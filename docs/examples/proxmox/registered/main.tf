@@ -17,7 +17,7 @@ resource "terraform_data" "registered" {
 
   provisioner "local-exec" {
     environment = { URL = var.url, LIMIT = var.timeout_seconds }
-    # On a failure, the last line is the node's own reason and cure.
+    # On a failure, the last line is the node's own reason and fix.
     command = <<-EOT
       end=$(($(date +%s) + LIMIT))
       until curl --silent --fail --noproxy '*' --max-time 5 "$URL/registered"; do

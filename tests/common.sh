@@ -69,7 +69,7 @@ need_released_agent() {
   git cat-file -e "$release^{commit}" 2>/dev/null || return 0
   if [ ! -x "$folder/muster-agent" ]; then
     mkdir -p "$folder"
-    git archive "$release" | tar -x -C "$folder"
+    git archive "$release" | tar -xm -C "$folder"
     (cd "$folder" && cargo build --locked --quiet --target-dir "$target") || return
     mv "$target/$(rustc --print host-tuple)/debug/muster-agent" "$folder"
   fi

@@ -27,7 +27,10 @@ fn imports(source: &str) -> BTreeSet<&str> {
 #[test]
 fn the_table_of_modules_is_true() {
     let mut documented = BTreeMap::new();
-    for row in include_str!("../../docs/architecture.md").lines().filter_map(|line| line.strip_prefix("| `"))
+    for row in include_str!("../../docs/architecture.md")
+        .lines()
+        .filter(|line| line.contains("/` |"))
+        .filter_map(|line| line.strip_prefix("| `"))
     {
         let imports: BTreeSet<_> =
             row.split('|').nth(2).unwrap().split([' ', ',']).filter(|word| !word.is_empty()).collect();

@@ -6,14 +6,10 @@ use std::time::Duration;
 
 use super::ownership::own_record;
 use super::role;
-use crate::model::{
-    Distribution, Facts, Node, NodePatch, Origins, Problem, Reason, Record, Settings, minor_version,
-};
+use crate::model::{Facts, Node, NodePatch, Origins, Problem, Reason, Record, Settings, minor_version};
 
 /// The keys of the labels that Muster set, so that it removes no others.
 const LABELS: &str = "muster.dev/labels";
-/// Where kubeadm before 1.34 looks for the node's runtime.
-const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 /// For a label from before a re-image, which no pod of this installation has relied on.
 const WAIT_FOR_INHERITED: Duration = Duration::from_secs(60);
 
@@ -67,11 +63,11 @@ pub fn patch(settings: &Settings, facts: &Facts, record: &Record, node: &Node) -
         }
     };
     if let Some(socket) = &record.runtime_socket
-        && record.distribution == Distribution::Kubeadm
-        && minor_version(&node.kubelet_version).is_some_and(|minor| minor < 34)
-        && !node.annotations.contains_key(CRI_SOCKET)
+        && let Some((key, until_minor)) = record.distribution.quirks().runtime_annotation
+        && minor_version(&node.kubelet_version).is_some_and(|minor| minor < until_minor)
+        && !node.annotations.contains_key(key)
     {
-        annotate(CRI_SOCKET, format!("unix://{}", socket.display()));
+        annotate(key, format!("unix://{}", socket.display()));
     }
     if role::is_known(settings, facts) {
         let mut owned: BTreeSet<_> = settings.labels.keys().map(String::as_str).collect();

@@ -20,6 +20,8 @@ pub(crate) struct Quirks {
     /// What `journalctl -u` takes.
     pub journal: &'static str,
     pub balancing: Balancing,
+    /// The Node's annotation in which its tools look for the runtime, and the minor version from which they do not.
+    pub runtime_annotation: Option<(&'static str, u32)>,
 }
 
 /// How a worker's kubelet gets from one API server to the next.
@@ -39,6 +41,7 @@ const PLAIN_KUBELET: Quirks = Quirks {
     start_up_time: Duration::from_secs(60),
     journal: "kubelet",
     balancing: Balancing::OnRequest,
+    runtime_annotation: Some(("kubeadm.alpha.kubernetes.io/cri-socket", 34)),
 };
 
 const RANCHER: Quirks = Quirks {
@@ -50,13 +53,16 @@ const RANCHER: Quirks = Quirks {
     start_up_time: Duration::from_secs(600),
     journal: "'k3s*'",
     balancing: Balancing::BuiltIn,
+    runtime_annotation: None,
 };
 
 impl Distribution {
     pub(crate) fn quirks(self) -> Quirks {
         match self {
             Self::Kubeadm => PLAIN_KUBELET,
-            Self::Talos => Quirks { balancing: Balancing::ByDefault, ..PLAIN_KUBELET },
+            Self::Talos => {
+                Quirks { balancing: Balancing::ByDefault, runtime_annotation: None, ..PLAIN_KUBELET }
+            }
             Self::K3s => RANCHER,
             Self::Rke2 => Quirks { journal: "'rke2*'", ..RANCHER },
         }

@@ -15,7 +15,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 const STAMP_EVERY: Duration = Duration::from_secs(5);
 /// Several times the wait of a node at rest.
 const OLDEST_PASS: Duration = Duration::from_secs(300);
-/// Longer than any step may take, kubeadm's included.
+/// Longer than any step may take, making a control plane included.
 const HUNG_AFTER: Duration = Duration::from_secs(20 * 60);
 
 /// Runs until it is dropped.

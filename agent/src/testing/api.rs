@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::Stream;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::TestCa;
 use crate::model::{CaBundle, Secret};
@@ -27,7 +27,8 @@ pub struct Api {
     pub ca: CaBundle,
     pub url: String,
     state: Arc<Mutex<State>>,
-    news: watch::Sender<()>,
+    /// A `watch` channel would wake its waiters in a random order, which no seed fixes.
+    news: Arc<Notify>,
 }
 
 pub struct State {
@@ -65,7 +66,7 @@ impl Api {
             oldest_version: 0,
             history: Vec::new(),
         };
-        Self { ca, url: url.to_owned(), state: Arc::new(Mutex::new(state)), news: watch::Sender::new(()) }
+        Self { ca, url: url.to_owned(), state: Arc::new(Mutex::new(state)), news: Arc::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -106,7 +107,7 @@ impl Api {
 
     fn end_watches(&self) {
         self.state().interruptions += 1;
-        self.news.send_replace(());
+        self.news.notify_waiters();
     }
 
     /// As if it had signed this certificate.
@@ -147,7 +148,7 @@ impl Api {
             },
         };
         if method != "GET" {
-            self.news.send_replace(());
+            self.news.notify_waiters();
         }
         answer
     }
@@ -157,7 +158,7 @@ impl Api {
         let (path, interruptions) = (selected(target), self.state().interruptions);
         let since: u64 = parameter(target, "resourceVersion=").parse().unwrap();
         futures_util::stream::unfold((self.clone(), since), move |(api, since)| {
-            let (path, mut news) = (path.clone(), api.news.subscribe());
+            let path = path.clone();
             async move {
                 let bookmark = tokio::time::Instant::now() + std::time::Duration::from_secs(60);
                 loop {
@@ -167,7 +168,7 @@ impl Api {
                     {
                         return Some((event, (api.clone(), version)));
                     }
-                    let _ = tokio::time::timeout_at(bookmark, news.changed()).await;
+                    let _ = tokio::time::timeout_at(bookmark, api.news.notified()).await;
                 }
             }
         })

@@ -25,7 +25,7 @@ pub async fn serve(mut client: TcpStream, pool: watch::Receiver<Pool>) -> io::Re
         pool.borrow().iter().cloned().partition(|upstream| upstream.is_ready());
     // A TLS hello can be sent to several servers: nothing happens until the client answers one.
     let first_to_answer =
-        |upstreams: Pool| race(upstreams.into_iter().map(|upstream| send_hello(upstream, &hello)).collect());
+        |upstreams: Pool| race(upstreams.into_iter().map(|upstream| greet(upstream, &hello)).collect());
     let (upstream, mut server, answer) = match first_to_answer(ready).await {
         Ok(won) => won,
         Err(_) => first_to_answer(others).await.map_err(|_| ErrorKind::HostUnreachable)?,
@@ -48,10 +48,7 @@ async fn read_hello(client: &mut TcpStream) -> io::Result<Vec<u8>> {
     Ok(hello)
 }
 
-async fn send_hello(
-    upstream: Arc<Upstream>,
-    hello: &[u8],
-) -> io::Result<(Arc<Upstream>, TcpStream, Vec<u8>)> {
+async fn greet(upstream: Arc<Upstream>, hello: &[u8]) -> io::Result<(Arc<Upstream>, TcpStream, Vec<u8>)> {
     let exchange = async {
         let mut server = TcpStream::connect((upstream.endpoint.host(), upstream.endpoint.port())).await?;
         server.set_nodelay(true)?;

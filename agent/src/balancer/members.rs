@@ -26,13 +26,8 @@ pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
         let record = host.record().ok().flatten().unwrap_or_default();
         let same_cluster =
             |learnt: &Learnt| record.ca.as_ref().is_some_and(|ca| ca.shares_a_key_with(&learnt.ca));
-        let known = host
-            .learnt()
-            .ok()
-            .flatten()
-            .filter(same_cluster)
-            .map(|learnt| learnt.servers)
-            .unwrap_or_default();
+        let learnt = host.learnt().ok().flatten().filter(same_cluster);
+        let known = learnt.map(|learnt| learnt.servers).unwrap_or_default();
         update(host, pool, &record, &known);
         let learn_and_rest = async {
             if let (Some(mut servers), Some(ca)) = (ask_cluster(pool).await, record.ca.clone()) {
@@ -55,11 +50,9 @@ pub async fn follow(host: &Host, pool: &watch::Sender<Pool>) {
 
 fn update(host: &Host, pool: &watch::Sender<Pool>, record: &Record, learnt: &[Endpoint]) {
     // A clone must not speak as its original, not even in a health check.
-    let identity = backend(record.distribution, record.node_type)
-        .inspect(host)
-        .ok()
-        .and_then(|seen| seen.identity)
-        .filter(|_| gate(record, &host.identity(), &Datastore::Absent).is_none());
+    let is_own = gate(record, &host.identity(), &Datastore::Absent).is_none();
+    let seen = backend(record.distribution, record.node_type).inspect(host);
+    let identity = seen.ok().filter(|_| is_own).and_then(|seen| seen.identity);
     let wanted: Vec<_> = record.balancer.iter().chain(&record.control_planes).chain(learnt).collect();
     pool.send_modify(|pool| {
         pool.retain(|upstream| wanted.contains(&&upstream.endpoint));

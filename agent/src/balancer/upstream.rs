@@ -8,7 +8,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::kube::{ApiError, Client};
 use crate::model::Endpoint;
-use crate::net::http::Failure;
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(3);
 /// New connections need no check to avoid a hung server, so this can be gentle on a large cluster.
@@ -33,11 +32,8 @@ pub struct Upstream {
 impl Upstream {
     /// Its checks run for as long as it is in use.
     pub fn start(endpoint: Endpoint) -> Arc<Self> {
-        let upstream = Arc::new(Self {
-            endpoint,
-            health: watch::Sender::new(Health::Ready),
-            client: watch::Sender::new(None),
-        });
+        let (health, client) = (watch::Sender::new(Health::Ready), watch::Sender::new(None));
+        let upstream = Arc::new(Self { endpoint, health, client });
         tokio::spawn(keep_checking(Arc::downgrade(&upstream)));
         upstream
     }
@@ -54,7 +50,8 @@ async fn keep_checking(upstream: Weak<Upstream>) {
         if let Some(client) = client {
             // A whole request, since a frozen server's kernel still accepts connections.
             let answer = timeout(CHECK_DEADLINE, client.fetch("/readyz")).await;
-            let silent = matches!(answer, Err(_) | Ok(Err(ApiError::Transport(Failure::Silent(_)))));
+            let silent =
+                answer.as_ref().map_or(true, |answer| answer.as_ref().is_err_and(ApiError::is_silence));
             missed = if silent { missed + 1 } else { 0 };
             let health = match answer {
                 // Talos answers 401 to a node whose certificate has expired; the server is well.

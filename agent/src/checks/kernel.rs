@@ -13,16 +13,10 @@ pub fn swap(context: &Context<'_>) -> Check {
     let Some(device) = table.lines().nth(1).and_then(|line| line.split_whitespace().next()) else {
         return Check::pass("swap", "swap is off");
     };
+    let allowed = |who: &str| Check::pass("swap", format!("swap is on, and {who} allows it"));
     let verdict = match context.kubelet_setting("fail-swap-on", "failSwapOn") {
-        Some(value) if value == "false" => {
-            return Check::pass("swap", "swap is on, and the kubelet allows it");
-        }
-        None if context.quirks().manages_host => {
-            return Check::pass(
-                "swap",
-                format!("swap is on, and {} allows it", context.backend.distribution()),
-            );
-        }
+        Some(value) if value == "false" => return allowed("the kubelet"),
+        None if context.quirks().manages_host => return allowed(&context.backend.distribution().to_string()),
         // The cluster's config may yet allow it.
         None if context.kubelet_config.is_none() => Verdict::Warn,
         _ => Verdict::Fail,
@@ -53,9 +47,8 @@ pub fn sysctls(context: &Context<'_>) -> Check {
             |(name, value): &&(&str, &str)| context.host.sysctl(name).is_some_and(|now| now != *value);
         wanted.iter().filter(differs).map(|(name, value)| format!("{name}={value}")).collect()
     };
-    let protects = context
-        .kubelet_setting("protect-kernel-defaults", "protectKernelDefaults")
-        .is_some_and(|on| on == "true");
+    let protects =
+        context.kubelet_setting("protect-kernel-defaults", "protectKernelDefaults") == Some("true".into());
     // Where the distribution manages the host, the join sets them.
     let fatal =
         if protects && !context.quirks().manages_host { wrong(PROTECTED_SYSCTLS) } else { Vec::new() };
@@ -65,37 +58,27 @@ pub fn sysctls(context: &Context<'_>) -> Check {
         (true, _) => (Verdict::Warn, "most pod networks need"),
         (false, _) => (Verdict::Fail, "with protectKernelDefaults the node needs"),
     };
-    Check::new(
-        "sysctls",
-        verdict,
-        format!("{who} {all}"),
-        "set them in /etc/sysctl.d, and run `sysctl --system`",
-    )
+    let next = "set them in /etc/sysctl.d, and run `sysctl --system`";
+    Check::new("sysctls", verdict, format!("{who} {all}"), next)
 }
 
 pub fn ports(context: &Context<'_>) -> Check {
     if context.unit.is_ok_and(|unit| unit.activity() != Kubelet::Stopped) {
         return Check::skip("ports", "the kubelet is running");
     }
-    let port = context.kubelet_setting("port", "port").and_then(|port| port.parse().ok()).unwrap_or(10250);
-    let health = context
-        .kubelet_setting("healthz-port", "healthzPort")
-        .and_then(|port| port.parse().ok())
-        .unwrap_or(10248);
+    let number = |flag, key| context.kubelet_setting(flag, key).and_then(|port| port.parse().ok());
+    let port = number("port", "port").unwrap_or(10250);
+    let health = number("healthz-port", "healthzPort").unwrap_or(10248);
     let taken = |port: u16, verdict| {
         let next = format!("stop what `ss -ltnp sport = {port}` shows");
-        context.host.system.is_port_taken(port).then(|| {
-            Check::new("ports", verdict, format!("port {port}, which the node needs, is in use"), next)
-        })
+        let message = format!("port {port}, which the node needs, is in use");
+        context.host.system.is_port_taken(port).then(|| Check::new("ports", verdict, message, next))
     };
     // Not the API's own port: a load balancer on this host may hold it on the VIP alone.
     let etcd: &[u16] =
         if context.backend.node_type() == NodeType::ControlPlane { &[2379, 2380] } else { &[] };
     // A kubelet runs on without its health port.
-    [port]
-        .iter()
-        .chain(etcd)
-        .find_map(|port| taken(*port, Verdict::Fail))
-        .or_else(|| taken(health, Verdict::Warn))
-        .unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
+    let failure = [port].iter().chain(etcd).find_map(|port| taken(*port, Verdict::Fail));
+    let fault = failure.or_else(|| taken(health, Verdict::Warn));
+    fault.unwrap_or_else(|| Check::pass("ports", format!("{port} and {health} are free")))
 }

@@ -13,11 +13,9 @@ pub fn unit(context: &Context<'_>) -> Check {
         Err(error) => return fail(error.to_string(), "Muster needs a host that runs systemd"),
         Ok(unit) => unit,
     };
+    let install = "install or unmask that unit; check distribution and type";
     match (context.backend.check_unit(unit, version.as_deref().ok(), context.settings), version) {
-        _ if unit.load_state() != "loaded" => fail(
-            format!("{name} is {}", unit.load_state()),
-            "install or unmask that unit; check distribution and type",
-        ),
+        _ if unit.load_state() != "loaded" => fail(format!("{name} is {}", unit.load_state()), install),
         (Err(problem), _) => Check::failed("kubelet", &problem),
         (_, Err(error)) => fail(error.to_string(), &format!("install the program that {name} runs")),
         (_, Ok(version)) => Check::pass("kubelet", format!("{name} runs {version}")),
@@ -37,12 +35,7 @@ pub fn balancer(context: &Context<'_>) -> Option<Check> {
     let name = crate::model::balancer::UNIT;
     Some(match context.survey.balancer.as_ref()? {
         Ok(unit) if unit.load_state() == "loaded" => Check::pass("balancer", format!("{name} is installed")),
-        _ => Check::new(
-            "balancer",
-            Verdict::Fail,
-            format!("{name} is not installed"),
-            "install Muster's units",
-        ),
+        _ => Check::fail("balancer", format!("{name} is not installed"), "install Muster's units"),
     })
 }
 
@@ -66,14 +59,10 @@ pub fn runtime(context: &Context<'_>) -> Check {
     let Some(runtime) = &context.survey.runtime else {
         return Check::skip("runtime", format!("{} starts its own", context.backend.distribution()));
     };
+    let next = "start containerd with its CRI plugin enabled, or CRI-O, or set container-runtime-endpoint";
     match runtime {
         Ok(runtime) => Check::pass("runtime", format!("{} answers and is ready", runtime.socket.display())),
-        Err(error) => Check::new(
-            "runtime",
-            Verdict::Fail,
-            format!("no container runtime answers: {error}"),
-            "start containerd with its CRI plugin enabled, or CRI-O, or set container-runtime-endpoint",
-        ),
+        Err(error) => Check::fail("runtime", format!("no container runtime answers: {error}"), next),
     }
 }
 
@@ -81,10 +70,8 @@ pub fn runtime_directory(context: &Context<'_>) -> Check {
     const NAME: &str = "runtime-directory";
     let runtime = context.survey.answering_runtime();
     // A runtime may be down for this very reason, so its usual directory is checked all the same.
-    let own = context
-        .backend
-        .own_image_store(context.host, context.settings)
-        .filter(|_| context.survey.runtime.is_none());
+    let own = context.backend.own_image_store(context.host, context.settings);
+    let own = own.filter(|_| context.survey.runtime.is_none());
     let usual: Vec<_> = match &own {
         Some((directory, _)) => directory.ancestors().collect(),
         None => ["/var/lib/containerd", "/var/lib/containers/storage"].map(Path::new).into(),
@@ -99,10 +86,8 @@ pub fn runtime_directory(context: &Context<'_>) -> Check {
     };
     let message = format!("{} is on {}", directory.display(), mount.file_system);
     let unfit = mount.file_system == "overlay" || mount.file_system.starts_with("nfs");
-    if unfit
-        && runtime.is_none_or(|runtime| runtime.uses_overlay)
-        && own.as_ref().is_none_or(|(_, overlay)| *overlay)
-    {
+    let is_native = runtime.is_some_and(|runtime| !runtime.uses_overlay) || matches!(own, Some((_, false)));
+    if unfit && !is_native {
         let next = "mount a local disk or a tmpfs there, or choose the runtime's native snapshotter";
         return Check::new(NAME, Verdict::Fail, format!("{message}, which cannot hold image layers"), next);
     }
@@ -132,13 +117,9 @@ pub fn cgroup_driver(context: &Context<'_>) -> Check {
     }
     // On cgroup v1, pods of a cgroupfs runtime survive under a systemd kubelet.
     let survivable = theirs == "cgroupfs" && !context.host.path("/sys/fs/cgroup/cgroup.controllers").exists();
-    Check::new(
-        NAME,
-        if survivable { Verdict::Warn } else { Verdict::Fail },
-        format!("the kubelet would use {ours} and the runtime uses {theirs}"),
-        format!(
-            "set containerd's SystemdCgroup to {}, or `kubelet-config: {{cgroupDriver: {theirs}}}`",
-            ours == "systemd"
-        ),
-    )
+    let (verdict, systemd) = (if survivable { Verdict::Warn } else { Verdict::Fail }, ours == "systemd");
+    let next = format!(
+        "set containerd's SystemdCgroup to {systemd}, or `kubelet-config: {{cgroupDriver: {theirs}}}`"
+    );
+    Check::new(NAME, verdict, format!("the kubelet would use {ours} and the runtime uses {theirs}"), next)
 }

@@ -7,6 +7,7 @@ mod network;
 
 use std::io;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -43,13 +44,8 @@ pub enum Verdict {
 
 impl Check {
     pub fn new(name: &'static str, result: Verdict, message: impl AsRef<str>, next: impl AsRef<str>) -> Self {
-        Self {
-            name,
-            subject: None,
-            result,
-            message: plain_text(message.as_ref()),
-            next: plain_text(next.as_ref()),
-        }
+        let (message, next) = (plain_text(message.as_ref()), plain_text(next.as_ref()));
+        Self { name, subject: None, result, message, next }
     }
 
     pub fn pass(name: &'static str, message: impl AsRef<str>) -> Self {
@@ -58,6 +54,10 @@ impl Check {
 
     pub fn skip(name: &'static str, message: impl AsRef<str>) -> Self {
         Self::new(name, Verdict::Skip, message, "")
+    }
+
+    pub(crate) fn fail(name: &'static str, message: impl AsRef<str>, next: impl AsRef<str>) -> Self {
+        Self::new(name, Verdict::Fail, message, next)
     }
 
     pub fn failed(name: &'static str, problem: &Problem) -> Self {
@@ -84,16 +84,13 @@ impl Context<'_> {
 
     /// A kubelet setting, from its flag or else its config key.
     fn kubelet_setting(&self, flag: &str, key: &str) -> Option<String> {
-        let from_flag = self.settings.kubelet_args.iter().rev().find_map(|argument| {
-            match argument.strip_prefix(flag)? {
-                "" => Some("true"),
-                rest => rest.strip_prefix('='),
-            }
-        });
-        let value = self.kubelet_config.unwrap_or(&self.settings.kubelet_config).get(key);
-        from_flag
-            .map(str::to_owned)
-            .or(value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+        let given =
+            self.settings.kubelet_args.iter().rev().filter_map(|argument| argument.strip_prefix(flag));
+        let mut values =
+            given.filter_map(|rest| if rest.is_empty() { Some("true") } else { rest.strip_prefix('=') });
+        let field = self.kubelet_config.unwrap_or(&self.settings.kubelet_config).get(key);
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        values.next().map(str::to_owned).or(field.map(text))
     }
 }
 
@@ -128,11 +125,6 @@ pub fn obstacle(checks: &[Check]) -> Option<Problem> {
         [only] if only.name == "runtime" => Reason::RuntimeUnavailable,
         _ => Reason::HostNotReady,
     };
-    let all =
-        |part: fn(&Check) -> String| failed.iter().map(|check| part(check)).collect::<Vec<_>>().join("; ");
-    Some(Problem::new(
-        reason,
-        all(|check| format!("{}: {}", check.name, check.message)),
-        all(|check| check.next.clone()),
-    ))
+    let message = failed.iter().map(|check| format!("{}: {}", check.name, check.message)).join("; ");
+    Some(Problem::new(reason, message, failed.iter().map(|check| &check.next).join("; ")))
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use itertools::Itertools;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
@@ -9,7 +10,7 @@ use super::{Check, Verdict};
 use crate::config::check_node_name;
 use crate::distro::Backend;
 use crate::kube::{Client, clock_skew};
-use crate::model::{Endpoint, NodeAddress, Problem, Reason, Secret, Settings, Trust};
+use crate::model::{Endpoint, NodeAddress, Reason, Secret, Settings, Trust};
 use crate::net::http::CONNECT_DEADLINE;
 
 const STEPS: [&str; 7] = ["dns", "connect", "tls", "clock", "pin", "certificate-names", "token"];
@@ -19,7 +20,7 @@ pub fn name(name: Option<&str>) -> Check {
     match name.map(|name| (name, check_node_name(name))) {
         None => Check::new("name", Verdict::Fail, "this host is still called localhost", next),
         Some((name, Err(cause))) => {
-            Check::new("name", Verdict::Fail, format!("{name} cannot be a node's name: {cause}"), next)
+            Check::fail("name", format!("{name} cannot be a node's name: {cause}"), next)
         }
         Some((name, Ok(()))) => Check::pass("name", name),
     }
@@ -44,13 +45,8 @@ pub async fn reach_endpoint(
     token: Option<&Secret>,
 ) -> Vec<Check> {
     let mut checks = Vec::new();
-    let advertised = match walk(backend, endpoint, trust, token, &mut checks).await {
-        Ok(advertised) => advertised,
-        Err(failed) => {
-            checks.push(failed);
-            None
-        }
-    };
+    let walked = walk(backend, endpoint, trust, token, &mut checks).await;
+    let advertised = walked.map_err(|failed| checks.push(failed)).unwrap_or_default();
     for step in STEPS {
         if checks.iter().all(|check| check.name != step) {
             checks.push(Check::skip(step, "an earlier step failed"));
@@ -61,15 +57,11 @@ pub async fn reach_endpoint(
 }
 
 fn reach(endpoint: &Endpoint, advertised: Option<&Endpoint>) -> Check {
-    match [Some(endpoint), advertised].into_iter().flatten().find(|endpoint| endpoint.is_local_only()) {
-        Some(local) => Check::new(
-            "endpoint",
-            Verdict::Warn,
-            format!("{local} is a loopback address, which other nodes could not use"),
-            "unless every node runs a balancer there, use the VIP, here and as the cluster's controlPlaneEndpoint",
-        ),
-        None => Check::pass("endpoint", "other nodes can use this address too"),
-    }
+    let local = [Some(endpoint), advertised].into_iter().flatten().find(|endpoint| endpoint.is_local_only());
+    let Some(local) = local else { return Check::pass("endpoint", "other nodes can use this address too") };
+    let message = format!("{local} is a loopback address, which other nodes could not use");
+    let next = "unless every node runs a balancer there, use the VIP, here and as the cluster's controlPlaneEndpoint";
+    Check::new("endpoint", Verdict::Warn, message, next)
 }
 
 /// Adds the steps that pass; gives the endpoint that the cluster advertises, or the step that failed.
@@ -81,8 +73,7 @@ async fn walk(
     passed: &mut Vec<Check>,
 ) -> Result<Option<Endpoint>, Check> {
     let addresses = resolve(endpoint).await?;
-    let listed: Vec<_> = addresses.iter().map(|address| address.ip().to_string()).collect();
-    passed.push(Check::pass("dns", listed.join(", ")));
+    passed.push(Check::pass("dns", addresses.iter().map(SocketAddr::ip).join(", ")));
 
     let next = "check the address, the route and any firewall, and that the control plane is up";
     match timeout(CONNECT_DEADLINE, TcpStream::connect(addresses.as_slice())).await {
@@ -133,8 +124,5 @@ async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Check> {
         Err(_) => "no answer in time".to_owned(),
     };
     let message = format!("{} does not resolve: {cause}", endpoint.host());
-    Err(Check::failed(
-        "dns",
-        &Problem::new(Reason::ServerUnreachable, message, "check the name and /etc/resolv.conf"),
-    ))
+    Err(Check::fail("dns", message, "check the name and /etc/resolv.conf"))
 }

@@ -59,12 +59,9 @@ pub enum ImportFormat {
 impl Command {
     pub async fn run(self, host: Host) -> Result<(), Problem> {
         match self {
-            Self::Show { output, offline, flags } => show(&Loader::new(host, flags), output, offline).await,
-            Self::Validate { files, fetched } => validate(&host, &files, fetched),
-            Self::Schema => {
-                json(&config::schema());
-                Ok(())
-            }
+            Self::Show { output, offline, flags } => show(&Loader::new(host, flags), output, offline).await?,
+            Self::Validate { files, fetched } => validate(&host, &files, fetched)?,
+            Self::Schema => json(&config::schema()),
             Self::Import { source, format, ttl } => {
                 let imported = convert(&host, &source, ttl).await?;
                 let text = match format {
@@ -76,9 +73,9 @@ impl Command {
                     Problem::new(Reason::HostNotReady, format!("cannot print it: {error}"), "")
                 })?;
                 imported.notes.iter().for_each(|note| to_stderr(&plain_text(note)));
-                Ok(())
             }
         }
+        Ok(())
     }
 }
 
@@ -96,9 +93,9 @@ async fn show(loader: &Loader, output: Format, offline: bool) -> Result<(), Prob
 fn validate(host: &Host, files: &[PathBuf], fetched: bool) -> Result<(), Problem> {
     let mut problems = Vec::new();
     for path in files {
-        match read(host, path)
-            .and_then(|(name, bytes)| config::validate(&bytes, &name, fetched).map(|()| name))
-        {
+        let check =
+            |(name, bytes): (String, Vec<u8>)| config::validate(&bytes, &name, fetched).map(|()| name);
+        match read(host, path).and_then(check) {
             Ok(name) => to_stdout(&plain_text(&format!("{name} is valid"))),
             Err(problem) => problems.push(problem),
         }
@@ -118,10 +115,8 @@ fn read(host: &Host, path: &Path) -> Result<(String, Vec<u8>), Problem> {
         return Ok(("stdin".to_owned(), bytes));
     }
     let bytes = host.read(path).map_err(|error| refuse(error.to_string()))?;
-    Ok((
-        path.display().to_string(),
-        bytes.ok_or_else(|| refuse(format!("there is no file {}", path.display())))?,
-    ))
+    let name = path.display();
+    Ok((name.to_string(), bytes.ok_or_else(|| refuse(format!("there is no file {name}")))?))
 }
 
 async fn convert(host: &Host, source: &str, ttl: Duration) -> Result<Imported, Problem> {
@@ -155,14 +150,13 @@ async fn mint(client: &Client, ttl: Duration) -> Result<Imported, Problem> {
             Some(404) => "check that kubeadm made this cluster: it has no cluster-info",
             _ => return problem,
         };
-        Problem { next: next.to_owned(), ..problem }
+        problem.with_next(next)
     })?;
     let mut imported = Imported::of_cluster(&invitation.server, &invitation.ca, &invitation.token)?;
     let (id, expiry) = (invitation.id, invitation.expires.map(|time| format!("expires at {time}")));
     let expiry = expiry.as_deref().unwrap_or("never expires");
-    imported
-        .notes
-        .push(format!("Made the token {id}, which {expiry}. `kubeadm token delete {id}` revokes it."));
+    let note = format!("Made the token {id}, which {expiry}. `kubeadm token delete {id}` revokes it.");
+    imported.notes.push(note);
     if invitation.server.is_local_only() {
         imported.notes.push("The server is a loopback address, which other machines cannot use.".to_owned());
     }

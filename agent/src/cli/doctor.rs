@@ -1,7 +1,9 @@
 //! `doctor`: every check, with its fix.
 
+use itertools::Itertools;
+
 use super::output::{Format, json, to_stdout};
-use super::{Failure, require_root};
+use super::{Failure, require, require_root};
 use crate::checks::{Check, Verdict};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
@@ -23,13 +25,9 @@ pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
         Format::Json => json(&serde_json::json!({ "version": 1, "checks": checks })),
         Format::Text => checks.iter().for_each(|check| to_stdout(&describe(check))),
     }
-    let failed: Vec<_> =
-        checks.iter().filter(|check| check.result == Verdict::Fail).map(|check| check.name).collect();
-    if failed.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::new(Exit::NotReached, format!("failed: {}", failed.join(", "))))
-    }
+    let failed =
+        checks.iter().filter(|check| check.result == Verdict::Fail).map(|check| check.name).join(", ");
+    require(failed.is_empty(), Exit::NotReached, format!("failed: {failed}"))
 }
 
 fn describe(check: &Check) -> String {

@@ -3,14 +3,15 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use url::Url;
 
 use super::Failure;
-use super::output::{Format, json, to_stderr, to_stdout};
+use super::output::{Format, columns, json, to_stderr, to_stdout};
 use crate::host::Host;
 use crate::model::{Exit, plain_text};
 use crate::net::{http, tls};
-use crate::serve::{self, Options, Overview, State, one_line};
+use crate::serve::{self, Options, Overview, Row, State, one_line};
 
 const LARGEST_ANSWER: usize = 64 << 20;
 const LONGEST_TEXT: usize = 1200;
@@ -79,32 +80,22 @@ async fn fetch(url: &Url) -> anyhow::Result<Overview> {
 
 fn table(overview: &Overview) -> String {
     let plain = |text: &str| one_line(text, LONGEST_TEXT);
-    let heading = ["MACHINE", "STATE", "ROLE", "ADDRESS", "SEEN", "REASON"].map(str::to_owned);
-    let mut rows = vec![(heading, Vec::new())];
-    for row in &overview.machines {
-        let (role, address) = (row.role.clone(), row.address.map(|address| address.to_string()));
-        let (role, address) = (role.unwrap_or_default(), address.unwrap_or_default());
+    let cells = |row: &Row| {
+        let (role, address) = (row.role.clone().unwrap_or_default(), row.address.iter().join(""));
         let cells = [&row.name, &row.state.to_string(), &role, &address, &row.last_seen(), &row.reason];
-        let details = [("", &row.message), ("Next: ", &row.next)].into_iter();
+        cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { plain(cell) }).join("\t")
+    };
+    let heading = "MACHINE\tSTATE\tROLE\tADDRESS\tSEEN\tREASON".to_owned();
+    let table = columns([heading].into_iter().chain(overview.machines.iter().map(cells)));
+    let counts = overview.counts.iter().map(|(state, count)| format!("{count} {state}")).join(", ");
+    let mut lines = Vec::from_iter(overview.faults.iter().map(|fault| format!("warning: {}", plain(fault))));
+    lines.extend([counts, String::new()]);
+    for (line, row) in table.lines().zip([None].into_iter().chain(overview.machines.iter().map(Some))) {
+        lines.push(line.to_owned());
+        let Some(row) = row.filter(|row| row.state != State::Ready || row.warning) else { continue };
         let details =
-            details.filter(|(_, text)| !text.is_empty() && (row.state != State::Ready || row.warning));
-        rows.push((
-            cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { plain(cell) }),
-            details.map(|(label, text)| format!("    {label}{}", plain(text))).collect(),
-        ));
-    }
-    let width =
-        |column: usize| rows.iter().map(|(cells, _)| cells[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let counts: Vec<_> = overview.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
-    let mut lines: Vec<_> =
-        overview.faults.iter().map(|fault| format!("warning: {}", plain(fault))).collect();
-    lines.extend([counts.join(", "), String::new()]);
-    for (cells, details) in rows {
-        let padded: String =
-            cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        lines.push(padded.trim_end().to_owned());
-        lines.extend(details);
+            [("", &row.message), ("Next: ", &row.next)].into_iter().filter(|(_, text)| !text.is_empty());
+        lines.extend(details.map(|(label, text)| format!("    {label}{}", plain(text))));
     }
     lines.join("\n")
 }

@@ -91,15 +91,14 @@ pub fn main() -> Exit {
         Err(help) => help.exit(),
     };
     log::start();
-    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let result = runtime.block_on(cli.command.run(Host::real()));
-            // A name look-up that is stuck must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        }
-        Err(error) => Err(Failure::new(Exit::NotReached, format!("cannot start: {error}"))),
-    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let failed = |error| Failure::new(Exit::NotReached, format!("cannot start: {error}"));
+    let result = runtime.map_err(failed).and_then(|runtime| {
+        let result = runtime.block_on(cli.command.run(Host::real()));
+        // A name look-up that is stuck must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
     let Err(Failure { exit, text }) = result else { return Exit::Done };
     output::to_stderr(&format!("error: {text}"));
     exit
@@ -137,17 +136,16 @@ fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
+fn require(holds: bool, exit: Exit, otherwise: impl ToString) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(Failure::new(exit, otherwise)) }
+}
+
 fn require_root() -> Result<(), Failure> {
-    is_root()
-        .then_some(())
-        .ok_or_else(|| Failure::new(Exit::Usage, "this command needs root; run it with sudo"))
+    require(is_root(), Exit::Usage, "this command needs root; run it with sudo")
 }
 
 /// Bad settings end a command before it has written or sent anything.
 fn require_valid(loader: &crate::config::Loader) -> Result<(), Failure> {
-    loader
-        .local()
-        .incomplete
-        .filter(|problem| problem.reason == Reason::InvalidConfig)
-        .map_or(Ok(()), |problem| Err(problem.into()))
+    let invalid = loader.local().incomplete.filter(|problem| problem.reason == Reason::InvalidConfig);
+    invalid.map_or(Ok(()), |problem| Err(problem.into()))
 }

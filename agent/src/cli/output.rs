@@ -24,6 +24,13 @@ pub fn json(value: &impl Serialize) {
     to_stdout(&serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
+/// Aligns the cells, which tabs separate.
+pub fn columns(lines: impl Iterator<Item = String>) -> String {
+    let mut table = tabwriter::TabWriter::new(Vec::new());
+    lines.for_each(|line| drop(writeln!(table, "{line}")));
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
+}
+
 /// Reads `90s`, `5m` or bare seconds; 0 is no limit.
 pub fn time_limit(text: &str) -> Result<Duration, String> {
     let limit = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));

@@ -34,10 +34,8 @@ pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     let loader = Loader::new(host.clone(), args.flags);
     require_valid(&loader)?;
     require_root()?;
-    let preview =
-        Agent::new(host.clone(), loader, Request { by_hand: true, take_name: false, dry_run: true })
-            .preview()
-            .await?;
+    let request = Request { by_hand: true, take_name: false, dry_run: true };
+    let preview = Agent::new(host.clone(), loader, request).preview().await?;
     let mut shown = Shown {
         version: 1,
         evidence: evidence(&preview.facts).iter().map(|line| plain_text(line)).collect(),
@@ -83,9 +81,8 @@ async fn foresee_join(host: &Host, preview: &Preview, shown: &mut Shown) -> Resu
         shown.actions.push("report that a reset is needed, since the settings say `reset: never`".to_owned());
     } else {
         shown.actions.push(format!("claim the name, {repair}; the reset would:"));
-        shown
-            .actions
-            .extend(reset::preview(host, &preview.settings).await?.iter().map(|line| format!("  {line}")));
+        let lines = reset::preview(host, &preview.settings).await?;
+        shown.actions.extend(lines.iter().map(|line| format!("  {line}")));
     }
     Ok(())
 }
@@ -110,16 +107,14 @@ fn evidence(facts: &Facts) -> Vec<String> {
         Ok(cluster) => format!("{} answers, with the CA {}", cluster.server, cluster.ca.describe()),
         Err(problem) => problem.message.clone(),
     });
-    [
-        (
-            "record",
-            Some(
-                facts
-                    .record
-                    .as_ref()
-                    .map_or_else(|| "none".to_owned(), |record| describe_record(facts, record)),
-            ),
-        ),
+    let record = facts.record.as_ref().map(|record| describe_record(facts, record));
+    let pods = facts.pods.as_ref().map(|pods| match pods {
+        Pods::None => "none of a cluster's",
+        Pods::Running => "they run",
+        Pods::Unknown(cause) => cause,
+    });
+    let rows = [
+        ("record", record.or(Some("none".to_owned()))),
         ("credentials", Some(credentials.to_owned())),
         ("their name", state.name.clone()),
         ("their server", state.server.as_ref().map(ToString::to_string)),
@@ -127,21 +122,12 @@ fn evidence(facts: &Facts) -> Vec<String> {
         ("that server", facts.standing.as_ref().map(describe_access)),
         ("kubelet", Some(kubelet.to_owned())),
         ("datastore", Some(datastore.to_owned())),
-        (
-            "pods",
-            facts.pods.as_ref().map(|pods| match pods {
-                Pods::None => "none of a cluster's".to_owned(),
-                Pods::Running => "they run".to_owned(),
-                Pods::Unknown(cause) => cause.clone(),
-            }),
-        ),
+        ("pods", pods.map(str::to_owned)),
         ("our cluster", cluster),
         ("new files", facts.inputs.clone().and_then(Result::err).map(|problem| problem.message)),
         ("address", facts.address.as_ref().map(|address| format!("{} on {}", address.ip, address.interface))),
-    ]
-    .into_iter()
-    .filter_map(|(what, seen)| Some(format!("{what}: {}", seen?)))
-    .collect()
+    ];
+    rows.into_iter().filter_map(|(what, seen)| Some(format!("{what}: {}", seen?))).collect()
 }
 
 fn describe_record(facts: &Facts, record: &Record) -> String {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use super::output::{to_stderr, to_stdout};
-use super::{Failure, require_root};
+use super::{Failure, require, require_root};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
 use crate::model::Exit;
@@ -43,15 +43,11 @@ pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
 }
 
 fn confirm() -> Result<(), Failure> {
-    if !std::io::stdin().is_terminal() {
-        return Err(Failure::new(
-            Exit::Usage,
-            "nothing was done: there is no terminal to ask at; pass --yes",
-        ));
-    }
+    let no_terminal = "nothing was done: there is no terminal to ask at; pass --yes";
+    require(std::io::stdin().is_terminal(), Exit::Usage, no_terminal)?;
     to_stderr("Reset this node? [y/N]");
     let mut answer = String::new();
     let agreed = std::io::stdin().read_line(&mut answer).is_ok()
         && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    agreed.then_some(()).ok_or_else(|| Failure::new(Exit::Refused, "nothing was done"))
+    require(agreed, Exit::Refused, "nothing was done")
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::output::{Format, json, to_stdout};
@@ -27,11 +28,8 @@ pub struct Onlooker {
 
 impl Onlooker {
     pub fn new(host: Host) -> Self {
-        Self {
-            agent: Agent::new(host.clone(), Loader::new(host.clone(), Flags::default()), Request::default()),
-            host,
-            follows_service: false,
-        }
+        let loader = Loader::new(host.clone(), Flags::default());
+        Self { agent: Agent::new(host.clone(), loader, Request::default()), host, follows_service: false }
     }
 
     /// The outcome comes with it if the node is joined and this looked for itself.
@@ -94,7 +92,5 @@ fn describe(AgedStatus { status, age_seconds }: &AgedStatus) -> String {
         ("attempts", Some(status.attempts.to_string())),
         ("age", age_seconds.map(|age| format!("{age} s"))),
     ];
-    let lines: Vec<_> =
-        rows.into_iter().filter_map(|(name, value)| Some(format!("{name:12} {}", value?))).collect();
-    lines.join("\n")
+    rows.into_iter().filter_map(|(name, value)| Some(format!("{name:12} {}", value?))).join("\n")
 }

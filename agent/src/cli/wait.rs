@@ -33,21 +33,12 @@ pub async fn run(host: Host, args: &Args) -> Result<(), Failure> {
                     to_stdout(&format!("{} is {}", status.node.unwrap_or_default(), args.goal));
                     return Ok(());
                 }
-                why = taint.map_or_else(
-                    || status.problem().to_string(),
-                    |taint| format!("it has the taint {taint}"),
-                );
+                why = taint.map_or(status.problem().to_string(), |taint| format!("it has the taint {taint}"));
             }
+            let period = Duration::from_millis(if onlooker.follows_service { 100 } else { 1000 });
             match outcome {
                 Some(outcome) => onlooker.agent.pause(&outcome).await,
-                None => {
-                    tokio::time::sleep(Duration::from_millis(if onlooker.follows_service {
-                        100
-                    } else {
-                        1000
-                    }))
-                    .await
-                }
+                None => tokio::time::sleep(period).await,
             }
         }
     };

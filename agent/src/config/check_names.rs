@@ -46,9 +46,7 @@ pub fn fault(name: &str) -> Option<String> {
     if OURS.contains(&name.as_str()) || KUBEADMS.iter().any(|start| name.starts_with(start)) {
         return None;
     }
-    let hint = nearest(&name, OURS.iter().copied()).map_or_else(
-        || format!("the checks are {}", OURS.join(", ")),
-        |near| format!("did you mean {near}?"),
-    );
+    let guess = nearest(&name, OURS.iter().copied()).map(|near| format!("did you mean {near}?"));
+    let hint = guess.unwrap_or_else(|| format!("the checks are {}", OURS.join(", ")));
     Some(format!("there is no check {}; {hint}", quotable(&name)))
 }

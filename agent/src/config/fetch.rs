@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use itertools::Itertools;
 use reqwest::redirect::Policy;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::server::ParsedCertificate;
@@ -11,7 +12,7 @@ use url::Url;
 
 use super::values::Remote;
 use crate::model::yaml::MAX_BYTES;
-use crate::model::{CaBundle, Introduction, Pin, Problem, Reason};
+use crate::model::{CaBundle, Introduction, Pin, Problem, Reason, Result};
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls;
 
@@ -27,18 +28,12 @@ pub fn shown(url: &str) -> String {
 }
 
 /// The system's roots serve only where the URL was configured and no CA or pin is.
-pub async fn fetch(
-    url: &Url,
-    remote: &Remote,
-    is_discovered: bool,
-    introduction: &Introduction,
-) -> Result<Vec<u8>, Problem> {
+pub async fn fetch(url: &Url, remote: &Remote, is_discovered: bool, own: &Introduction) -> Result<Vec<u8>> {
     let seen = Seen::default();
     let has_trust = remote.has_trust();
     let failed = |failure| explain(&shown(url.as_str()), failure, has_trust, &seen);
-    let tls = (has_trust || is_discovered)
-        .then(|| pinned(&remote.pins, remote.ca.as_ref(), seen.clone()))
-        .transpose();
+    let pin = || pinned(&remote.pins, remote.ca.as_ref(), seen.clone());
+    let tls = (has_trust || is_discovered).then(pin).transpose();
     let builder = http::builder(tls.map_err(|cause| failed(Failure::Garbled(cause)))?);
     // Only loading the system's roots can fail here.
     let client = builder.timeout(DEADLINE).redirect(same_origin()).build().map_err(|_| {
@@ -46,7 +41,7 @@ pub async fn fetch(
         Problem::new(Reason::CaMismatch, message, "set config-ca-file or config-ca-cert-hash")
     })?;
     let mut request = client.get(url.clone()).header("Cache-Control", "no-cache");
-    request = request.header(Introduction::HEADER, introduction.encode());
+    request = request.header(Introduction::HEADER, own.encode());
     if let Some(key) = &remote.key {
         request = request.bearer_auth(key.expose());
     }
@@ -88,43 +83,36 @@ pub fn pinned(pins: &[Pin], ca: Option<&CaBundle>, seen: Seen) -> Result<ClientC
 }
 
 fn explain(url: &str, failure: Failure, has_trust: bool, seen: &Seen) -> Problem {
-    let seen: Vec<_> = seen.lock().map(|pins| pins.iter().map(Pin::to_string).collect()).unwrap_or_default();
-    let untrusted = || {
-        let shows = if seen.is_empty() { String::new() } else { format!("; it shows {}", seen.join(", ")) };
-        let (why, next) = if has_trust {
-            (
-                "its certificate fits neither config-ca-cert-hash nor config-ca-file",
-                "check that this is the right server; to pin a CA, the server must send it in its chain",
-            )
-        } else {
-            (
-                "nothing on this host vouches for its certificate",
-                "if it is the right server, set config-ca-cert-hash or config-ca-file",
-            )
-        };
-        Problem::new(Reason::CaMismatch, format!("{url} is not trusted: {why}{shows}"), next)
-    };
-    let message = format!("cannot fetch {url}: {failure}");
-    match failure {
-        Failure::OtherCa => untrusted(),
+    let (reason, next) = match &failure {
+        Failure::OtherCa => return untrusted(url, has_trust, seen),
         // Such as a self-signed certificate that calls itself a CA.
-        Failure::Garbled(cause) if cause.contains("invalid peer certificate") => untrusted(),
-        Failure::WrongName(_) => {
-            Problem::new(Reason::CertificateNameMismatch, message, "use a name that the certificate has")
+        Failure::Garbled(cause) if cause.contains("invalid peer certificate") => {
+            return untrusted(url, has_trust, seen);
         }
-        Failure::OutOfDate => {
-            Problem::new(Reason::ClockSkew, message, "check this host's clock and the server's certificate")
-        }
+        Failure::WrongName(_) => (Reason::CertificateNameMismatch, "use a name that the certificate has"),
+        Failure::OutOfDate => (Reason::ClockSkew, "check this host's clock and the server's certificate"),
         Failure::Garbled(cause) if cause.contains("larger than") => {
-            Problem::new(Reason::InvalidConfig, message, "check that config-url names the document")
+            (Reason::InvalidConfig, "check that config-url names the document")
         }
-        Failure::Silent(_) | Failure::Garbled(_) => {
-            Problem::new(Reason::WaitingForConfig, message, "check the config server, and any HTTPS_PROXY")
-        }
-    }
+        _ => (Reason::WaitingForConfig, "check the config server, and any HTTPS_PROXY"),
+    };
+    Problem::new(reason, format!("cannot fetch {url}: {failure}"), next)
 }
 
-fn document(url: &str, reply: Reply) -> Result<Vec<u8>, Problem> {
+fn untrusted(url: &str, has_trust: bool, seen: &Seen) -> Problem {
+    let seen = seen.lock().map(|pins| pins.iter().join(", ")).unwrap_or_default();
+    let shows = if seen.is_empty() { seen } else { format!("; it shows {seen}") };
+    let problem =
+        |why, next| Problem::new(Reason::CaMismatch, format!("{url} is not trusted: {why}{shows}"), next);
+    if has_trust {
+        let next = "check that this is the right server; to pin a CA, the server must send it in its chain";
+        return problem("its certificate fits neither config-ca-cert-hash nor config-ca-file", next);
+    }
+    let next = "if it is the right server, set config-ca-cert-hash or config-ca-file";
+    problem("nothing on this host vouches for its certificate", next)
+}
+
+fn document(url: &str, reply: Reply) -> Result<Vec<u8>> {
     let start = reply.body.trim_ascii_start();
     let (what, next) = match reply.status {
         200 if start.starts_with(b"<") && !start.starts_with(b"<<") => {

@@ -1,6 +1,5 @@
 //! A flag for each key. Values are plain text to clap, which would stop at the first bad one and quote it.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -11,7 +10,8 @@ use super::layer::Word;
 use super::tree::Origin;
 use crate::model::yaml;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("{:?}", Vec::from_iter(given.iter().map(|word| word.key.name)))]
 pub struct Flags {
     given: Vec<Word>,
     positional_server: Option<Word>,
@@ -26,12 +26,6 @@ impl Flags {
 
     pub(super) fn words(&self) -> Vec<Word> {
         self.positional_server.iter().chain(&self.given).cloned().collect()
-    }
-}
-
-impl fmt::Debug for Flags {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.given.iter().map(|word| word.key.name)).finish()
     }
 }
 

@@ -141,42 +141,28 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
 /// Refuses a field of the kubelet's config that Muster's own arguments would silently override.
 pub fn check_config_field(field: &str) -> Result<(), String> {
     check_not_a_secret(field)?;
+    let refuse = |key: &str| Err(format!("Muster sets {field} itself; use {key}"));
     match field {
-        "containerRuntimeEndpoint" => {
-            Err(format!("Muster sets {field} itself; use container-runtime-endpoint"))
+        "containerRuntimeEndpoint" => refuse("container-runtime-endpoint"),
+        "registerWithTaints" => refuse("taints"),
+        _ if field.starts_with(|c: char| c.is_ascii_lowercase()) && !field.contains(['-', '_', '=', ' ']) => {
+            Ok(())
         }
-        "registerWithTaints" => Err(format!("Muster sets {field} itself; use taints")),
-        _ if !field.starts_with(|c: char| c.is_ascii_lowercase()) || field.contains(['-', '_', '=', ' ']) => {
-            Err(format!(
-                "{} is no field of the kubelet's config, which are spelt like maxPods",
-                quoted(field)
-            ))
-        }
-        _ => Ok(()),
+        _ => Err(quoted(field) + " is no field of the kubelet's config, which are spelt like maxPods"),
     }
 }
 
 /// Quotes the numbers that the kubelet takes only as text, as in `systemReserved: {cpu: 1}`.
 pub fn quote_quantities(config: &mut Map<String, Value>) {
-    let quote = |value: &mut Value| {
-        if value.is_number() {
-            *value = value.to_string().into();
+    let maps = ["systemReserved", "kubeReserved", "evictionHard", "evictionSoft", "evictionMinimumReclaim"];
+    let texts = config.iter_mut().flat_map(|(field, value)| match field.as_str() {
+        "reservedSystemCPUs" | "providerID" => vec![value],
+        field if maps.contains(&field) => {
+            value.as_object_mut().into_iter().flat_map(Map::values_mut).collect()
         }
-    };
-    for (field, value) in config {
-        match (field.as_str(), value) {
-            (
-                "systemReserved"
-                | "kubeReserved"
-                | "evictionHard"
-                | "evictionSoft"
-                | "evictionMinimumReclaim",
-                Value::Object(quantities),
-            ) => quantities.values_mut().for_each(quote),
-            ("reservedSystemCPUs" | "providerID", value) => quote(value),
-            _ => {}
-        }
-    }
+        _ => Vec::new(),
+    });
+    texts.filter(|value| value.is_number()).for_each(|value| *value = value.to_string().into());
 }
 
 /// Outside text for a message: short, and on one line. A token is hidden while it is still whole.

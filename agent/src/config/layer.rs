@@ -7,7 +7,7 @@ use super::key::{self, Key, Shape};
 use super::keys::WORD_BREAKS;
 use super::roles::{CONDITIONS, Condition};
 use super::tree::{self, Map, Node, Origin, Value};
-use super::values::{self, Draft};
+use super::values::{self, Draft, Result};
 use super::{k3s, kubelet, placeholders};
 
 const MAX_ENTRIES: usize = 1000;
@@ -132,15 +132,12 @@ impl Reader<'_> {
     }
 
     /// The error is about the value as a whole. One about a part is noted, and that part left out.
-    fn value(&mut self, key: &Key, node: &Node) -> Result<Value, String> {
+    fn value(&mut self, key: &Key, node: &Node) -> Result<Value> {
         Ok(match key.shape {
             Shape::Text | Shape::Choice(_) | Shape::Switch => {
                 let text = scalar(node).ok_or("expected one value, not a list or map")?;
-                Value::Text(if text.is_empty() {
-                    text
-                } else {
-                    self.checked(key, text, &mut Draft::default())?
-                })
+                let scratch = &mut Draft::default();
+                Value::Text(if text.is_empty() { text } else { self.checked(key, text, scratch)? })
             }
             Shape::List(separators) => {
                 let items = self.list(key, node, separators)?.into_iter();
@@ -165,12 +162,7 @@ impl Reader<'_> {
     }
 
     /// The valid entries of a list, in whichever form people write it, each with its place.
-    fn list<'n>(
-        &mut self,
-        key: &Key,
-        node: &'n Node,
-        breaks: &[char],
-    ) -> Result<Vec<(&'n Node, String)>, String> {
+    fn list<'n>(&mut self, key: &Key, node: &'n Node, breaks: &[char]) -> Result<Vec<(&'n Node, String)>> {
         // An entry of a written list stays whole, so that `- max-pods 64` is refused, not misread.
         let is_written_list = matches!(node.value, Value::List(_)) && node.origin.line.is_some();
         let stays_whole = is_written_list && (key.is_path || !breaks.contains(&','));
@@ -204,7 +196,7 @@ impl Reader<'_> {
     }
 
     /// The text, a path made absolute, if the key's reader takes it. A file is read only if it is in force.
-    fn checked(&self, key: &Key, mut text: String, scratch: &mut Draft) -> Result<String, String> {
+    fn checked(&self, key: &Key, mut text: String, scratch: &mut Draft) -> Result<String> {
         if text.contains('\u{fffd}') {
             return Err("the value is not UTF-8; save it as that".into());
         }
@@ -235,15 +227,13 @@ impl Reader<'_> {
         Node::new(&node.origin, value)
     }
 
-    fn k3s_config(&mut self, node: &Node) -> Result<Value, String> {
+    fn k3s_config(&mut self, node: &Node) -> Result<Value> {
         let map = node.map().ok_or("expected a map, such as {snapshotter: native}")?;
         let mut config = Map::new();
         for (name, entry) in map.iter().filter(|(_, entry)| !matches!(entry.value, Value::Null)) {
             let Some(()) = self.faults.check(entry, k3s::KEY, k3s::check_name(name)) else { continue };
-            let mut items = entry
-                .items()
-                .iter()
-                .filter_map(|item| self.faults.check(item, k3s::KEY, k3s::value(name, item)));
+            let checked = |item| self.faults.check(item, k3s::KEY, k3s::value(name, item));
+            let mut items = entry.items().iter().filter_map(checked);
             let entry = match entry.value {
                 Value::List(_) => Some(Node::new(&entry.origin, Value::List(items.collect()))),
                 _ => items.next(),
@@ -253,7 +243,7 @@ impl Reader<'_> {
         Ok(Value::Map(config))
     }
 
-    fn roles(&mut self, node: &Node) -> Result<Value, String> {
+    fn roles(&mut self, node: &Node) -> Result<Value> {
         let mut roles = Map::new();
         for (name, role) in node.map().ok_or("expected a map from each role's name to its settings")? {
             self.faults.check(role, "roles", values::role_name(name));
@@ -261,26 +251,20 @@ impl Reader<'_> {
                 let entries = self.entries(role.map().unwrap_or(&Map::new()), true);
                 roles.insert(name.clone(), Node::new(&role.origin, Value::Map(entries)));
             } else {
-                self.faults.refuse(
-                    role,
-                    "roles",
-                    "a role is a map of settings, such as {labels: {pool: gpu}}",
-                );
+                let cause = "a role is a map of settings, such as {labels: {pool: gpu}}";
+                self.faults.refuse(role, "roles", cause);
             }
         }
         Ok(Value::Map(roles))
     }
 
-    fn conditions(&mut self, node: &Node) -> Result<Value, String> {
+    fn conditions(&mut self, node: &Node) -> Result<Value> {
         let expected = format!("expected a map with any of {}", CONDITIONS.join(", "));
         let mut conditions = Map::new();
         for (kind, choices) in node.map().filter(|map| !map.is_empty()).ok_or(&expected)? {
             if !CONDITIONS.contains(&kind.as_str()) {
-                self.faults.refuse(
-                    choices,
-                    "match",
-                    format!("unknown key {}; {expected}", key::quotable(kind)),
-                );
+                let cause = format!("unknown key {}; {expected}", key::quotable(kind));
+                self.faults.refuse(choices, "match", cause);
                 continue;
             }
             let mut texts = Vec::new();

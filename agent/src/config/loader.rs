@@ -15,7 +15,7 @@ use super::resolve::{Resolved, resolve};
 use super::sources::{Sources, saved};
 use super::tree::{Map, Origin};
 use crate::host::{Host, addresses};
-use crate::model::{Problem, Reason, Settings};
+use crate::model::{Problem, Reason, Result, Settings};
 use crate::net::race::race;
 
 #[derive(Clone)]
@@ -43,7 +43,8 @@ impl Loader {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Self {
         let machine = Machine { host: host.clone(), addresses: addresses::all };
-        Self { sources: Sources::new(host, flags, environment), machine, last_fetched: Arc::default() }
+        let sources = Sources::new(host, flags, environment.into_iter());
+        Self { sources, machine, last_fetched: Arc::default() }
     }
 
     /// The settings without any use of the network. With a `config-url` they are incomplete, for
@@ -147,19 +148,13 @@ impl Loader {
     }
 
     /// The layers to add: the discovered URL, if it was one, and the document.
-    async fn fetch(
-        &self,
-        local: &[Layer],
-        discovered: Option<Layer>,
-    ) -> Result<(Vec<Layer>, Faults), Problem> {
+    async fn fetch(&self, local: &[Layer], discovered: Option<Layer>) -> Result<(Vec<Layer>, Faults)> {
         let mut added = Vec::from_iter(discovered);
         let Resolved { draft, faults, .. } = self.resolve([local, &added].concat(), Faults::default());
         let waiting = |message: String, next| Problem::new(Reason::WaitingForConfig, message, next);
         if let Some(path) = &draft.remote.awaited_key {
-            return Err(waiting(
-                format!("{} is absent or empty", path.display()),
-                "put the config key there",
-            ));
+            let message = format!("{} is absent or empty", path.display());
+            return Err(waiting(message, "put the config key there"));
         }
         let Some(url) = &draft.remote.url else {
             let withdrawn =

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::sources::cmdline;
 use crate::host::Host;
@@ -36,7 +36,7 @@ impl Machine {
     /// The MACs of cards come before those of a pod's interfaces, of which there may be hundreds.
     pub fn introduction(&self) -> Introduction {
         let all = self.boot_mac().into_iter().chain(self.host.permanent_macs()).chain(self.macs());
-        let macs = all.collect::<IndexSet<_>>().into_iter().take(Introduction::MOST_MACS).collect();
+        let macs = all.unique().take(Introduction::MOST_MACS).collect();
         Introduction { hostname: self.host.hostname(), serial: self.host.serial(), macs }
     }
 
@@ -57,7 +57,7 @@ pub fn mac(text: &str) -> Option<String> {
     let width = if groups.len() == 6 && !groups.contains(&"") { 2 } else { 0 };
     let digits: String = groups.iter().map(|group| format!("{group:0>width$}")).collect();
     let bytes = hex::decode(digits).ok().filter(|bytes| bytes.len() == 6)?;
-    Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"))
+    Some(bytes.iter().map(|byte| format!("{byte:02x}")).join(":"))
 }
 
 #[cfg(test)]

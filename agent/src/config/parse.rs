@@ -57,10 +57,8 @@ fn node(parsed: Spanned<Parsed>, text: &str, source: &Origin) -> Result<Node, St
                     return Err(format!("{at}: a key must be text; is a {{{{ template }}}} left unfilled?"));
                 };
                 if let Some(first) = map.insert(name.to_owned(), Node::new(at, node(value)?.value)) {
-                    return Err(format!(
-                        "{at}: this key is given twice, first at {}; keep one",
-                        first.origin
-                    ));
+                    let first = first.origin;
+                    return Err(format!("{at}: this key is given twice, first at {first}; keep one"));
                 }
             }
             Value::Map(map)

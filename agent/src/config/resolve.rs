@@ -72,14 +72,9 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
 
 fn report_target(remote: &Remote, machine: &Machine) -> Option<ReportTarget> {
     let url = remote.report_url.clone()?;
-    Some(ReportTarget {
-        is_config_server: remote.url.as_ref().is_some_and(|config| config.origin() == url.origin()),
-        url,
-        pins: remote.pins.clone(),
-        ca: remote.ca.clone(),
-        key: remote.key.clone(),
-        introduction: machine.introduction(),
-    })
+    let is_config_server = remote.url.as_ref().is_some_and(|config| config.origin() == url.origin());
+    let (pins, ca, key) = (remote.pins.clone(), remote.ca.clone(), remote.key.clone());
+    Some(ReportTarget { url, pins, ca, key, is_config_server, introduction: machine.introduction() })
 }
 
 /// What depends on the distribution and the type of node, which any source may have set.
@@ -117,41 +112,28 @@ fn fill(key: &Key, node: &mut Node, machine: &Machine, faults: &mut Faults) -> b
 }
 
 fn read(key: &Key, node: &Node, files: &Files, draft: &mut Draft, faults: &mut Faults) {
-    let mut take = |item: &Node, text: &str| {
-        faults.check(item, key.name, (key.read)(draft, text));
-    };
-    match (key.if_absent, key.shape, node.map()) {
-        (Some(if_absent), ..) => {
-            faults.check(node, key.name, read_file(key, node, if_absent, files, draft));
+    let mut take =
+        |item: &Node, text: &str| faults.check(item, key.name, (key.read)(draft, text)).unwrap_or(());
+    let label = |name: &str, item: &Node| format!("{name}={}", item.text().unwrap_or(""));
+    match (key.shape, node.map()) {
+        _ if key.names_a_file() => {
+            faults.check(node, key.name, read_file(key, node, files, draft)).unwrap_or(())
         }
-        (_, Shape::Roles, _) => {}
-        (_, Shape::Tree, _) => take(node, &node.to_json().to_string()),
-        (.., Some(labels)) => {
-            labels
-                .iter()
-                .for_each(|(name, item)| take(item, &format!("{name}={}", item.text().unwrap_or(""))));
-        }
-        (.., None) => node.items().iter().for_each(|item| take(item, item.text().unwrap_or_default())),
+        (Shape::Roles, _) => {}
+        (Shape::Tree, _) => take(node, &node.to_json().to_string()),
+        (_, Some(labels)) => labels.iter().for_each(|(name, item)| take(item, &label(name, item))),
+        (_, None) => node.items().iter().for_each(|item| take(item, item.text().unwrap_or_default())),
     }
 }
 
-fn read_file(
-    key: &Key,
-    node: &Node,
-    if_absent: IfAbsent,
-    files: &Files,
-    draft: &mut Draft,
-) -> Result<(), String> {
+fn read_file(key: &Key, node: &Node, files: &Files, draft: &mut Draft) -> Result<(), String> {
     let path = node.text().unwrap_or_default();
-    match (files.text(Path::new(path))?, if_absent) {
+    let awaited = node.origin.fault(key.name, format!("{path} is absent or empty"));
+    match (files.text(Path::new(path))?, key.if_absent) {
         (Some(text), _) => (key.read)(draft, &text).map_err(|cause| format!("{path}: {cause}"))?,
-        (None, IfAbsent::Refuse) => return Err(format!("{path}: the file is absent or empty")),
-        (None, IfAbsent::Note(note)) => note(draft, Path::new(path)),
-        (None, IfAbsent::WaitIf(is_needed)) => {
-            draft
-                .awaited_files
-                .push((is_needed, node.origin.fault(key.name, format!("{path} is absent or empty"))));
-        }
+        (None, Some(IfAbsent::Note(note))) => note(draft, Path::new(path)),
+        (None, Some(IfAbsent::WaitIf(is_needed))) => draft.awaited_files.push((is_needed, awaited)),
+        (None, _) => return Err(format!("{path}: the file is absent or empty")),
     }
     Ok(())
 }
@@ -163,16 +145,9 @@ fn origins(layers: &[Layer], entries: &Map) -> Origins {
     };
     let labels = entries_of(entries, "labels").map(|(key, node)| (format!("labels.{key}"), source(node)));
     let says_something = |(name, _): &(&String, &Node)| *name != "version";
-    Origins {
-        keys: entries.iter().map(|(name, node)| (name.clone(), source(node))).chain(labels).collect(),
-        sources: layers
-            .iter()
-            .flat_map(|layer| &layer.entries)
-            .filter(says_something)
-            .map(|(_, node)| source(node))
-            .collect(),
-        ..Origins::default()
-    }
+    let keys = entries.iter().map(|(name, node)| (name.clone(), source(node))).chain(labels).collect();
+    let all = layers.iter().flat_map(|layer| &layer.entries).filter(says_something);
+    Origins { keys, sources: all.map(|(_, node)| source(node)).collect(), ..Origins::default() }
 }
 
 /// Faults that a released config may have, and that so must not keep a node from joining.

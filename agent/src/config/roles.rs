@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use wildmatch::WildMatch;
 
 use super::faults::Faults;
@@ -104,8 +105,7 @@ pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
         return Ok(name.to_owned());
     }
     let known = || roles.keys().map(String::as_str);
-    let listed = known().take(MAX_LISTED).chain((roles.len() > MAX_LISTED).then_some("..."));
-    let listed = listed.collect::<Vec<_>>().join(", ");
+    let listed = known().take(MAX_LISTED).chain((roles.len() > MAX_LISTED).then_some("...")).join(", ");
     let fix = match key::nearest(name, known()) {
         _ if roles.is_empty() => "no source defines roles".to_owned(),
         Some(near) => format!("did you mean {near}? The roles are {listed}"),
@@ -115,13 +115,8 @@ pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
 }
 
 /// The first role whose `match` fits. One that cannot be judged yet is waited for, not passed over.
-pub fn matching(
-    roles: &Map,
-    machine: &Machine,
-    node_ip: Option<&NodeIp>,
-    faults: &mut Faults,
-) -> Option<String> {
-    let facts = LazyCell::new(|| Facts::read(machine, node_ip));
+pub fn matching(roles: &Map, machine: &Machine, ip: Option<&NodeIp>, faults: &mut Faults) -> Option<String> {
+    let facts = LazyCell::new(|| Facts::read(machine, ip));
     for (name, role) in roles {
         let Some(conditions) = role.get("match").and_then(Node::map) else { continue };
         let verdict = |(kind, choices): (&String, &Node)| {

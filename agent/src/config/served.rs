@@ -27,11 +27,8 @@ impl ServedDocument {
         for (name, node) in of_roles.chain(document.0.get(k3s::KEY)).filter_map(Node::map).flatten() {
             // Workers need vpn-auth; the other secrets are the servers'.
             if k3s::is_secret(name) && !name.starts_with("vpn-auth") {
-                faults.refuse(
-                    node,
-                    name,
-                    "a secret of the control plane is never served; set it on the host",
-                );
+                let cause = "a secret of the control plane is never served; set it on the host";
+                faults.refuse(node, name, cause);
             }
         }
         if document.render(&[], &[]).len() > LARGEST {

@@ -104,11 +104,8 @@ impl Node {
 }
 
 /// The entries of the map under a key; none if there is no such map.
-pub(super) fn entries_of<'a>(
-    map: &'a Map,
-    key: &str,
-) -> impl Iterator<Item = (&'a String, &'a Node)> + use<'a> {
-    map.get(key).and_then(Node::map).into_iter().flatten()
+pub(super) fn entries_of<'a>(map: &'a Map, key: &str) -> indexmap::map::Iter<'a, String, Node> {
+    map.get(key).and_then(Node::map).map(Map::iter).unwrap_or_default()
 }
 
 pub fn boolean(text: &str) -> Option<bool> {

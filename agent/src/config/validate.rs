@@ -37,10 +37,8 @@ impl Document {
     pub fn values(&self) -> impl Iterator<Item = (&str, &str)> {
         let passed_on = self.sections().filter_map(|section| section.get(k3s::KEY)?.map());
         let entries = self.sections().chain(passed_on).flatten();
-        let items = entries.flat_map(|(key, node)| {
-            node.items().iter().filter_map(|item| Some((key.as_str(), item.text()?)))
-        });
-        items.filter(|(_, text)| !text.is_empty())
+        let items = entries.flat_map(|(key, node)| node.items().iter().map(|item| (key.as_str(), item)));
+        items.filter_map(|(key, item)| Some((key, item.text().filter(|text| !text.is_empty())?)))
     }
 
     /// The top level and each role.

@@ -19,7 +19,7 @@ use crate::model::{
 pub const MAX_SERVERS: usize = 32;
 const QUOTES: [char; 2] = ['"', '\''];
 
-type Result<T = ()> = std::result::Result<T, String>;
+pub type Result<T = ()> = std::result::Result<T, String>;
 type Object = serde_json::Map<String, serde_json::Value>;
 
 /// The settings while they are being read, with those that only this module needs.
@@ -207,12 +207,15 @@ pub fn add_taint(draft: &mut Draft, text: &str) -> Result {
     Ok(())
 }
 
+const TAINT_FIELDS: [&str; 3] = ["key", "value", "effect"];
+
 pub fn taint_object(node: &Node) -> Option<String> {
-    const FIELDS: [&str; 3] = ["key", "value", "effect"];
-    let [key, value, effect] = FIELDS.map(|name| node.get(name).and_then(scalar).unwrap_or_default());
-    let equals = if value.is_empty() { "" } else { "=" };
-    let is_taint = node.map()?.keys().all(|name| FIELDS.contains(&name.as_str()));
-    is_taint.then(|| format!("{key}{equals}{value}:{effect}"))
+    node.map()?.keys().all(|name| TAINT_FIELDS.contains(&name.as_str())).then(|| taint_text(node))
+}
+
+pub fn taint_text(node: &Node) -> String {
+    let [key, value, effect] = TAINT_FIELDS.map(|name| node.get(name).and_then(scalar).unwrap_or_default());
+    format!("{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
 }
 
 pub fn argument(text: &str) -> Result<String> {

@@ -13,10 +13,8 @@ const MOST_REMEMBERED: usize = 16;
 
 /// The host's addresses that a joined node may move to. A floating one is another host's tomorrow.
 pub fn usable_addresses(settings: &Settings, facts: &Facts) -> Vec<NodeAddress> {
-    let usable = |address: &&NodeAddress| {
-        record_of_state(facts).is_none_or(|record| !floats(settings, facts, record, address.ip))
-    };
-    facts.machine.addresses.iter().filter(usable).cloned().collect()
+    let is_floating = |ip| record_of_state(facts).is_some_and(|record| floats(settings, facts, record, ip));
+    facts.machine.addresses.iter().filter(|address| !is_floating(address.ip)).cloned().collect()
 }
 
 fn floats(settings: &Settings, facts: &Facts, record: &Record, ip: IpAddr) -> bool {
@@ -55,12 +53,8 @@ pub fn change(settings: &Settings, facts: &Facts) -> Option<Step> {
     let first = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.first_address);
     let is_lasting = lost(facts).is_some() && (facts.address_lost_for >= LASTING || facts.request.is_order());
     let usable = |address: &&NodeAddress| !floats(settings, facts, record, address.ip);
-    let new = first.filter(is_wanted).filter(usable).or(facts
-        .address
-        .as_ref()
-        .filter(|_| is_lasting)
-        .filter(usable))?;
-    Some(Step::ChangeAddress(new.ip))
+    let another = facts.address.as_ref().filter(|_| is_lasting);
+    first.filter(is_wanted).into_iter().chain(another).find(usable).map(|new| Step::ChangeAddress(new.ip))
 }
 
 fn lost(facts: &Facts) -> Option<IpAddr> {
@@ -68,9 +62,8 @@ fn lost(facts: &Facts) -> Option<IpAddr> {
 }
 
 pub fn loss(facts: &Facts) -> Option<Problem> {
-    Some(Problem::new(
-        Reason::AddressLost,
-        format!("this host no longer has the node's address {}", lost(facts)?),
-        "put it back. After 60 s a worker moves to another, but to a /32 or a /128 only if node-ip names it",
-    ))
+    let message = format!("this host no longer has the node's address {}", lost(facts)?);
+    let next =
+        "put it back. After 60 s a worker moves to another, but to a /32 or a /128 only if node-ip names it";
+    Some(Problem::new(Reason::AddressLost, message, next))
 }

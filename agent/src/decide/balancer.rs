@@ -14,9 +14,8 @@ pub fn balancer_endpoints(settings: &Settings, in_use: &Endpoint) -> Vec<Endpoin
 /// The step that turns the balancer on or off on a working node, if it is not as wanted.
 pub fn switch(settings: &Settings, facts: &Facts) -> Option<Step> {
     let (record, server) = (record_of_state(facts)?, facts.state.server.as_ref()?);
-    let wanted = balancer::is_wanted(settings, facts.distribution, facts.node_type).filter(|_| {
-        (role::is_known(settings, facts) || is_explicit(settings, facts)) && may_restart(facts)
-    })?;
+    let may_switch = (role::is_known(settings, facts) || is_explicit(settings, facts)) && may_restart(facts);
+    let wanted = balancer::is_wanted(settings, facts.distribution, facts.node_type).filter(|_| may_switch)?;
     match (wanted, record.balancer.first()) {
         // Ours, or one that the site runs itself.
         (true, _) if server.is_local_only() => None,

@@ -49,18 +49,16 @@ pub fn hold(settings: &Settings, facts: &Facts, wanted: &Cluster) -> Option<Plan
 
 /// `None` if no pod would be lost by treating state of unknown origin as nobody's.
 pub fn hold_for_pods(settings: &Settings, facts: &Facts) -> Option<Plan> {
+    const NO_PROOF: &str = "nothing shows that this node is of the cluster that the settings name";
     match &facts.pods {
         _ if has_word(settings, facts) => None,
         None => Some(ask(Question::Pods)),
         Some(Pods::None) => None,
-        Some(pods) => Some(report(Problem::new(
-            Reason::ResetRequired,
-            format!(
-                "nothing shows that this node is of the cluster that the settings name, and {}",
-                describe(pods)
-            ),
-            "if the settings are right, run `muster-agent join`",
-        ))),
+        Some(pods) => {
+            let message = format!("{NO_PROOF}, and {}", describe(pods));
+            let next = "if the settings are right, run `muster-agent join`";
+            Some(report(Problem::new(Reason::ResetRequired, message, next)))
+        }
     }
 }
 

@@ -97,15 +97,12 @@ pub fn orphan(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Op
         settings.labels.keys().filter_map(|key| Some((&**key, lost_source(settings, facts, node, key)?)));
     let stays =
         |key| if let Fate::Stays(source) = fate(settings, facts, key) { Some((key, source)) } else { None };
-    lacked(settings, node).filter_map(stays).chain(outranked).find(|_| is_reported).map(|(key, source)| {
-        Problem::new(
-            Reason::RoleMissing,
-            format!(
-                "the label {key} stays, since {source}, which gave it, is absent or has nothing for this node"
-            ),
-            format!("put that back; or run `kubectl label node {name} {key}-`"),
-        )
-    })
+    let (key, source) = lacked(settings, node).filter_map(stays).chain(outranked).find(|_| is_reported)?;
+    let message = format!(
+        "the label {key} stays, since {source}, which gave it, is absent or has nothing for this node"
+    );
+    let next = format!("put that back; or run `kubectl label node {name} {key}-`");
+    Some(Problem::new(Reason::RoleMissing, message, next))
 }
 
 /// The labels that are about to go, and when the first will.

@@ -34,10 +34,8 @@ pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
             }
             let why = member_of_other_cluster(facts);
             let steps = upkeep::steps(settings, facts, seen, Some(&cluster.ca));
-            return Plan {
-                steps,
-                ..report(Outcome { dissent: Some(why.clone()), why, ..outcome }).in_row(5)
-            };
+            let outcome = Outcome { dissent: Some(why.clone()), why, ..outcome };
+            return Plan { steps, ..report(outcome).in_row(5) };
         }
         Some(Ok(cluster)) if uses_fallback && !cluster.detour && may_restart(facts) => {
             return act(vec![Step::ChangeServer(cluster.server.clone())]);
@@ -81,32 +79,24 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
     let was_registered = record.is_some_and(|record| record.node_uid.is_some());
     let (patience, why) = if was_registered {
         let next = "to remove a node for good, drain it before deleting it, or run `muster-agent reset`";
-        (
-            TIME_TO_REGISTER_AGAIN,
-            Problem::new(Reason::NodeDeleted, "the Node is missing; it will register again", next),
-        )
+        let why = Problem::new(Reason::NodeDeleted, "the Node is missing; it will register again", next);
+        (TIME_TO_REGISTER_AGAIN, why)
     } else {
-        (
-            facts.quirks().start_up_time,
-            readiness::kubelet_failed(facts, "the kubelet runs but has not registered"),
-        )
+        let why = readiness::kubelet_failed(facts, "the kubelet runs but has not registered");
+        (facts.quirks().start_up_time, why)
     };
     // Doubled with each recent restart, so that a slow machine's kubelet is not cut short for ever.
     let restarts = facts.record.as_ref().map_or(0, |record| record.kubelet_restarts.recent(facts.now));
     let patience = doubled(patience, restarts.min(3));
-    match facts.kubelet {
-        Kubelet::Running(age) if age >= patience => {
-            // Without its Node, such a kubelet gets back in only with a token, and would try a dead one for ever.
-            let obstacle = match &facts.cluster {
-                None if facts.quirks().logs_in_at_start => return ask(Question::Cluster),
-                cluster => cluster.iter().flatten().find_map(|cluster| cluster.obstacle.clone()),
-            };
-            if let Some(why) = obstacle.filter(|problem| problem.reason == Reason::TokenRejected) {
-                return report(Outcome { why, ..outcome });
-            }
-            let steps = may_restart(facts).then_some(Step::RestartKubelet).into_iter().collect();
-            Plan { steps, ..report(Outcome { why, ..outcome }) }
-        }
-        _ => report(outcome),
+    if !matches!(facts.kubelet, Kubelet::Running(age) if age >= patience) {
+        return report(outcome);
     }
+    // Without its Node, such a kubelet gets back in only with a token, and would try a dead one for ever.
+    if facts.cluster.is_none() && facts.quirks().logs_in_at_start {
+        return ask(Question::Cluster);
+    }
+    let obstacle = facts.found_cluster().and_then(|cluster| cluster.obstacle.clone());
+    let dead_token = obstacle.filter(|problem| problem.reason == Reason::TokenRejected);
+    let steps = Vec::from_iter((dead_token.is_none() && may_restart(facts)).then_some(Step::RestartKubelet));
+    Plan { steps, ..report(Outcome { why: dead_token.unwrap_or(why), ..outcome }) }
 }

@@ -8,32 +8,22 @@ use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Phase, Problem, 
 /// Three missed renewals of a kubelet's Lease.
 const QUIET: Duration = Duration::from_secs(30);
 const LONG_GONE: Duration = Duration::from_secs(300);
+const RENAME: &str = "give this host another hostname or node-name";
+const HURRY: &str = "if it is gone for good, `muster-agent join --take-name` waits 30 s";
 
 /// Why the name cannot be taken now, if so.
-pub fn obstacle(
-    settings: &Settings,
-    facts: &Facts,
-    name: &str,
-    seen: &NameFacts,
-    ours: &Claim,
-) -> Option<Problem> {
+pub fn obstacle(settings: &Settings, facts: &Facts, seen: &NameFacts, ours: &Claim) -> Option<Problem> {
+    let name = &seen.name;
     let (node, lease) = (seen.registration.node.as_ref(), seen.registration.lease.as_ref());
-    let conflict = |what: String| {
-        let next = "give this host another hostname or node-name";
-        Some(Problem::new(Reason::NameConflict, what, next))
-    };
+    let conflict = |what: String| Some(Problem::new(Reason::NameConflict, what, RENAME));
     let after = |wait: Duration, holder: &str| {
-        let next = if wait > QUIET {
-            "if it is gone for good, `muster-agent join --take-name` waits 30 s"
-        } else {
-            ""
-        };
+        let next = if wait > QUIET { HURRY } else { "" };
         let message =
             format!("{name} {holder}; it is taken once its Lease has been quiet for {} s", wait.as_secs());
         (seen.unchanged_for < wait).then(|| Problem::new(Reason::WaitingForPredecessor, message, next))
     };
     if facts.node_type == NodeType::Worker && node.is_some_and(|node| node.is_control_plane()) {
-        let mut next = "give this host another hostname or node-name".to_owned();
+        let mut next = RENAME.to_owned();
         if node.is_some_and(|node| !node.ready) && seen.unchanged_for >= LONG_GONE {
             next += &format!("; or, if that machine is gone for good, run `kubectl delete node {name}`");
         }

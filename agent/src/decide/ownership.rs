@@ -25,10 +25,11 @@ pub fn phase(facts: &Facts) -> Phase {
 
 /// The record, unless another machine wrote it.
 pub fn own_record(facts: &Facts) -> Option<&Record> {
-    facts
-        .record
-        .as_ref()
-        .filter(|record| record.identity.compare(&facts.machine.identity) != Likeness::Different)
+    facts.record.as_ref().filter(|record| likeness(facts, record) != Likeness::Different)
+}
+
+fn likeness(facts: &Facts, record: &Record) -> Likeness {
+    record.identity.compare(&facts.machine.identity)
 }
 
 /// The name that this node should have.
@@ -48,9 +49,7 @@ pub fn present_name(facts: &Facts) -> Option<&str> {
 
 /// Whether the record shows that this very machine has been a node with these files.
 pub fn is_proven(facts: &Facts) -> bool {
-    facts.record.as_ref().is_some_and(|record| {
-        record.name.is_some() && record.identity.compare(&facts.machine.identity) == Likeness::Same
-    })
+    facts.record.iter().any(|record| record.name.is_some() && likeness(facts, record) == Likeness::Same)
 }
 
 /// Why the credentials on disk are not this machine's to use, if so.
@@ -107,8 +106,7 @@ pub fn registration(facts: &Facts) -> Option<&Registration> {
 
 /// Nothing on disk ties the state to this machine, and its Node shows another.
 fn is_unproven(facts: &Facts) -> bool {
-    let proven = record_of_state(facts)
-        .is_some_and(|record| record.identity.compare(&facts.machine.identity) == Likeness::Same);
+    let proven = record_of_state(facts).is_some_and(|record| likeness(facts, record) == Likeness::Same);
     let node = registration(facts).and_then(|registration| registration.node.as_ref());
     // A kubelet that has only just registered has not reported its addresses yet.
     let another =

@@ -70,12 +70,10 @@ pub fn other_kind(settings: &Settings, facts: &Facts) -> Option<Problem> {
         }
         None => return None,
     };
+    let present = facts.distribution;
     Some(Problem::new(
         Reason::ResetRequired,
-        format!(
-            "this host has the state of a {} node, and the settings make it {wanted}",
-            facts.distribution
-        ),
+        format!("this host has the state of a {present} node, and the settings make it {wanted}"),
         "correct the settings. To change the node, drain and delete it, run `muster-agent reset`, then join",
     ))
 }
@@ -95,12 +93,11 @@ fn is_starting(facts: &Facts) -> bool {
 
 /// The kubelet that runs now, if one does, has not been seen to work.
 fn explain_kubelet(facts: &Facts, is_registered: bool) -> Problem {
+    let next = "start it, or wait 60 s for the agent to; for maintenance, stop muster-agent too";
     match &facts.kubelet {
-        Kubelet::Stopped if kubelet::is_left_stopped(facts) => Problem::new(
-            Reason::KubeletFailed,
-            "the kubelet was stopped",
-            "start it, or wait 60 s for the agent to; for maintenance, stop muster-agent too",
-        ),
+        Kubelet::Stopped if kubelet::is_left_stopped(facts) => {
+            kubelet_failed(facts, "the kubelet was stopped").with_next(next)
+        }
         Kubelet::Stopped => kubelet_failed(facts, "the kubelet does not stay running"),
         _ if facts.kubelet_crashed => kubelet_failed(facts, "the kubelet does not stay running"),
         _ if is_starting(facts) && is_registered => joining("waiting for the kubelet to report"),

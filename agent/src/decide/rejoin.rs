@@ -67,25 +67,15 @@ fn wait_or_repair(settings: &Settings, facts: &Facts) -> Plan {
 }
 
 /// A repair keeps the present name. The settings' name is for a machine that is not that node.
-fn choose_name<'a>(
-    settings: &'a Settings,
-    facts: &'a Facts,
-    keeps_cluster: bool,
-) -> Result<&'a str, Box<Plan>> {
-    let (present, wanted) = (present_name(facts), node_name(settings, facts));
-    let nameless = || {
-        let next = "give it a hostname, or set node-name";
-        Box::new(report(Problem::new(Reason::WaitingForHost, "this host is still called localhost", next)))
+fn choose_name<'a>(settings: &'a Settings, facts: &'a Facts, stays: bool) -> Result<&'a str, Box<Plan>> {
+    let next = "give it a hostname, or set node-name";
+    let nameless = Problem::new(Reason::WaitingForHost, "this host is still called localhost", next);
+    let wanted = node_name(settings, facts).ok_or_else(|| Box::new(report(nameless)));
+    let present = match present_name(facts).filter(|present| Some(*present) != node_name(settings, facts)) {
+        Some(present) if stays && is_proven(facts) => return Ok(present),
+        Some(present) if stays || !facts.quirks().reserves_names => present,
+        _ => return wanted,
     };
-    let Some(present) = present.filter(|present| Some(*present) != wanted) else {
-        return wanted.ok_or_else(nameless);
-    };
-    if keeps_cluster && is_proven(facts) {
-        return Ok(present);
-    }
-    if !keeps_cluster && facts.quirks().reserves_names {
-        return wanted.ok_or_else(nameless);
-    }
     let is_that_node = match (&facts.present_node, &facts.name) {
         (Some(node), _) => is_same_node(facts, node.as_ref()),
         (None, Some(Err(problem))) => return Err(Box::new(report(problem.clone()))),
@@ -93,15 +83,18 @@ fn choose_name<'a>(
     };
     match &facts.pods {
         _ if is_that_node => Ok(present),
-        _ if !keeps_cluster => wanted.ok_or_else(nameless),
+        _ if !stays => wanted,
         None => Err(Box::new(ask(Question::Pods))),
-        Some(Pods::None) => wanted.ok_or_else(nameless),
+        Some(Pods::None) => wanted,
         Some(Pods::Running) => Ok(present),
-        Some(Pods::Unknown(cause)) => Err(Box::new(report(Problem::new(
-            Reason::RuntimeUnavailable,
-            format!("it cannot be told whether pods of {present} run here: {cause}"),
-            "start the container runtime",
-        )))),
+        Some(Pods::Unknown(cause)) => {
+            let message = format!("it cannot be told whether pods of {present} run here: {cause}");
+            Err(Box::new(report(Problem::new(
+                Reason::RuntimeUnavailable,
+                message,
+                "start the container runtime",
+            ))))
+        }
     }
 }
 
@@ -120,24 +113,19 @@ fn repair(settings: &Settings, facts: &Facts, cluster: &Cluster, seen: &NameFact
     let id = record.and_then(|record| record.claim_id.as_ref()).unwrap_or(&facts.machine.spare_claim_id);
     let replaced = seen.registration.lease.as_ref().and_then(|lease| lease.claim.as_ref()?.at);
     let claim = claim(facts, id, facts.now.max(replaced.map_or(0, |at| at.saturating_add(1))));
-    if let Some(problem) = name::obstacle(settings, facts, &seen.name, seen, &claim) {
+    if let Some(problem) = name::obstacle(settings, facts, seen, &claim) {
         return report(problem);
     }
     if let Some(plan) = clear_old_member(settings, facts, &seen.name, seen) {
         return plan;
     }
-    match own_record(facts).and_then(|record| record.repairs.wait(facts.now)) {
-        Some(_) => report(Problem::new(
-            Reason::CredentialsRejected,
-            "the credentials need replacing again so soon that the next repair is held back",
-            "see what damages them; `muster-agent join` repairs at once",
-        )),
-        None => act(vec![Step::Join { claim, repair }]).in_row(match repair {
-            Repair::Reset => 12,
-            _ if facts.state.present => 11,
-            _ => 13,
-        }),
+    if own_record(facts).is_some_and(|record| record.repairs.wait(facts.now).is_some()) {
+        let message = "the credentials need replacing again so soon that the next repair is held back";
+        let next = "see what damages them; `muster-agent join` repairs at once";
+        return report(Problem::new(Reason::CredentialsRejected, message, next));
     }
+    let row = if facts.state.present { 11 } else { 13 };
+    act(vec![Step::Join { claim, repair }]).in_row(if repair == Repair::Reset { 12 } else { row })
 }
 
 /// Whether the kubelet goes on working with the credentials in its memory. A restart might end that.
@@ -180,19 +168,14 @@ fn hold(settings: &Settings, facts: &Facts, seen: &NameFacts, repair: Repair) ->
 fn clear_old_member(settings: &Settings, facts: &Facts, name: &str, seen: &NameFacts) -> Option<Plan> {
     if let Some(stale) = &seen.stale_member {
         let id = stale.removable_id.clone().filter(|_| settings.replace_etcd_member);
-        return Some(
-            id.map_or_else(|| report(stale.problem.clone()), |id| act(vec![Step::RemoveEtcdMember(id)])),
-        );
+        let removal = id.map(|id| act(vec![Step::RemoveEtcdMember(id)]));
+        return Some(removal.unwrap_or_else(|| report(stale.problem.clone())));
     }
     // Until then its mirror pods read as running, and would be taken for ours.
     let lingers = seen.registration.node.as_ref().is_some_and(|node| node.ready && node.is_control_plane());
-    (lingers && facts.quirks().control_plane_tool.is_some()).then(|| {
-        report(Problem::new(
-            Reason::WaitingForPredecessor,
-            format!("the old Node {name} still reads Ready"),
-            "",
-        ))
-    })
+    let why =
+        Problem::new(Reason::WaitingForPredecessor, format!("the old Node {name} still reads Ready"), "");
+    (lingers && facts.quirks().control_plane_tool.is_some()).then(|| report(why))
 }
 
 /// Rows 11 to 13. `node` is the Node of the wanted name in our cluster. What cannot be told counts

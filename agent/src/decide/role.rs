@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::labels;
 use super::ownership::{disowned, own_record, present_name};
 use crate::model::{Assignment, CaBundle, Facts, Node, Origins, Problem, Reason, Settings, Taint, Trust};
@@ -118,7 +120,7 @@ pub fn was_given(node: &Node, taint: &Taint) -> bool {
 pub fn given_taints(settings: &Settings, node: &Node) -> String {
     let carried = |taint: &&Taint| node.taints.contains(taint) || was_given(node, taint);
     let taints = settings.taints.iter().filter(carried).chain(stale_taints(settings, node));
-    taints.map(ToString::to_string).collect::<Vec<_>>().join(",")
+    taints.format(",").to_string()
 }
 
 /// A node may not change its own taints, so a difference is reported. A taint that the Node once
@@ -129,17 +131,11 @@ pub fn drift(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Opt
     let replaced =
         |old: &Taint| settings.taints.iter().any(|new| (&new.key, new.effect) == (&old.key, old.effect));
     let extra = stale_taints(settings, node).filter(|taint| !replaced(taint));
-    let changes = missing
-        .map(ToString::to_string)
-        .chain(extra.map(|taint| format!("{}:{:?}-", taint.key, taint.effect)));
-    let changes = changes.collect::<Vec<_>>().join(" ");
-    (is_known(settings, facts) && !changes.is_empty()).then(|| {
-        Problem::new(
-            Reason::RoleDrift,
-            "the Node's taints differ from its role's, and a node may not change its own",
-            format!("kubectl taint node {name} --overwrite {changes}"),
-        )
-    })
+    let removals = extra.map(|taint| format!("{}:{:?}-", taint.key, taint.effect));
+    let changes = missing.map(ToString::to_string).chain(removals).join(" ");
+    let message = "the Node's taints differ from its role's, and a node may not change its own";
+    let next = format!("kubectl taint node {name} --overwrite {changes}");
+    (is_known(settings, facts) && !changes.is_empty()).then(|| Problem::new(Reason::RoleDrift, message, next))
 }
 
 /// Taints from an earlier role.

@@ -2,7 +2,7 @@
 
 use super::ownership::{claim, own_record, record_of_state};
 use super::{address, departure, evidence, kubelet, labels, readiness, role, save};
-use crate::model::{CaBundle, Claim, Facts, LastSeen, Node, NodeType, Record, Registration, Settings, Step};
+use crate::model::{CaBundle, Facts, LastSeen, Node, NodeType, Record, Registration, Settings, Step};
 
 const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
 
@@ -10,7 +10,7 @@ const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
 pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Option<&CaBundle>) -> Vec<Step> {
     let held = seen.lease.as_ref().and_then(|lease| lease.claim.as_ref());
     let node = seen.node.as_ref().filter(|node| readiness::is_registered(facts, node));
-    let current = node.map(|node| current_record(settings, facts, node, held, &seen.version));
+    let current = node.map(|node| current_record(settings, facts, node, seen));
     let Some(mut record) = current.or_else(|| record_of_state(facts).cloned()) else { return Vec::new() };
     if node.is_some() && kubelet::works(facts, seen) {
         record.working.clone_from(&record.applied);
@@ -31,13 +31,8 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
     steps
 }
 
-fn current_record(
-    settings: &Settings,
-    facts: &Facts,
-    node: &Node,
-    held: Option<&Claim>,
-    version: &str,
-) -> Record {
+fn current_record(settings: &Settings, facts: &Facts, node: &Node, seen: &Registration) -> Record {
+    let held = seen.lease.as_ref().and_then(|lease| lease.claim.as_ref());
     let old = record_of_state(facts).cloned().unwrap_or_else(|| Record {
         kubelet_restarts: own_record(facts).map(|record| record.kubelet_restarts).unwrap_or_default(),
         ..Record::default()
@@ -45,21 +40,16 @@ fn current_record(
     let id = old.claim_id.as_ref().or(held.map(|claim| &claim.id)).unwrap_or(&facts.machine.spare_claim_id);
     let identity = if facts.machine.identity.is_empty() { &old.identity } else { &facts.machine.identity };
     let boot_id = &facts.machine.boot_id;
-    let seen_now = || LastSeen { boot_id: boot_id.clone(), version: Some(version.to_owned()) };
+    let seen_now = || LastSeen { boot_id: boot_id.clone(), version: Some(seen.version.clone()) };
     let earlier = old.last_seen.clone().filter(|seen| seen.boot_id == *boot_id && seen.version.is_some());
+    let has_its_type = node.is_control_plane() || facts.quirks().unit_is_control_plane();
+    let held_since = held.filter(|claim| claim.id == *id).and_then(|claim| claim.at);
     Record {
         identity: identity.clone(),
         distribution: facts.distribution,
-        node_type: if node.is_control_plane() || facts.quirks().unit_is_control_plane() {
-            facts.node_type
-        } else {
-            NodeType::Worker
-        },
+        node_type: if has_its_type { facts.node_type } else { NodeType::Worker },
         claim_id: Some(id.clone()),
-        claimed_at: old
-            .claimed_at
-            .or(held.filter(|claim| claim.id == *id).and_then(|claim| claim.at))
-            .or(Some(facts.now)),
+        claimed_at: old.claimed_at.or(held_since).or(Some(facts.now)),
         name: facts.state.name.clone(),
         node_uid: Some(node.uid.clone()),
         ca: facts.state.ca.clone(),

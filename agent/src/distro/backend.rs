@@ -4,27 +4,32 @@ use std::io;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use serde_json::{Map, Value};
 
-use super::{Applicant, Contact, Inspection, NodeSpec};
+use super::{Applicant, Contact, Inspection, Keys, NodeSpec};
 use crate::host::Host;
 use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Record, Secret, Settings,
+    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Record, Result, Secret, Settings,
     StaleMember, StateDirectory, Trust,
 };
+
+pub(crate) type Changes = Vec<FileChange>;
 
 /// Signs a node's key.
 #[async_trait]
 pub(crate) trait Issuer: Send + Sync {
     /// The node's client certificate and its key, as one PEM text.
-    async fn issue(
-        &self,
-        applicant: Applicant<'_>,
-        request: &mut CertificateRequest,
-    ) -> Result<Secret, Problem>;
+    async fn issue(&self, applicant: Applicant<'_>, request: &mut CertificateRequest) -> Result<Secret>;
+}
+
+/// A host that is to be a control plane, and has its node's certificate.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub applicant: Applicant<'a>,
+    pub client: &'a Client,
+    pub token: &'a Secret,
 }
 
 /// Where a node's pods run.
@@ -65,12 +70,12 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Refuses a host whose own files would undo Muster's.
-    fn check_site(&self, _host: &Host, _unit: &Unit) -> Result<(), Problem> {
+    fn check_site(&self, _host: &Host, _unit: &Unit) -> Result {
         Ok(())
     }
 
     /// Refuses a unit, or a version of its program, that would not read Muster's files.
-    fn check_unit(&self, _unit: &Unit, _version: Option<&str>, _settings: &Settings) -> Result<(), Problem> {
+    fn check_unit(&self, _unit: &Unit, _version: Option<&str>, _settings: &Settings) -> Result {
         Ok(())
     }
 
@@ -78,15 +83,10 @@ pub(crate) trait Backend: Send + Sync {
     fn adapt(&self, _settings: &mut Settings) {}
 
     /// Has the endpoint prove its CA. A secret goes out only after that.
-    async fn contact(
-        &self,
-        endpoint: &Endpoint,
-        trust: &Trust,
-        token: Option<&Secret>,
-    ) -> Result<Contact, Problem>;
+    async fn contact(&self, endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact>;
 
     /// Without side effects.
-    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem>;
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result;
 
     fn issuer(&self, token: Secret) -> Box<dyn Issuer>;
 
@@ -102,12 +102,12 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// The kubelet config that the cluster gives its nodes.
-    async fn published_config(&self, _client: &Client) -> Result<Map<String, Value>, ApiError> {
-        Ok(Map::new())
+    async fn published_config(&self, _client: &Client) -> Result<Keys, ApiError> {
+        Ok(Keys::new())
     }
 
     /// The config that the kubelet will run with, as far as Muster has a hand in it.
-    fn kubelet_config(&self, settings: &Settings, _environment: &Environment) -> Map<String, Value> {
+    fn kubelet_config(&self, settings: &Settings, _environment: &Environment) -> Keys {
         settings.kubelet_config.clone()
     }
 
@@ -115,20 +115,15 @@ pub(crate) trait Backend: Send + Sync {
     fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec;
 
     /// What else the host needs for the rendered files to work.
-    fn prepare(&self, _host: &Host, _settings: &Settings) -> Vec<FileChange> {
+    fn prepare(&self, _host: &Host, _settings: &Settings) -> Changes {
         Vec::new()
     }
 
     /// Puts `identity` in place of any earlier one. The kubelet will use `server`.
-    fn credentials(
-        &self,
-        applicant: Applicant<'_>,
-        identity: &Secret,
-        server: &Endpoint,
-    ) -> io::Result<Vec<FileChange>>;
+    fn credentials(&self, node: Applicant<'_>, identity: &Secret, server: &Endpoint) -> io::Result<Changes>;
 
     /// What the kubelet would fail on at this start, as far as that can be put right without the cluster.
-    fn before_start(&self, _host: &Host, _token: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+    fn before_start(&self, _host: &Host, _token: Option<&Secret>) -> io::Result<Changes> {
         Ok(Vec::new())
     }
 
@@ -144,33 +139,16 @@ pub(crate) trait Backend: Send + Sync {
     fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>>;
 
     /// The etcd member that an earlier life of this control-plane host has left.
-    async fn find_old_member(
-        &self,
-        _applicant: Applicant<'_>,
-        _client: &Client,
-        _token: &Secret,
-    ) -> Result<Option<StaleMember>, Problem> {
+    async fn find_old_member(&self, _candidate: Candidate<'_>) -> Result<Option<StaleMember>> {
         Ok(None)
     }
 
-    async fn remove_old_member(
-        &self,
-        _applicant: Applicant<'_>,
-        _client: &Client,
-        _token: &Secret,
-        _id: &str,
-    ) -> Result<(), Problem> {
+    async fn remove_old_member(&self, _candidate: Candidate<'_>, _id: &str) -> Result {
         Ok(())
     }
 
     /// Runs the `control_plane_tool` of the distribution's quirks on the joined node.
-    async fn promote(
-        &self,
-        _host: &Host,
-        _settings: &Settings,
-        _record: &Record,
-        _token: &Secret,
-    ) -> Result<(), Problem> {
+    async fn promote(&self, _host: &Host, _: &Settings, _: &Record, _token: &Secret) -> Result {
         Ok(())
     }
 }

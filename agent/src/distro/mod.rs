@@ -14,7 +14,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub(crate) use self::backend::{Backend, Issuer, PodRuntime};
+pub(crate) use self::backend::{Backend, Candidate, Changes, Issuer, PodRuntime};
 pub use self::deprecated::*;
 use self::k3s::K3s;
 use self::kubeadm::Kubeadm;
@@ -26,6 +26,7 @@ use crate::model::{
     CaBundle, Cluster, Credentials, Datastore, Distribution, Endpoint, LocalState, Mounts, NodeType, Phase,
     Problem, Reason, Record, Secret, Settings, StateDirectory, Trust,
 };
+use crate::net::http::Reply;
 
 pub const PODS: &str = "/var/lib/kubelet/pods";
 /// Every API server's certificate has this name, at whichever address it is reached.
@@ -65,6 +66,13 @@ pub struct Contact {
     pub lasting_token: Option<Secret>,
     /// Why the token is known not to work, if so.
     pub token_problem: Option<Problem>,
+}
+
+impl Contact {
+    fn new(endpoint: &Endpoint, reply: &Reply, ca: CaBundle) -> Self {
+        let (endpoint, peer) = (endpoint.clone(), reply.peer);
+        Self { endpoint, peer, ca, advertised: None, lasting_token: None, token_problem: None }
+    }
 }
 
 /// Who asks which cluster for a certificate.

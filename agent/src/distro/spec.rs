@@ -46,19 +46,15 @@ pub(crate) const YAML: Format = Format {
 impl NodeSpec {
     /// Sets every key, and drops any other.
     pub fn install(&self, host: &Host) -> io::Result<Vec<FileChange>> {
-        self.files
-            .iter()
-            .map(|file| file.change(&file.keys, &host.read(&file.path)?.unwrap_or_default()))
-            .collect()
+        let write = |file: &ManagedFile| file.change(&file.keys, &host.read(&file.path)?.unwrap_or_default());
+        self.files.iter().map(write).collect()
     }
 
     /// Without the files that these changes write whole.
     pub fn except(mut self, changes: &[FileChange]) -> Self {
-        self.files.retain(|file| {
-            !changes
-                .iter()
-                .any(|change| matches!(change, FileChange::Write { path, .. } if *path == file.path))
-        });
+        for change in changes {
+            self.files.retain(|file| !matches!(change, FileChange::Write { path, .. } if *path == file.path));
+        }
         self
     }
 

@@ -91,9 +91,6 @@ async fn version_of(host: &Host, program: &str, backend: &dyn Backend) -> io::Re
         return Ok(version);
     }
     let output = host.system.run(program, &["--version"], Duration::from_secs(60)).await?;
-    Ok(output
-        .split_whitespace()
-        .find(|word| word.starts_with("v1."))
-        .unwrap_or("of an unknown version")
-        .to_owned())
+    let version = output.split_whitespace().find(|word| word.starts_with("v1."));
+    Ok(version.unwrap_or("of an unknown version").to_owned())
 }

@@ -79,26 +79,21 @@ pub fn choose(addresses: &[NodeAddress], wanted: Option<&NodeIp>, route: &Route)
 impl Host {
     /// The interface of the best default route, IPv4 before IPv6.
     pub fn default_route_interface(&self) -> Option<String> {
-        let best = |path: &str, default: fn(&[&str]) -> Option<(u32, String)>| {
+        let best = |path: &str| {
             let table = self.read_value(path)?;
-            let routes =
-                table.lines().filter_map(|line| default(&line.split_whitespace().collect::<Vec<_>>()));
-            routes.filter(|(_, name)| name != "lo" && name != "*").min().map(|(_, name)| name)
+            let routes = table.lines().filter_map(default_route);
+            routes.filter(|(_, name)| !["lo", "*"].contains(name)).min().map(|(_, name)| name.to_owned())
         };
-        best("/proc/net/route", |fields| match fields {
-            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
-                Some((metric.parse().ok()?, (*name).into()))
-            }
-            _ => None,
-        })
-        .or_else(|| {
-            best("/proc/net/ipv6_route", |fields| match fields {
-                [_, "00", _, _, _, metric, .., name] => {
-                    Some((u32::from_str_radix(metric, 16).ok()?, (*name).into()))
-                }
-                _ => None,
-            })
-        })
+        best("/proc/net/route").or_else(|| best("/proc/net/ipv6_route"))
+    }
+}
+
+/// The metric and interface in a line of either table, if its route is a default one.
+fn default_route(line: &str) -> Option<(u32, &str)> {
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse().ok()?, name)),
+        [_, "00", _, _, _, metric, .., name] => Some((u32::from_str_radix(metric, 16).ok()?, name)),
+        _ => None,
     }
 }
 

@@ -42,7 +42,7 @@ const LINKS: &[&str] = &[
 impl Host {
     /// The names in the CNI config directory.
     pub fn cni_configs(&self) -> io::Result<Vec<PathBuf>> {
-        Ok(self.list(CONFIGS)?.iter().filter_map(|path| path.file_name()).map(PathBuf::from).collect())
+        self.names_in(CONFIGS)
     }
 
     /// Address leases and caches, and the configs that are not among `before`.
@@ -64,10 +64,8 @@ pub fn links() -> Vec<(&'static str, u32)> {
 
 pub fn delete_link(index: u32) -> io::Result<()> {
     let delete = || -> anyhow::Result<i32> {
-        let link = IfinfomsgBuilder::default()
-            .ifi_family(RtAddrFamily::Unspecified)
-            .ifi_index(index.try_into()?)
-            .build()?;
+        let link = IfinfomsgBuilder::default().ifi_family(RtAddrFamily::Unspecified);
+        let link = link.ifi_index(index.try_into()?).build()?;
         let request = NlmsghdrBuilder::default().nl_type(Rtm::Dellink).nl_flags(NlmF::REQUEST | NlmF::ACK);
         let socket = NlSocketHandle::connect(NlFamily::Route, None, Groups::empty())?;
         socket.send(&request.nl_payload(NlPayload::Payload(link)).build()?)?;

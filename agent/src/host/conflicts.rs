@@ -19,10 +19,8 @@ impl Host {
             suspects.into_iter().find(|suspect| name == suspect[..suspect.len().min(15)])?;
             let line = self.read_value(process.join("cmdline"))?;
             if name == "kubeadm" {
-                return line
-                    .split('\0')
-                    .find(|word| KUBEADM_COMMANDS.contains(word))
-                    .map(|word| format!("kubeadm {word}"));
+                let command = line.split('\0').find(|word| KUBEADM_COMMANDS.contains(word))?;
+                return Some(format!("kubeadm {command}"));
             }
             let mut programs =
                 line.split('\0').take(3).filter_map(|word| Path::new(word).file_name()?.to_str());

@@ -30,11 +30,11 @@ impl Host {
                 return Ok(Some(format!("{path} exists")));
             }
         }
-        let manifest = self.list(MANIFESTS)?.into_iter().find(|path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            name.starts_with("etcd") || name.starts_with("kube-apiserver.")
-        });
-        Ok(manifest.map(|path| format!("{} exists", path.display())))
+        let is_of_control_plane =
+            |name: &str| name.starts_with("etcd") || name.starts_with("kube-apiserver.");
+        let manifest =
+            self.names_in(MANIFESTS)?.into_iter().find(|name| is_of_control_plane(&name.to_string_lossy()));
+        Ok(manifest.map(|path| format!("{MANIFESTS}/{} exists", path.display())))
     }
 }
 

@@ -23,10 +23,14 @@ impl Host {
         optional(read()).map_err(failed("read", path.as_ref()))
     }
 
+    /// The file as text, whatever its bytes are.
+    pub(crate) fn read_text(&self, path: impl AsRef<Path>) -> io::Result<Option<String>> {
+        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
     /// The trimmed text of a small kernel file; `None` if it is empty or cannot be read.
     pub fn read_value(&self, path: impl AsRef<Path>) -> Option<String> {
-        let bytes = self.read(path).ok()??;
-        Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+        Some(self.read_text(path).ok()??.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
     /// Whether anything is at the path, a dangling symlink included.
@@ -45,6 +49,11 @@ impl Host {
         let mut paths = list().map_err(failed("list", directory))?;
         paths.sort();
         Ok(paths)
+    }
+
+    /// The same without the directory's path.
+    pub(crate) fn names_in(&self, directory: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+        Ok(self.list(directory)?.iter().filter_map(|path| path.file_name()).map(PathBuf::from).collect())
     }
 
     /// Replaces the file in one step, durably. A file that is already right is not touched.

@@ -52,12 +52,8 @@ impl Host {
 
     pub fn at(root: impl Into<PathBuf>) -> Self {
         let one_thread = || Arc::new(Semaphore::new(1));
-        Self {
-            root: root.into(),
-            system: Arc::new(system::Linux),
-            reading: one_thread(),
-            clearing: one_thread(),
-        }
+        let (reading, clearing) = (one_thread(), one_thread());
+        Self { root: root.into(), system: Arc::new(system::Linux), reading, clearing }
     }
 
     #[cfg(test)]

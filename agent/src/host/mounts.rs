@@ -76,10 +76,8 @@ pub fn within(table: Vec<Mount>, scope: &Scope) -> Vec<Mount> {
 
 /// The mount that holds a path with no symlink in it.
 pub fn holding<'a>(table: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    table
-        .iter()
-        .filter(|mount| path.starts_with(&mount.point))
-        .max_by_key(|mount| mount.point.as_os_str().len())
+    let above = table.iter().filter(|mount| path.starts_with(&mount.point));
+    above.max_by_key(|mount| mount.point.as_os_str().len())
 }
 
 /// Unmounts until the table shows nothing in the scope. A busy mount is never detached

@@ -12,12 +12,9 @@ pub fn is_taken(port: u16) -> bool {
         socket.set_reuseaddr(true)?;
         socket.bind((any, port).into())
     };
-    [
-        bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()),
-        bind(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into()),
-    ]
-    .iter()
-    .any(|bound| bound.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
+    let v4 = bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into());
+    let v6 = bind(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into());
+    [v4, v6].into_iter().any(|bound| bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use tokio::process::Command;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
@@ -38,11 +39,7 @@ async fn run(program: &str, arguments: &[&str], stdin: Stdio, deadline: Duration
         Ok(Ok(output)) => {
             // The cause comes last, after any number of log lines.
             let said = String::from_utf8_lossy(&output.stderr);
-            let last: Vec<_> = said.trim().lines().rev().take(3).collect();
-            Err(failed(
-                ErrorKind::Other,
-                &format!("failed: {}", last.into_iter().rev().collect::<Vec<_>>().join("; ")),
-            ))
+            Err(failed(ErrorKind::Other, &format!("failed: {}", said.trim().lines().tail(3).join("; "))))
         }
     }
 }

@@ -29,10 +29,8 @@ impl Host {
     }
 
     pub(crate) fn child(&self, parent: Process, name: &str) -> Option<Process> {
-        let stat = self
-            .live_processes()
-            .ok()?
-            .find(|stat| stat.ppid.cast_unsigned() == parent.id && stat.comm == name)?;
+        let is_it = |stat: &Stat| stat.ppid.cast_unsigned() == parent.id && stat.comm == name;
+        let stat = self.live_processes().ok()?.find(is_it)?;
         let started = Duration::from_millis(stat.starttime.saturating_mul(TICK_MILLIS));
         Some(Process { id: stat.pid.cast_unsigned(), age: uptime().saturating_sub(started) })
     }

@@ -45,29 +45,24 @@ impl Host {
                 Err(error) => errors.push(format!("{}: {error}", socket.display())),
             }
         }
-        match (found.pop(), found.pop()) {
-            (Some(only), None) => Ok(only),
-            (Some(one), Some(other)) => Err(io::Error::other(format!(
-                "both {} and {} answer, and container-runtime-endpoint does not choose",
-                other.socket.display(),
-                one.socket.display()
-            ))),
-            _ if errors.is_empty() => Err(io::Error::new(
-                ErrorKind::NotFound,
-                format!("there is no socket at {}", SOCKETS.join(" or ")),
-            )),
-            _ => Err(io::Error::other(errors.join("; "))),
-        }
+        let (kind, cause) = match &found[..] {
+            [only] => return Ok(only.clone()),
+            [.., one, other] => {
+                let (one, other) = (one.socket.display(), other.socket.display());
+                let fix = "container-runtime-endpoint does not choose";
+                (ErrorKind::Other, format!("both {one} and {other} answer, and {fix}"))
+            }
+            [] if errors.is_empty() => {
+                (ErrorKind::NotFound, format!("there is no socket at {}", SOCKETS.join(" or ")))
+            }
+            [] => (ErrorKind::Other, errors.join("; ")),
+        };
+        Err(io::Error::new(kind, cause))
     }
 
     async fn ask_runtime(&self, socket: &Path) -> io::Result<Runtime> {
         let (status, config) = tokio::join!(
-            self.call::<StatusResponse>(
-                socket,
-                "Status",
-                &StatusRequest { verbose: true },
-                QUESTION_DEADLINE
-            ),
+            self.call(socket, "Status", &StatusRequest { verbose: true }, QUESTION_DEADLINE),
             self.call::<RuntimeConfigResponse>(socket, "RuntimeConfig", &(), QUESTION_DEADLINE),
         );
         let StatusResponse { status, info } = status?;
@@ -125,13 +120,10 @@ impl Host {
             self.call::<()>(socket, "RemovePodSandbox", &sandbox, STOP_DEADLINE).await
         });
         failures.extend(failures_of(removals).await);
-        match self.running_containers(socket).await?.len() {
-            0 => Ok(failures),
-            count => {
-                let cause = failures.first().map_or("something starts them again", String::as_str);
-                Err(io::Error::other(format!("{count} containers still run: {cause}")))
-            }
-        }
+        let count = self.running_containers(socket).await?.len();
+        let cause = failures.first().map_or("something starts them again", String::as_str);
+        let still_running = io::Error::other(format!("{count} containers still run: {cause}"));
+        if count == 0 { Ok(failures) } else { Err(still_running) }
     }
 
     async fn sandboxes(&self, socket: &Path) -> io::Result<Vec<Sandbox>> {

@@ -24,11 +24,8 @@ impl Host {
         let mut warned = false;
         loop {
             let processes: Vec<_> = self.live_processes()?.collect();
-            let shims: Vec<_> = processes
-                .iter()
-                .filter(|process| self.is_shim(process, socket))
-                .map(|process| process.pid)
-                .collect();
+            let shims = processes.iter().filter(|process| self.is_shim(process, socket));
+            let shims: Vec<_> = shims.map(|process| process.pid).collect();
             let containers = descendants(&processes, &shims);
             let (targets, signal) = match (shims.is_empty(), containers.is_empty()) {
                 (true, _) => return Ok(()),

@@ -82,10 +82,8 @@ impl Host {
             return Ok(Some(record));
         }
         let is_other = |owner: &Owner| owner.identity.compare(&self.identity()) == Likeness::Different;
-        Ok(self
-            .load(OWNER)?
-            .filter(is_other)
-            .map(|Owner { identity }| Record { identity, ..Record::default() }))
+        let owner = self.load(OWNER)?.filter(is_other);
+        Ok(owner.map(|Owner { identity }| Record { identity, ..Record::default() }))
     }
 
     pub fn save_record(&self, record: &Record) -> io::Result<()> {
@@ -153,11 +151,8 @@ impl Host {
 
     fn store(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
         self.create_directory(DIRECTORY, 0o700)?;
-        self.write(
-            path,
-            serde_json::to_string_pretty(&Versioned { version: VERSION, content })? + "\n",
-            0o600,
-        )
+        let json = serde_json::to_string_pretty(&Versioned { version: VERSION, content })?;
+        self.write(path, json + "\n", 0o600)
     }
 }
 

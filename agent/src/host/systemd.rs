@@ -27,11 +27,8 @@ pub struct Unit {
 impl Unit {
     fn parse(host: &Host, name: &'static str, shown: &str) -> Self {
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
-        Self {
-            host: host.clone(),
-            name,
-            properties: pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-        }
+        let properties = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Self { host: host.clone(), name, properties }
     }
 
     fn get(&self, property: &str) -> &str {
@@ -179,15 +176,12 @@ impl Invocation {
         let home = format!("HOME={}", self.home.as_deref().unwrap_or("/root"));
         let mut pairs = [vec![home], shlex::split(&self.environment).unwrap_or_default()].concat();
         for path in &self.environment_files {
-            let text = String::from_utf8_lossy(&host.read(path)?.unwrap_or_default()).replace("\\\n", "");
+            let text = host.read_text(path)?.unwrap_or_default().replace("\\\n", "");
             // Unlike a shell, systemd keeps the blanks in a value that has no quotes.
             pairs.extend(text.lines().filter_map(|line| Some(shlex::split(line)?.join(" "))));
         }
-        Ok(pairs
-            .iter()
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect())
+        let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
+        Ok(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 
@@ -200,23 +194,17 @@ impl Host {
     pub(crate) async fn invocations(&self, prefixes: &[&str]) -> io::Result<Vec<Invocation>> {
         let mut names = BTreeSet::new();
         for directory in UNIT_DIRECTORIES {
-            names.extend(
-                self.list(directory)?.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())),
-            );
+            names
+                .extend(self.names_in(directory)?.iter().filter_map(|name| name.to_str().map(str::to_owned)));
         }
-        names.retain(|name| {
-            prefixes.iter().any(|prefix| name.starts_with(prefix))
-                && name.ends_with(".service")
-                && !name.contains("@.")
-        });
+        names.retain(|name| name.ends_with(".service") && !name.contains("@."));
+        names.retain(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
         if names.is_empty() {
             return Ok(Vec::new());
         }
         let show = ["show", "--property=ExecStart,WorkingDirectory,User,Environment,EnvironmentFiles"];
-        let shown = self
-            .systemctl(&show.into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>())
-            .await?;
-        Ok(shown.split("\n\n").map(Invocation::parse).collect())
+        let arguments: Vec<_> = show.into_iter().chain(names.iter().map(String::as_str)).collect();
+        Ok(self.systemctl(&arguments).await?.split("\n\n").map(Invocation::parse).collect())
     }
 
     async fn systemctl(&self, arguments: &[&str]) -> io::Result<String> {

@@ -68,19 +68,15 @@ impl Client {
         Self::over(endpoint, None, None)
     }
 
-    fn over(
-        endpoint: &Endpoint,
-        peer: Option<tls::Peer<'_>>,
-        identity: Option<&Secret>,
-    ) -> Result<Self, ApiError> {
+    fn over(to: &Endpoint, peer: Option<tls::Peer<'_>>, identity: Option<&Secret>) -> Result<Self, ApiError> {
         #[cfg(test)]
         if let Some(fake) = crate::testing::network::Connection::open(peer.as_ref(), identity) {
-            return Ok(Self { http: fake.http(), endpoint: endpoint.clone(), token: None, fake: Some(fake) });
+            return Ok(Self { http: fake.http(), endpoint: to.clone(), token: None, fake: Some(fake) });
         }
         let tls = peer.map_or_else(tls::unverified, |peer| tls::verified_peer(&peer, identity));
         Ok(Self {
             http: http::direct_client(tls)?,
-            endpoint: endpoint.clone(),
+            endpoint: to.clone(),
             token: None,
             #[cfg(test)]
             fake: None,
@@ -147,19 +143,18 @@ impl ApiError {
         (!(200..300).contains(&reply.status)).then(|| {
             let status: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
             let text = String::from_utf8_lossy(&reply.body);
-            let message = status["message"]
-                .as_str()
-                .or(text.lines().next())
-                .unwrap_or_default()
-                .chars()
-                .take(300)
-                .collect();
+            let message = status["message"].as_str().or(text.lines().next()).unwrap_or_default();
+            let message = message.chars().take(300).collect();
             Self::Status { code: reply.status, message, retry_after: reply.retry_after() }
         })
     }
 
     pub fn garbled() -> Self {
         Failure::Garbled("its answer is not that of a Kubernetes API server".to_owned()).into()
+    }
+
+    pub(crate) fn is_silence(&self) -> bool {
+        matches!(self, Self::Transport(Failure::Silent(_)))
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -170,32 +165,29 @@ impl ApiError {
     }
 
     pub fn problem(&self, endpoint: &Endpoint) -> Problem {
-        let (reason, next) = match self {
-            Self::Transport(Failure::Silent(_)) => (
-                Reason::ServerUnreachable,
-                "check the address, the route and any firewall, and that the control plane is up",
-            ),
-            Self::Transport(Failure::Garbled(_)) => {
-                (Reason::ServerUnreachable, "check that the address and port are the API server's")
+        let reason = match self {
+            Self::Transport(Failure::OtherCa) => Reason::CaMismatch,
+            Self::Transport(Failure::WrongName(_)) => Reason::CertificateNameMismatch,
+            Self::Transport(Failure::OutOfDate) => Reason::ClockSkew,
+            Self::Status { code: 401 | 403, .. } => Reason::CredentialsRejected,
+            _ => Reason::ServerUnreachable,
+        };
+        let next = match reason {
+            Reason::CaMismatch => {
+                "check the address; if the cluster has a new CA, put its pin in the settings"
             }
-            Self::Transport(Failure::OtherCa) => (
-                Reason::CaMismatch,
-                "check the address; if the cluster has a new CA, put its pin in the settings",
-            ),
-            Self::Transport(Failure::WrongName(_)) => (
-                Reason::CertificateNameMismatch,
-                "use a name that the certificate holds, or add this one to the API server's certSANs",
-            ),
-            Self::Transport(Failure::OutOfDate) => (
-                Reason::ClockSkew,
-                "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane",
-            ),
-            Self::Status { code: 401 | 403, .. } => {
-                (Reason::CredentialsRejected, "check the cluster's RBAC for bootstrap tokens and nodes")
+            Reason::CertificateNameMismatch => {
+                "use a name that the certificate holds, or add this one to the API server's certSANs"
             }
-            Self::Status { .. } => {
-                (Reason::ServerUnreachable, "if it lasts, check the control plane's health")
+            Reason::ClockSkew => {
+                "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane"
             }
+            Reason::CredentialsRejected => "check the cluster's RBAC for bootstrap tokens and nodes",
+            _ if self.is_silence() => {
+                "check the address, the route and any firewall, and that the control plane is up"
+            }
+            _ if self.code().is_none() => "check that the address and port are the API server's",
+            _ => "if it lasts, check the control plane's health",
         };
         let retry_after = if let Self::Status { retry_after, .. } = self { *retry_after } else { None };
         Problem { retry_after, ..Problem::new(reason, format!("{endpoint}: {self}"), next) }

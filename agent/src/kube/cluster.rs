@@ -17,10 +17,8 @@ impl Client {
 
     /// One key of a ConfigMap in `kube-system`.
     pub async fn system_config(&self, name: &str, key: &str) -> Result<String, ApiError> {
-        text(
-            &self.get::<Value>(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?["data"]
-                [key],
-        )
+        let map: Value = self.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
+        text(&map["data"][key])
     }
 
     /// The decoded entries of a Secret in `kube-system`.
@@ -29,10 +27,8 @@ impl Client {
         let decode = |(key, value): (&String, &Value)| {
             Some((key.clone(), BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).ok()?))
         };
-        secret["data"]
-            .as_object()
-            .and_then(|data| data.iter().map(decode).collect())
-            .ok_or_else(ApiError::garbled)
+        let decoded = secret["data"].as_object().and_then(|data| data.iter().map(decode).collect());
+        decoded.ok_or_else(ApiError::garbled)
     }
 
     /// Each API server's own address. A node may read Endpoints, but not EndpointSlices.

@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::Client;
+use super::{ApiError, Client};
 use crate::model::{CaBundle, Endpoint, Secret, yaml};
+
+/// A file's bytes, or `None` if it is absent.
+type Content = io::Result<Option<Vec<u8>>>;
+type Result<T, E = KubeconfigError> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub struct Kubeconfig {
@@ -41,12 +45,12 @@ pub enum KubeconfigError {
 
 impl Kubeconfig {
     /// `directory` is where relative paths start.
-    pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, KubeconfigError> {
+    pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self> {
         let document: Value = yaml::parse(bytes).map_err(KubeconfigError::Damaged)?;
         let context = named(&document, "context", &document["current-context"]);
         let (cluster, user) =
             (named(&document, "cluster", &context["cluster"]), named(&document, "user", &context["user"]));
-        let damaged = |what: String| KubeconfigError::Damaged(what);
+        let damaged = KubeconfigError::Damaged;
         let material = |section: &Value, key: &str| {
             let Some(data) = given(section, &format!("{key}-data")) else {
                 return Ok(given(section, key).map(|path| Material::File(directory.join(path))));
@@ -59,6 +63,7 @@ impl Kubeconfig {
         let server = cluster["server"]
             .as_str()
             .ok_or_else(|| damaged("its current context names no server".into()))?;
+        let has = |key: &str| !user[key].is_null() && user[key] != "";
         Ok(Self {
             server: server.parse().map_err(damaged)?,
             server_name: given(cluster, "tls-server-name").map(str::to_owned),
@@ -67,27 +72,23 @@ impl Kubeconfig {
             key: material(user, "client-key")?,
             token: given(user, "token").map(Secret::new),
             token_file: given(user, "tokenFile").map(|path| directory.join(path)),
-            uses_plugin: ["exec", "auth-provider", "tokenFile"]
-                .iter()
-                .any(|key| !user[key].is_null() && user[key] != ""),
+            uses_plugin: ["exec", "auth-provider", "tokenFile"].into_iter().any(has),
         })
     }
 
-    /// `read` gives a file's bytes, or `None` if it is absent.
-    pub fn load_ca(
-        &self,
-        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
-    ) -> Result<CaBundle, KubeconfigError> {
+    /// The server and CA of the one in `cluster-info`, which must not make the agent read a local file.
+    pub(crate) fn published(text: &str) -> Result<(Endpoint, CaBundle), ApiError> {
+        let kubeconfig = Self::parse(text.as_bytes(), Path::new("/")).map_err(|_| ApiError::garbled())?;
+        Ok((kubeconfig.server.clone(), kubeconfig.load_ca(|_| Ok(None)).map_err(|_| ApiError::garbled())?))
+    }
+
+    pub fn load_ca(&self, read: impl Fn(&Path) -> Content) -> Result<CaBundle> {
         CaBundle::from_pem(load(self.ca.as_ref(), "CA", &read)?.expose().as_bytes())
             .map_err(KubeconfigError::Damaged)
     }
 
     /// A client for the user. As with kubectl, a certificate outranks a token file, and that a token.
-    pub fn client(
-        &self,
-        ca: &CaBundle,
-        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
-    ) -> anyhow::Result<Client> {
+    pub fn client(&self, ca: &CaBundle, read: impl Fn(&Path) -> Content) -> anyhow::Result<Client> {
         let name = self.server_name.as_deref();
         let token = match (&self.certificate, &self.token_file, &self.token) {
             (None, Some(path), _) => {
@@ -103,21 +104,15 @@ impl Kubeconfig {
     }
 
     /// The client certificate and its key, as one PEM text.
-    pub fn load_identity(
-        &self,
-        read: impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
-    ) -> Result<Secret, KubeconfigError> {
+    pub fn load_identity(&self, read: impl Fn(&Path) -> Content) -> Result<Secret> {
         let certificate = load(self.certificate.as_ref(), "client certificate", &read)?;
         // Read once: the kubelet may rotate the file between two reads.
         if matches!((&self.certificate, &self.key), (Some(Material::File(a)), Some(Material::File(b))) if a == b)
         {
             return Ok(certificate);
         }
-        Ok(Secret::new(format!(
-            "{}\n{}",
-            certificate.expose(),
-            load(self.key.as_ref(), "client key", &read)?.expose()
-        )))
+        let key = load(self.key.as_ref(), "client key", &read)?;
+        Ok(Secret::new(format!("{}\n{}", certificate.expose(), key.expose())))
     }
 }
 
@@ -136,11 +131,7 @@ fn named<'a>(document: &'a Value, kind: &str, name: &Value) -> &'a Value {
     entry.map_or(&Value::Null, |entry| &entry[kind])
 }
 
-fn load(
-    material: Option<&Material>,
-    what: &str,
-    read: &impl Fn(&Path) -> io::Result<Option<Vec<u8>>>,
-) -> Result<Secret, KubeconfigError> {
+fn load(material: Option<&Material>, what: &str, read: &impl Fn(&Path) -> Content) -> Result<Secret> {
     match material {
         None => Err(KubeconfigError::Damaged(format!("it names no {what}"))),
         Some(Material::Embedded(text)) => Ok(text.clone()),

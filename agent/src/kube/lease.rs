@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::client::escaped;
 use super::{ApiError, Client};
-use crate::model::{Claim, Lease, Registration};
+use crate::model::{Claim, Lease, Node, Registration};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 /// The node controller looks for a renewal later than the one that it saw first. If that was none
@@ -16,13 +16,10 @@ const ANNOTATION: &str = "muster.dev/machine";
 impl Client {
     pub async fn lease(&self, name: &str) -> Result<Option<Lease>, ApiError> {
         let reply = self.fetch(&format!("{LEASES}/{}", escaped(name))).await?;
+        // A proxy's 404 must not pass for "the name is free".
+        let absent = format!("\"{name}\" not found");
         let lease: Value = match ApiError::decode(&reply) {
-            // A proxy's 404 must not pass for "the name is free".
-            Err(ApiError::Status { code: 404, message, .. })
-                if message.contains(&format!("\"{name}\" not found")) =>
-            {
-                return Ok(None);
-            }
+            Err(ApiError::Status { code: 404, message, .. }) if message.contains(&absent) => return Ok(None),
             other => other?,
         };
         let text = |value: &Value| value.as_str().map(str::to_owned);
@@ -45,12 +42,9 @@ impl Client {
                 self.patch::<IgnoredAny>(&format!("{LEASES}/{}", escaped(name)), &patch).await
             }
             None => {
-                let owner = seen
-                    .node
-                    .iter()
-                    .map(|node| json!({ "apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid }));
+                let owner = |node: &Node| json!({ "apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid });
                 let lease = json!({
-                    "metadata": { "name": name, "annotations": annotations, "ownerReferences": owner.collect::<Value>() },
+                    "metadata": { "name": name, "annotations": annotations, "ownerReferences": Value::from_iter(seen.node.iter().map(owner)) },
                     "spec": { "holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": NEVER_RENEWED },
                 });
                 self.create(LEASES, &lease).await

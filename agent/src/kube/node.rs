@@ -50,9 +50,8 @@ impl Client {
     }
 
     pub async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<(), ApiError> {
-        self.patch::<IgnoredAny>(&format!("{NODES}/{}", escaped(name)), &json!({ "metadata": patch }))
-            .await
-            .map(drop)
+        let path = format!("{NODES}/{}", escaped(name));
+        self.patch::<IgnoredAny>(&path, &json!({ "metadata": patch })).await.map(drop)
     }
 
     /// Shows the status in `kubectl describe node`.

@@ -1,6 +1,5 @@
 //! Makes a bootstrap token, as `kubeadm token create` does.
 
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::de::IgnoredAny;
@@ -27,10 +26,8 @@ impl Client {
         // An administrator may come through a tunnel or proxy, so the cluster is asked how nodes see it.
         let reply = self.fetch("/api/v1/namespaces/kube-public/configmaps/cluster-info").await?;
         let info: Value = ApiError::decode(&reply)?;
-        let public = info["data"]["kubeconfig"].as_str().unwrap_or_default();
-        let public = Kubeconfig::parse(public.as_bytes(), Path::new("/")).map_err(|_| ApiError::garbled())?;
-        let ca = public.load_ca(|_| Ok(None)).map_err(|_| ApiError::garbled())?;
-        let server = if public.server.is_local_only() { self.endpoint().clone() } else { public.server };
+        let (public, ca) = Kubeconfig::published(info["data"]["kubeconfig"].as_str().unwrap_or_default())?;
+        let server = if public.is_local_only() { self.endpoint().clone() } else { public };
 
         // The cluster's clock is the one that ends the token.
         let now = reply.date().unwrap_or_else(SystemTime::now);

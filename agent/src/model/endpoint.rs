@@ -1,9 +1,9 @@
 //! The address of an API server.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
@@ -12,7 +12,8 @@ const API_PORT: u16 = 6443;
 pub const BALANCER_PORT: u16 = 7445;
 
 /// An HTTPS URL with no credentials, query or fragment. A bare host means port 6443.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("{}", _0.as_str().trim_end_matches('/'))]
 #[serde(try_from = "String", into = "String")]
 pub struct Endpoint(Url);
 
@@ -98,12 +99,6 @@ impl FromStr for Endpoint {
 fn is_host_name(name: &str) -> bool {
     let fits = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     name.strip_suffix('.').unwrap_or(name).split('.').all(|part| !part.is_empty() && part.chars().all(fits))
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.as_str().trim_end_matches('/'))
-    }
 }
 
 impl TryFrom<String> for Endpoint {

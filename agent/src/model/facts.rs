@@ -62,6 +62,10 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The cluster that the settings name, if it has been found.
+    pub(crate) fn found_cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref()?.as_ref().ok()
+    }
     pub(crate) fn quirks(&self) -> super::Quirks {
         self.distribution.quirks()
     }

@@ -48,6 +48,12 @@ pub(crate) struct Environment {
     pub published_config: Map<String, Value>,
 }
 
+impl Environment {
+    pub fn runtime_url(&self) -> Option<String> {
+        self.runtime_socket.as_ref().map(|socket| format!("unix://{}", socket.display()))
+    }
+}
+
 impl FileSettings {
     /// The keys that go to the distribution as they are, some of which hold secrets.
     pub fn passed_through(&mut self) -> impl Iterator<Item = (&String, &mut Value)> {
@@ -57,16 +63,8 @@ impl FileSettings {
 
 impl Inputs {
     pub(crate) fn new(settings: &Settings, environment: Environment) -> Self {
-        let Settings {
-            labels,
-            taints,
-            kubelet_args,
-            kubelet_config,
-            k3s_config,
-            cluster_dns,
-            cluster_domain,
-            ..
-        } = settings.clone();
+        let Settings { labels, taints, kubelet_args, kubelet_config, k3s_config, .. } = settings.clone();
+        let (cluster_dns, cluster_domain) = (settings.cluster_dns.clone(), settings.cluster_domain.clone());
         let settings = FileSettings {
             labels,
             taints,
@@ -80,24 +78,10 @@ impl Inputs {
     }
 
     pub(crate) fn to_settings(&self) -> Settings {
-        let FileSettings {
-            labels,
-            taints,
-            kubelet_args,
-            kubelet_config,
-            k3s_config,
-            cluster_dns,
-            cluster_domain,
-        } = self.settings.clone();
-        Settings {
-            labels,
-            taints,
-            kubelet_args,
-            kubelet_config,
-            k3s_config,
-            cluster_dns,
-            cluster_domain,
-            ..Settings::default()
-        }
+        let FileSettings { labels, taints, kubelet_args, kubelet_config, k3s_config, .. } =
+            self.settings.clone();
+        let FileSettings { cluster_dns, cluster_domain, .. } = self.settings.clone();
+        let rest = Settings { cluster_dns, cluster_domain, ..Settings::default() };
+        Settings { labels, taints, kubelet_args, kubelet_config, k3s_config, ..rest }
     }
 }

@@ -15,7 +15,7 @@ pub struct K3sToken {
 }
 
 /// The SHA-256 of a server's `/cacerts` as it is served, or of the DER of the root in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq)]
 pub struct K10Hash(String);
 
 impl K3sToken {
@@ -25,25 +25,20 @@ impl K3sToken {
         if text.is_empty() || text.len() > 4096 || text.contains(char::is_control) {
             return Err(format!("a token is one line of at most 4096 characters; {FORM}"));
         }
-        let Some(rest) = text.strip_prefix("K10") else {
-            return Ok(Self {
-                hash: None,
-                secret: Secret::new(text),
-                is_bootstrap: is_bootstrap_token(text),
-            });
+        let (hash, credential) = match text.strip_prefix("K10") {
+            Some(rest) => rest.split_once("::").unwrap_or(("", rest)),
+            None => ("", text),
         };
-        let (hash, credential) = rest.split_once("::").unwrap_or(("", rest));
         let hash = match hash.len() {
             0 => None,
             64 if hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => Some(K10Hash(hash.to_lowercase())),
             _ => return Err(format!("the hash after K10 must be 64 hex digits; {FORM}")),
         };
         let is_bootstrap = is_bootstrap_token(credential);
+        let token = |secret: &str| Self { hash, secret: Secret::new(secret), is_bootstrap };
         match credential.split_once(':').map(|(_, password)| password) {
-            _ if is_bootstrap => Ok(Self { hash, secret: Secret::new(credential), is_bootstrap }),
-            Some(password) if !password.is_empty() => {
-                Ok(Self { hash, secret: Secret::new(password), is_bootstrap })
-            }
+            _ if is_bootstrap || !text.starts_with("K10") => Ok(token(credential)),
+            Some(password) if !password.is_empty() => Ok(token(password)),
             _ => Err(format!("a K10 token ends in ::user:password or ::id.secret; {FORM}")),
         }
     }
@@ -76,12 +71,6 @@ impl K10Hash {
 
     fn of_bytes(bytes: &[u8]) -> Self {
         Self(hex::encode(digest(&SHA256, bytes)))
-    }
-}
-
-impl std::fmt::Display for K10Hash {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

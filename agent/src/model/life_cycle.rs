@@ -30,8 +30,8 @@ impl Phase {
 impl Record {
     pub(crate) fn phase(&self) -> Phase {
         match self.begun {
-            Some(Begun { reset: false, install: true, keep_running, .. }) => {
-                Phase::Installing { keep_running }
+            Some(begun) if begun.install && !begun.reset => {
+                Phase::Installing { keep_running: begun.keep_running }
             }
             Some(begun) if begun.replaces_credentials() => Phase::Resetting,
             _ if self.left => Phase::Left,

@@ -38,6 +38,7 @@ pub(crate) use life_cycle::Phase;
 pub(crate) use node::since_epoch;
 pub use node::{Lease, Node, NodePatch, minor_version};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
+pub(crate) use problem::Result;
 pub use problem::{Problem, plain_text};
 pub(crate) use quirks::{Balancing, Quirks};
 pub use reason::{Exit, Reason};

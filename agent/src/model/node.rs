@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use itertools::Itertools;
+
 use super::{Claim, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,9 +28,8 @@ pub struct Node {
 
 impl Node {
     pub fn is_control_plane(&self) -> bool {
-        ["control-plane", "master"]
-            .iter()
-            .any(|role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}")))
+        let has = |role: &str| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+        has("control-plane") || has("master")
     }
 }
 
@@ -52,10 +53,15 @@ pub(crate) fn since_epoch(time: &str) -> Option<Duration> {
 }
 
 /// Changes to a Node's metadata. `None` removes a key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, derive_more::Display, PartialEq, Eq, serde::Serialize)]
+#[display("{}", labels.iter().chain(annotations).map(as_in_kubectl).format(" "))]
 pub struct NodePatch {
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
+}
+
+fn as_in_kubectl((key, value): (&String, &Option<String>)) -> String {
+    value.as_ref().map_or_else(|| format!("{key}-"), |value| format!("{key}={value}"))
 }
 
 /// The 34 of `v1.34.3`.

@@ -1,8 +1,9 @@
 //! What to do about the facts.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
+
+use derive_more::Display;
 
 use super::{Claim, Endpoint, NodePatch, Problem, Record};
 
@@ -42,47 +43,59 @@ pub enum Question {
     Inputs,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum Step {
+    #[display("update the record")]
     SaveRecord(Box<Record>),
+    #[display("stop the kubelet")]
     StopKubelet,
-    /// Starts or restarts it.
+    /// Or restart it.
+    #[display("start the kubelet")]
     StartKubelet,
-    /// Restarts it after a random wait, since many Nodes may have been deleted at once.
+    /// After a random wait, since many Nodes may have been deleted at once.
+    #[display("restart the kubelet, so that it registers again")]
     RestartKubelet,
-    /// Completes what the record says was begun.
+    #[display("finish the reset or join that was begun")]
     Finish,
-    /// Wins the name, then repairs.
-    Join {
-        claim: Claim,
-        repair: Repair,
-    },
+    #[display("claim the name, {repair}")]
+    Join { claim: Claim, repair: Repair },
+    #[display("mark the node's Lease as this machine's")]
     RestoreClaim(Claim),
+    #[display("update the Node: {_0}")]
     PatchNode(NodePatch),
+    #[display("remember the control plane's addresses")]
     RememberControlPlanes,
+    #[display("point the kubelet at {_0}")]
     ChangeServer(Endpoint),
+    #[display("give the kubelet the host's new address {_0}")]
     ChangeAddress(IpAddr),
+    #[display("start the local balancer")]
     StartBalancer,
-    /// Points the kubelet at the local balancer, with these endpoints behind it.
+    /// With these endpoints behind it.
+    #[display("point the kubelet at the local balancer")]
     UseBalancer(Vec<Endpoint>),
-    /// Makes the joined node a control-plane node.
+    #[display("run kubeadm, to make this a control-plane node")]
     JoinControlPlane,
+    #[display("remove this host's old etcd member")]
     RemoveEtcdMember(String),
-    /// For this name. The key stays in memory.
+    /// The key stays in memory.
+    #[display("get a certificate for {_0}")]
     RequestCertificate(String),
-    /// Gives a kubelet that does not work the files that the settings and the cluster describe now.
+    /// For a kubelet that does not work.
+    #[display("write the kubelet's files anew, and start it")]
     RewriteFiles,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum Repair {
-    /// New CA and credentials; nothing else changes.
+    #[display("replace the credentials (pods and volumes stay) and restart the kubelet")]
     Credentials,
-    /// The kubelet's config and flags too; pods and volumes stay.
+    /// Pods and volumes stay.
+    #[display("write the kubelet's files and start it")]
     AllFiles,
-    /// A reset, then all files.
+    #[display("reset the node, write the kubelet's files and start it")]
     Reset,
-    /// The same as `Credentials`, under a kubelet that works and goes on running.
+    #[display("replace the credentials on disk (the kubelet goes on running)")]
     CredentialFiles,
 }
 
@@ -105,56 +118,7 @@ pub struct Outcome {
 
 impl From<Problem> for Outcome {
     fn from(why: Problem) -> Self {
-        Self {
-            registered: false,
-            ready: false,
-            schedulable: false,
-            why,
-            dissent: None,
-            kubelet_works: false,
-            taints: Vec::new(),
-            recheck: None,
-        }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SaveRecord(_) => f.write_str("update the record"),
-            Self::StopKubelet => f.write_str("stop the kubelet"),
-            Self::StartKubelet => f.write_str("start the kubelet"),
-            Self::RestartKubelet => f.write_str("restart the kubelet, so that it registers again"),
-            Self::Finish => f.write_str("finish the reset or join that was begun"),
-            Self::Join { repair, .. } => write!(f, "claim the name, {repair}"),
-            Self::RestoreClaim(_) => f.write_str("mark the node's Lease as this machine's"),
-            Self::PatchNode(patch) => {
-                let changes = patch.labels.iter().chain(&patch.annotations).map(|(key, value)| match value {
-                    Some(value) => format!("{key}={value}"),
-                    None => format!("{key}-"),
-                });
-                write!(f, "update the Node: {}", changes.collect::<Vec<_>>().join(" "))
-            }
-            Self::RememberControlPlanes => f.write_str("remember the control plane's addresses"),
-            Self::StartBalancer => f.write_str("start the local balancer"),
-            Self::UseBalancer(_) => f.write_str("point the kubelet at the local balancer"),
-            Self::JoinControlPlane => f.write_str("run kubeadm, to make this a control-plane node"),
-            Self::RemoveEtcdMember(_) => f.write_str("remove this host's old etcd member"),
-            Self::RequestCertificate(name) => write!(f, "get a certificate for {name}"),
-            Self::RewriteFiles => f.write_str("write the kubelet's files anew, and start it"),
-            Self::ChangeServer(server) => write!(f, "point the kubelet at {server}"),
-            Self::ChangeAddress(address) => write!(f, "give the kubelet the host's new address {address}"),
-        }
-    }
-}
-
-impl fmt::Display for Repair {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Credentials => "replace the credentials (pods and volumes stay) and restart the kubelet",
-            Self::CredentialFiles => "replace the credentials on disk (the kubelet goes on running)",
-            Self::AllFiles => "write the kubelet's files and start it",
-            Self::Reset => "reset the node, write the kubelet's files and start it",
-        })
+        let (registered, ready, schedulable, kubelet_works, dissent, taints, recheck) = Default::default();
+        Self { registered, ready, schedulable, why, dissent, kubelet_works, taints, recheck }
     }
 }

@@ -1,14 +1,16 @@
 //! Why something did not work, in the form that every report shares.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::{Reason, is_bootstrap_token};
 
 const TOKEN_LENGTH: usize = 23;
 
+pub(crate) type Result<T = (), E = Problem> = std::result::Result<T, E>;
+
 /// A reason for programs, and for people what was seen and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}: {}", self.explanation())]
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
@@ -23,6 +25,10 @@ impl Problem {
         Self { reason, message, next, retry_after: None }
     }
 
+    pub(crate) fn with_next(self, next: &str) -> Self {
+        Self { next: next.to_owned(), ..self }
+    }
+
     /// The message and the next step, as one text.
     pub fn explanation(&self) -> String {
         let joint = match &self.message {
@@ -34,14 +40,6 @@ impl Problem {
         format!("{}{joint}Next: {}", self.message, self.next)
     }
 }
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.explanation())
-    }
-}
-
-impl std::error::Error for Problem {}
 
 /// Makes outside text fit for a log or terminal: no control characters but line ends, and nothing
 /// shaped like a token. Messages never quote a secret on purpose; this catches one that was
@@ -73,10 +71,8 @@ pub fn plain_text(text: &str) -> String {
 /// The length of the `K10<hash>::<credentials>` that the text starts with, even if its hash is cut short
 /// or it was taken for a name, and so lower-cased.
 fn k10_token_length(text: &str) -> Option<usize> {
-    let after_hash = text
-        .strip_prefix(['K', 'k'])?
-        .strip_prefix("10")?
-        .trim_start_matches(|c: char| c.is_ascii_hexdigit());
+    let hash = text.strip_prefix(['K', 'k'])?.strip_prefix("10")?;
+    let after_hash = hash.trim_start_matches(|c: char| c.is_ascii_hexdigit());
     let credentials = after_hash.strip_prefix("::")?.split(char::is_whitespace).next()?;
     let credentials = credentials.trim_end_matches(['\'', '"', '`']);
     (!credentials.is_empty()).then_some(text.len() - after_hash.len() + "::".len() + credentials.len())

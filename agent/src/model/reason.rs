@@ -1,7 +1,5 @@
 //! The closed list of reasons, and the exit codes that they lead to.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// The agent's exit codes.
@@ -15,19 +13,9 @@ pub enum Exit {
     Refused = 3,
 }
 
-macro_rules! reasons {
-    ($($name:ident),* $(,)?) => {
-        /// How a node stands. `docs/reasons.md` explains each one.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum Reason { $($name),* }
-
-        impl Reason {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
-        }
-    };
-}
-
-reasons![
+/// How a node stands. `docs/reasons.md` explains each one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+pub enum Reason {
     Ready,
     Joining,
     WaitingForCni,
@@ -67,9 +55,11 @@ reasons![
     BalancerFailed,
     RepairFailed,
     StatusStale,
-];
+}
 
 impl Reason {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
     /// The exit code of a command that ends for this reason, short of its goal.
     pub fn exit(self) -> Exit {
         match self {
@@ -89,11 +79,5 @@ impl Reason {
             self,
             Self::Ready | Self::Joining | Self::WaitingForCni | Self::WaitingForCloudController | Self::Left
         )
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }

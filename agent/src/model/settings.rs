@@ -1,19 +1,20 @@
 //! The merged and validated settings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use smart_default::SmartDefault;
 use url::Url;
 
 use super::{CaBundle, Endpoint, Introduction, Pin, Problem, Secret, Trust};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct Settings {
     /// Set while a source is broken or awaited. The other fields may then lack values, so they
     /// justify no change to the node.
@@ -39,6 +40,7 @@ pub struct Settings {
     pub runtime_socket: Option<PathBuf>,
     pub reset: ResetPolicy,
     /// `None` is never.
+    #[default(Some(Duration::from_secs(300)))]
     pub take_name_after: Option<Duration>,
     /// Names of host checks whose failure does not hold up a join.
     pub ignore_checks: Vec<String>,
@@ -55,6 +57,7 @@ pub struct Settings {
     /// 64 hex digits.
     pub certificate_key: Option<Secret>,
     pub replace_etcd_member: bool,
+    #[default(Duration::from_secs(300))]
     pub remove_labels_after: Duration,
     pub origins: Origins,
     /// What is wrong with the settings, and does not keep them from being used.
@@ -88,10 +91,8 @@ impl Origins {
 
     /// Whether a flag or a variable gives any setting. Only this process has those.
     pub(crate) fn has_flags(&self) -> bool {
-        let is_flag = |source: &String| {
-            ["--", "MUSTER_", Self::POSITIONAL].iter().any(|start| source.starts_with(start))
-        };
-        self.sources.iter().any(is_flag)
+        let starts = ["--", "MUSTER_", Self::POSITIONAL];
+        self.sources.iter().any(|source| starts.iter().any(|start| source.starts_with(start)))
     }
 
     /// Whether this is a file or document that is absent or empty now.
@@ -100,45 +101,9 @@ impl Origins {
     }
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            incomplete: None,
-            distribution: None,
-            node_type: NodeType::Worker,
-            servers: Vec::new(),
-            trust: Trust::Unset,
-            token: Token::Unset,
-            node_name: None,
-            node_ip: None,
-            role: None,
-            labels: BTreeMap::new(),
-            taints: Vec::new(),
-            kubelet_args: Vec::new(),
-            kubelet_config: Map::new(),
-            wait_for_files: Vec::new(),
-            runtime_socket: None,
-            reset: ResetPolicy::Auto,
-            take_name_after: Some(Duration::from_secs(300)),
-            ignore_checks: Vec::new(),
-            status_listen: None,
-            report: None,
-            k3s_config: Map::new(),
-            node_password_seed: None,
-            cluster_dns: Vec::new(),
-            cluster_domain: None,
-            local_balancer: None,
-            certificate_key: None,
-            replace_etcd_member: false,
-            remove_labels_after: Duration::from_secs(300),
-            origins: Origins::default(),
-            warnings: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Distribution {
     #[default]
     Kubeadm,
@@ -154,12 +119,6 @@ impl Distribution {
     }
 }
 
-impl fmt::Display for Distribution {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NodeType {
@@ -169,8 +128,9 @@ pub enum NodeType {
 }
 
 /// A joined node needs no token, so a token file that is absent or empty is no error by itself.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Token {
+    #[default]
     Unset,
     Awaited(PathBuf),
     Given(Secret),
@@ -190,21 +150,11 @@ pub struct ReportTarget {
 }
 
 /// How to choose the node's address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum NodeIp {
     Address(IpAddr),
     Subnet(IpNet),
     Interface(String),
-}
-
-impl fmt::Display for NodeIp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Subnet(subnet) => subnet.fmt(f),
-            Self::Interface(name) => name.fmt(f),
-        }
-    }
 }
 
 /// An address of this host.
@@ -214,9 +164,10 @@ pub struct NodeAddress {
     pub interface: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ResetPolicy {
     /// Reset state that no cluster accepts.
+    #[default]
     Auto,
     /// Also leave a working cluster for the one that the settings name.
     Always,
@@ -224,7 +175,8 @@ pub enum ResetPolicy {
 }
 
 /// A taint, in the API's own form.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })]
 pub struct Taint {
     pub key: String,
     #[serde(default)]
@@ -237,11 +189,4 @@ pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
-}
-
-impl fmt::Display for Taint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
-    }
 }

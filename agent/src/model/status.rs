@@ -1,13 +1,12 @@
 //! The one report that every channel carries.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Problem, Reason};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, smart_default::SmartDefault)]
 pub struct Status {
+    #[default(1)]
     pub version: u32,
     pub node: Option<String>,
     pub role: Option<String>,
@@ -17,6 +16,7 @@ pub struct Status {
     pub ready: bool,
     /// Ready, not cordoned, and no blocking taint but its role's own.
     pub schedulable: bool,
+    #[default(Reason::Joining)]
     pub reason: Reason,
     pub message: String,
     pub next: String,
@@ -28,7 +28,8 @@ pub struct Status {
 }
 
 /// What a caller can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Goal {
     /// The Node exists with this boot's id
     Registered,
@@ -74,27 +75,6 @@ impl Status {
 
 impl From<Outcome> for Status {
     fn from(Outcome { registered, ready, schedulable, why, taints, .. }: Outcome) -> Self {
-        let Problem { reason, message, next, .. } = why;
-        let (node, role, server) = (None, None, None);
-        Self {
-            version: 1,
-            node,
-            role,
-            server,
-            registered,
-            ready,
-            schedulable,
-            reason,
-            message,
-            next,
-            attempts: 1,
-            taints,
-        }
-    }
-}
-
-impl fmt::Display for Goal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        Self { registered, ready, schedulable, taints, attempts: 1, ..Self::default().not_ready(why) }
     }
 }

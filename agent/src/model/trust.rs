@@ -1,16 +1,16 @@
 //! Certificate authorities, and the pins that name them.
 
-use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 /// The SHA-256 of a certificate's SubjectPublicKeyInfo, as kubeadm prints it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq)]
+#[display("sha256:{}", hex::encode(_0))]
 pub struct Pin(Vec<u8>);
 
 impl Pin {
@@ -35,12 +35,6 @@ impl FromStr for Pin {
     }
 }
 
-impl fmt::Display for Pin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", hex::encode(&self.0))
-    }
-}
-
 /// One or more certificates that parse. Stored as PEM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -60,17 +54,9 @@ impl CaBundle {
     }
 
     pub fn to_pem(&self) -> String {
-        let mut pem = String::new();
-        for der in self.certificates() {
-            pem.push_str("-----BEGIN CERTIFICATE-----\n");
-            // 48 bytes fill one line of 64 characters.
-            for line in der.chunks(48) {
-                BASE64_STANDARD.encode_string(line, &mut pem);
-                pem.push('\n');
-            }
-            pem.push_str("-----END CERTIFICATE-----\n");
-        }
-        pem
+        let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        let encode = |der: &[u8]| pem::encode_config(&pem::Pem::new("CERTIFICATE", der), config);
+        self.certificates().map(|der| encode(der)).collect()
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
@@ -83,7 +69,7 @@ impl CaBundle {
 
     /// The pins, for a message.
     pub fn describe(&self) -> String {
-        self.pins().iter().map(Pin::to_string).collect::<Vec<_>>().join(", ")
+        self.pins().iter().join(", ")
     }
 
     /// Only the certificates that a pin names: whoever sent the bundle may have added others.

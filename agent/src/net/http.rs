@@ -74,19 +74,16 @@ impl Failure {
 
     fn of_tls(error: &rustls::Error) -> Self {
         use CertificateError as E;
-        match error {
+        match if let rustls::Error::InvalidCertificate(fault) = error { Some(fault) } else { None } {
             // A rebuilt cluster's CA has the old one's name, so its signature is what fails.
-            rustls::Error::InvalidCertificate(E::UnknownIssuer | E::BadSignature) => Self::OtherCa,
-            rustls::Error::InvalidCertificate(E::UnsupportedSignatureAlgorithmForPublicKeyContext {
-                ..
-            }) => Self::OtherCa,
-            rustls::Error::InvalidCertificate(
-                name @ (E::NotValidForName | E::NotValidForNameContext { .. }),
-            ) => Self::WrongName(name.to_string()),
-            rustls::Error::InvalidCertificate(
-                E::Expired | E::ExpiredContext { .. } | E::NotValidYet | E::NotValidYetContext { .. },
-            ) => Self::OutOfDate,
-            other => Self::Garbled(format!("TLS failed: {other}")),
+            Some(E::UnknownIssuer | E::BadSignature) => Self::OtherCa,
+            Some(E::UnsupportedSignatureAlgorithmForPublicKeyContext { .. }) => Self::OtherCa,
+            Some(name @ (E::NotValidForName | E::NotValidForNameContext { .. })) => {
+                Self::WrongName(name.to_string())
+            }
+            Some(E::Expired | E::ExpiredContext { .. }) => Self::OutOfDate,
+            Some(E::NotValidYet | E::NotValidYetContext { .. }) => Self::OutOfDate,
+            _ => Self::Garbled(format!("TLS failed: {error}")),
         }
     }
 }

@@ -6,7 +6,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer as Der, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::model::{CaBundle, Secret};
@@ -44,7 +44,7 @@ pub fn verified_peer(peer: &Peer<'_>, identity: Option<&Secret>) -> Result<Clien
     let Some(identity) = identity else { return Ok(builder.with_no_client_auth()) };
     let pem = identity.expose().as_bytes();
     // PEM errors can quote a line of the key, so they are not passed on.
-    let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+    let chain = Der::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     let chain = chain.map_err(|_| "the client certificate or its key is damaged")?;
     let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "the client key is missing or damaged")?;
     builder.with_client_auth_cert(chain, key).map_err(|error| format!("the client key is unusable: {error}"))
@@ -59,16 +59,14 @@ pub fn unverified() -> Result<ClientConfig, String> {
 /// The server must still prove that it holds the certificate's key.
 pub fn with_verifier<F>(check: F) -> Result<ClientConfig, String>
 where
-    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
-    F: Send + Sync + 'static,
+    F: Fn(&Der<'_>, &[Der<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync + 'static,
 {
     Ok(checking(check)?.with_no_client_auth())
 }
 
 fn checking<F>(check: F) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, String>
 where
-    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
-    F: Send + Sync + 'static,
+    F: Fn(&Der<'_>, &[Der<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync + 'static,
 {
     let provider = provider();
     let verifier = Verifier { check, algorithms: provider.signature_verification_algorithms };
@@ -79,26 +77,21 @@ where
         .with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
+#[derive(derive_more::Debug)]
 struct Verifier<F> {
+    #[debug(skip)]
     check: F,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl<F> std::fmt::Debug for Verifier<F> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Verifier")
-    }
-}
-
 impl<F> ServerCertVerifier for Verifier<F>
 where
-    F: Fn(&CertificateDer<'_>, &[CertificateDer<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error>,
-    F: Send + Sync,
+    F: Fn(&Der<'_>, &[Der<'_>], &ServerName<'_>, UnixTime) -> Result<(), Error> + Send + Sync,
 {
     fn verify_server_cert(
         &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        leaf: &Der<'_>,
+        intermediates: &[Der<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
@@ -109,7 +102,7 @@ where
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        leaf: &CertificateDer<'_>,
+        leaf: &Der<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         rustls::crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
@@ -118,7 +111,7 @@ where
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        leaf: &CertificateDer<'_>,
+        leaf: &Der<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         rustls::crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms)

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::host_fault;
 use super::memory::Memory;
 use super::observe::Pass;
 use crate::decide::{known_ca, own_record, own_server, present_name};
@@ -12,17 +11,12 @@ use crate::model::{Access, Endpoint, Registration};
 use crate::net::http::Failure;
 
 /// With the client that was accepted, if one was.
-pub async fn ask(
-    Pass { backend, facts, inspection, .. }: &Pass,
-    memory: &mut Memory,
-) -> (Access, Option<Client>) {
+pub async fn ask(pass: &Pass, memory: &mut Memory) -> (Access, Option<Client>) {
+    let Pass { backend, facts, inspection, .. } = pass;
     // With damaged credentials the request is anonymous, and still shows whose cluster is there.
     let name = facts.state.name.as_deref().or(present_name(facts));
     let (Some(server), Some(name), Some(ca)) = (own_server(facts), name, known_ca(facts)) else {
-        return (
-            Access::Unclear(host_fault(&io::Error::other("the kubelet's kubeconfig is incomplete"))),
-            None,
-        );
+        return (Access::Unclear(io::Error::other("the kubelet's kubeconfig is incomplete").into()), None);
     };
     let key = (server.clone(), name.to_owned(), ca.clone());
     let watch = memory.watch.take().filter(|(opened_for, watch)| *opened_for == key && watch.is_live());
@@ -34,9 +28,7 @@ pub async fn ask(
             Ok::<_, ApiError>((client.lease(name).await?, client))
         };
         let (lease, client) = match (lease_at(server).await, local_server) {
-            (Err(silence @ ApiError::Transport(Failure::Silent(_))), Some(local)) => {
-                lease_at(local).await.or(Err(silence))?
-            }
+            (Err(error), Some(local)) if error.is_silence() => lease_at(local).await.or(Err(error))?,
             (answer, _) => answer?,
         };
         let watch = match watch {
@@ -51,7 +43,7 @@ pub async fn ask(
     let is_refusal =
         |error: &ApiError| error.code() == Some(401) || (is_anonymous && error.code() == Some(403));
     let refused_for = memory.refused.observe(error.is_some_and(is_refusal));
-    let silent_for = memory.silent.observe(matches!(error, Some(ApiError::Transport(Failure::Silent(_)))));
+    let silent_for = memory.silent.observe(error.is_some_and(ApiError::is_silence));
     let access = match answer {
         Ok(_) if is_anonymous => Access::Refused(refused_for),
         Ok((client, lease, watch)) => {
@@ -63,20 +55,14 @@ pub async fn ask(
                 (None, None, Some(since)) => client.deletion_since(name, since).await,
                 _ => watch.deleted.clone(),
             };
-            let registration = Registration {
-                node: watch.node.clone(),
-                lease,
-                deleted,
-                version: watch.version().to_owned(),
-            };
+            let (node, version) = (watch.node.clone(), watch.version().to_owned());
             memory.watch = Some((key, watch));
-            return (Access::Accepted(Box::new(registration)), Some(client));
+            let registration = Box::new(Registration { node, lease, deleted, version });
+            return (Access::Accepted(registration), Some(client));
         }
         Err(error) if is_refusal(&error) => Access::Refused(refused_for),
         Err(ApiError::Transport(Failure::OtherCa)) => Access::OtherCa,
-        Err(error @ ApiError::Transport(Failure::Silent(_))) => {
-            Access::Silent(silent_for, error.problem(server))
-        }
+        Err(error) if error.is_silence() => Access::Silent(silent_for, error.problem(server)),
         Err(error) => Access::Unclear(error.problem(server)),
     };
     (access, None)

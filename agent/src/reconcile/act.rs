@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::memory::Memory;
 use super::observe::Pass;
+use super::report::warn;
 use super::{address, balancer, changes, converge, enrol, join, kubelet};
-use crate::model::{Access, Problem, Reason, Record, Step, plain_text};
+use crate::model::{Access, Problem, Reason, Record, Step};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
 
@@ -36,10 +37,8 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
         Step::RemoveEtcdMember(id) => join::remove_old_member(pass, id).await?,
         Step::SaveRecord(_) | Step::RestoreClaim(_) | Step::PatchNode(_) | Step::RememberControlPlanes => {
             // A full disk makes a working node no less so, and must not save a clone's kubelet.
-            let warn = |error: &io::Error| {
-                tracing::warn!("warning: could not {what}: {}", plain_text(&error.to_string()))
-            };
-            return Ok(keep_up(pass, what).await.inspect_err(warn).is_ok());
+            let done = keep_up(pass, what).await;
+            return Ok(done.map_err(|error| warn(format_args!("could not {what}: {error}"))).is_ok());
         }
         Step::StopKubelet => {
             memory.forget_kubelet();
@@ -57,7 +56,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             converge::change_address(pass, address).await.map_err(failed)?;
         }
         Step::ChangeServer(server) => {
-            let detour = pass.facts.cluster.iter().flatten().any(|cluster| cluster.detour);
+            let detour = pass.facts.found_cluster().is_some_and(|cluster| cluster.detour);
             let record = Record { detour, balancer: Vec::new(), ..pass.record() };
             converge::change_server(pass, server, record).await.map_err(failed)?;
             balancer::retire(&pass.host).await.map_err(failed)?;

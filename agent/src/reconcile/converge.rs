@@ -8,9 +8,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use super::memory::Memory;
 use super::observe::Pass;
 use super::{kubelet, preflight};
-use crate::distro::{Baseline, NodeSpec};
+use crate::distro::{Baseline, Changes, NodeSpec};
 use crate::kube::ApiError;
-use crate::model::{Endpoint, Environment, FileChange, Inputs, NodeAddress, Problem, Reason, Record};
+use crate::model::{Endpoint, Environment, Inputs, NodeAddress, Problem, Reason, Record};
 use crate::{checks, config};
 
 /// Pure.
@@ -70,11 +70,10 @@ pub async fn rewrite(pass: &mut Pass, memory: &mut Memory) -> io::Result<()> {
     memory.rewrites = (seen.clone(), memory.rewrites.1.after_one_more(pass.facts.now));
     let (mut wanted, record) = (Inputs::new(&pass.loaded, seen.environment), pass.record());
     wanted.environment.server.clone_from(&pass.facts.state.server);
+    let spec = render(pass, &wanted);
     let files = match &record.applied {
-        Some(applied) => {
-            render(pass, &wanted).update(&pass.host, &render(pass, applied), Baseline::Recorded)?
-        }
-        None => render(pass, &wanted).install(&pass.host)?,
+        Some(applied) => spec.update(&pass.host, &render(pass, applied), Baseline::Recorded)?,
+        None => spec.install(&pass.host)?,
     };
     let changes = [pass.backend.prepare(&pass.host, &pass.settings), files].concat();
     kubelet::restart(pass, &changes, with_applied(record, pass, wanted)).await
@@ -94,11 +93,7 @@ pub async fn change_address(pass: &mut Pass, address: NodeAddress) -> io::Result
 }
 
 /// Renders what was applied once more, with one thing changed. Whatever else is pending stays so.
-fn change(
-    pass: &Pass,
-    record: &mut Record,
-    edit: impl FnOnce(&mut Environment),
-) -> io::Result<Vec<FileChange>> {
+fn change(pass: &Pass, record: &mut Record, edit: impl FnOnce(&mut Environment)) -> io::Result<Changes> {
     // Where Muster did not note what it applied, the settings are the best guess.
     let address = record.address.map(|ip| NodeAddress { ip, interface: String::new() });
     let guess = || Inputs::new(&pass.loaded, Environment { address, ..Environment::default() });
@@ -107,9 +102,8 @@ fn change(
     edit(&mut wanted.environment);
     let baseline = if record.applied.is_some() { Baseline::Recorded } else { Baseline::Guessed };
     let changes = render(pass, &wanted).update(&pass.host, &render(pass, &applied), baseline)?;
-    record
-        .applied
-        .iter_mut()
-        .for_each(|applied| applied.environment.address = wanted.environment.address.clone());
+    if let Some(applied) = &mut record.applied {
+        applied.environment.address = wanted.environment.address;
+    }
     Ok(changes)
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::locate::{Search, token};
+use super::locate::{NO_SERVER, Search, token};
 use super::memory::Memory;
 use super::observe::Pass;
 use super::{address, preflight};
@@ -22,16 +22,14 @@ pub async fn examine(mut pass: Pass, memory: &mut Memory) -> Vec<Check> {
         pass.answer(&Question::Cluster, memory).await;
     }
     if pass.facts.address.is_none() {
-        pass.set_address(address::choose(
-            &pass,
-            &endpoints.iter().filter_map(Endpoint::ip).collect::<Vec<_>>(),
-        ));
+        let peers: Vec<_> = endpoints.iter().filter_map(Endpoint::ip).collect();
+        pass.set_address(address::choose(&pass, &peers));
     }
     // Tokens expire, and a joined node needs none until it is repaired.
-    for check in by_endpoint.iter_mut().filter(|check| check.name == "token" && check.result == Verdict::Fail)
-    {
-        check.result = if pass.member().is_some() { Verdict::Warn } else { Verdict::Fail };
-    }
+    let is_needless = |check: &&mut Check| {
+        check.name == "token" && check.result == Verdict::Fail && pass.member().is_some()
+    };
+    by_endpoint.iter_mut().filter(is_needless).for_each(|check| check.result = Verdict::Warn);
     let own = vec![
         config_check(&pass, &endpoints),
         checks::name(node_name(&pass.settings, &pass.facts)),
@@ -44,20 +42,11 @@ fn config_check(pass: &Pass, endpoints: &[Endpoint]) -> Check {
     let to_join = pass.member().is_none();
     let overridden =
         || pass.backend.check_site(&pass.host, pass.unit.as_ref().ok().filter(|_| to_join)?).err();
-    let broken = pass
-        .settings
-        .incomplete
-        .as_ref()
-        .or(pass.host_fault.as_ref())
-        .or(pass.facts.unreadable_record.as_ref());
+    let own_fault = pass.host_fault.as_ref().or(pass.facts.unreadable_record.as_ref());
+    let broken = pass.settings.incomplete.as_ref().or(own_fault);
     let lacking = preflight::awaited_file(pass).or(token(&pass.loaded).err()).filter(|_| to_join);
     match (broken.cloned().or_else(overridden), lacking) {
-        (None, _) if endpoints.is_empty() => Check::new(
-            "config",
-            Verdict::Fail,
-            "no server is configured, and none was discovered",
-            "set server",
-        ),
+        (None, _) if endpoints.is_empty() => Check::fail("config", NO_SERVER, "set server"),
         (Some(problem), _) | (_, Some(problem)) => Check::failed("config", &problem),
         (None, None) => Check::pass("config", "the settings are valid"),
     }
@@ -65,7 +54,7 @@ fn config_check(pass: &Pass, endpoints: &[Endpoint]) -> Check {
 
 async fn host_checks(pass: &Pass) -> Vec<Check> {
     let with_token = || {
-        let cluster = pass.facts.cluster.iter().flatten().find(|cluster| cluster.obstacle.is_none())?;
+        let cluster = pass.facts.found_cluster().filter(|cluster| cluster.obstacle.is_none())?;
         let token = token(&pass.loaded).ok().filter(|_| !pass.facts.quirks().logs_in_at_start)?;
         Client::with_token(&cluster.server, &cluster.ca, token).ok()
     };

@@ -7,13 +7,13 @@ use super::act::save;
 use super::locate::{Search, token};
 use super::memory::{Application, Memory, Polls};
 use super::observe::Pass;
+use super::preflight;
 use super::report::step;
-use super::{host_fault, preflight};
 use crate::checks::{self, Verdict};
-use crate::distro::Applicant;
+use crate::distro::{Applicant, Candidate};
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    Cluster, Environment, NameFacts, NodeType, Problem, Reason, Record, Registration, Secret, Trust,
+    Cluster, Environment, NameFacts, NodeType, Problem, Reason, Record, Registration, Result, Secret, Trust,
 };
 
 /// What the steps that follow work with.
@@ -30,6 +30,10 @@ pub struct Enrolment {
 impl Enrolment {
     pub fn applicant<'a>(&'a self, Pass { host, settings, .. }: &'a Pass) -> Applicant<'a> {
         Applicant { host, settings, cluster: &self.cluster, name: &self.name, address: self.address }
+    }
+
+    pub fn candidate<'a>(&'a self, pass: &'a Pass) -> Result<Candidate<'a>> {
+        Ok(Candidate { applicant: self.applicant(pass), client: &self.client, token: token(&pass.loaded)? })
     }
 }
 
@@ -85,14 +89,9 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
         let environment = preflight::environment(pass, &client, &survey, &name).await?;
         let version = client.version().await?;
         // The Lease first: if it changes after this, the claim fails.
-        let lease = client.lease(&name).await?;
-        let node = client.node(&name).await?.node;
-        Ok::<_, ApiError>((
-            client,
-            environment,
-            version,
-            Registration { lease, node, ..Registration::default() },
-        ))
+        let (lease, node) = (client.lease(&name).await?, client.node(&name).await?.node);
+        let registration = Registration { lease, node, ..Registration::default() };
+        Ok::<_, ApiError>((client, environment, version, registration))
     };
     let (client, environment, version, registration) = ask.await.map_err(|error| {
         // The certificate may expire during a long wait.
@@ -112,21 +111,13 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     host_problem.clone().filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
     let enrolment =
         Enrolment { name, address: address.ip, cluster, client, identity, registration, environment };
-    let stale_member = match pass.facts.node_type {
-        NodeType::Worker => None,
-        NodeType::ControlPlane => {
-            pass.backend
-                .find_old_member(enrolment.applicant(pass), &enrolment.client, token(&pass.loaded)?)
-                .await?
-        }
-    };
-    let polled = application.polls.observe(enrolment.registration.clone());
-    Ok(NameFacts {
-        stale_member,
-        name: pass.enrolment.insert(enrolment).name.clone(),
-        host_problem,
-        ..polled
-    })
+    let mut seen = NameFacts { name: enrolment.name.clone(), host_problem, ..NameFacts::default() };
+    if pass.facts.node_type == NodeType::ControlPlane {
+        seen.stale_member = pass.backend.find_old_member(enrolment.candidate(pass)?).await?;
+    }
+    let seen = application.polls.observe(enrolment.registration.clone(), seen);
+    pass.enrolment = Some(enrolment);
+    Ok(seen)
 }
 
 /// Where new credentials may be all that is needed, it is for the decision to say what a fault bears on.
@@ -155,9 +146,9 @@ fn apply(pass: &mut Pass, name: &str, cluster: &Cluster, search: Search) -> Resu
     // First use ends here, before the token is sent, whether or not the join succeeds.
     if search.trust == Trust::FirstUse {
         let record = pass.facts.record.clone().unwrap_or_else(|| pass.blank_record());
-        save(pass, Record { ca: Some(cluster.ca.clone()), ..record }).map_err(|error| host_fault(&error))?;
+        save(pass, Record { ca: Some(cluster.ca.clone()), ..record })?;
     }
-    let request = CertificateRequest::new(name).map_err(|error| host_fault(&io::Error::other(error)))?;
+    let request = CertificateRequest::new(name).map_err(io::Error::other)?;
     let (name, cluster, polls) = (name.to_owned(), cluster.clone(), Polls::default());
     Ok(Application { name, cluster, search, request, identity: None, polls, has_warned: false })
 }

@@ -8,25 +8,22 @@ use super::locate::token;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::step;
-use super::{balancer, converge, host_fault, kubelet, reset};
+use super::{balancer, converge, kubelet, reset};
 use crate::decide::{assignment, balancer_endpoints, is_disowned};
 use crate::distro::find_datastore;
-use crate::model::{self, Claim, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair};
+use crate::model::{
+    self, Claim, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair, Result,
+};
 
 /// Whether the name was won.
-pub async fn join(
-    pass: &mut Pass,
-    claim: &Claim,
-    repair: Repair,
-    memory: &mut Memory,
-) -> Result<bool, Problem> {
+pub async fn join(pass: &mut Pass, claim: &Claim, repair: Repair, memory: &mut Memory) -> Result<bool> {
     let Some(enrolment) = pass.enrolment.take() else { return Ok(false) };
     let Enrolment { client, name, registration, cluster, .. } = &enrolment;
     if !client.claim(name, registration, claim).await.map_err(|error| error.problem(&cluster.server))? {
         return Ok(false);
     }
     step(format_args!("claimed the name {name}"));
-    begin(pass, &enrolment, claim, repair).map_err(|error| host_fault(&error))?;
+    begin(pass, &enrolment, claim, repair)?;
     (memory.application, memory.watch, memory.present_node) = (None, None, None);
     finish(pass, memory).await.map(|()| true)
 }
@@ -57,11 +54,8 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
             Inputs::new(&pass.loaded, Environment { server: Some(server), ..enrolment.environment.clone() });
         let rendered = converge::render(pass, &inputs).except(&files).install(host)?;
         files = [backend.prepare(host, settings), rendered, files].concat();
-        record = converge::with_applied(
-            Record { address: Some(enrolment.address), working: None, ..record },
-            pass,
-            inputs,
-        );
+        (record.address, record.working) = (Some(enrolment.address), None);
+        record = converge::with_applied(record, pass, inputs);
         record.first_address.take_if(|first| *first == enrolment.address);
     }
     let promotes = facts.node_type == NodeType::ControlPlane && facts.quirks().control_plane_tool.is_some();
@@ -73,61 +67,46 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
 /// What still holds of the old record.
 fn carried_over(pass: &Pass, old: Record, repair: Repair) -> io::Result<Record> {
     let (blank, facts) = (pass.blank_record(), &pass.facts);
-    let kept = Record {
-        cni_configs_before: if facts.state.present {
-            old.cni_configs_before.clone()
-        } else {
-            Some(pass.host.cni_configs()?)
-        },
-        control_planes: if repair == Repair::Reset { Vec::new() } else { old.control_planes.clone() },
-        repairs: if facts.state.present { old.repairs.after_one_more(facts.now) } else { old.repairs },
-        assignment: assignment(&pass.settings, facts),
-        ..blank
-    };
-    if !facts.state.present || repair == Repair::Reset || is_disowned(facts) {
-        return Ok(kept);
+    let repairs = if facts.state.present { old.repairs.after_one_more(facts.now) } else { old.repairs };
+    if facts.state.present && repair != Repair::Reset && !is_disowned(facts) {
+        let Record { identity, distribution, node_type, kubelet_restarts, last_seen, .. } = blank;
+        return Ok(Record { identity, distribution, node_type, repairs, kubelet_restarts, last_seen, ..old });
     }
-    let Record { identity, distribution, node_type, repairs, .. } = kept;
-    Ok(Record {
-        identity,
-        distribution,
-        node_type,
-        repairs,
-        last_seen: None,
-        kubelet_restarts: kept.kubelet_restarts,
-        ..old
-    })
+    let cni_configs_before =
+        if facts.state.present { old.cni_configs_before } else { Some(pass.host.cni_configs()?) };
+    let control_planes = if repair == Repair::Reset { Vec::new() } else { old.control_planes };
+    let assignment = assignment(&pass.settings, facts);
+    Ok(Record { cni_configs_before, control_planes, repairs, assignment, ..blank })
 }
 
 /// Row 1, and the second half of every join and reset.
 pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem> {
     memory.forget_kubelet();
-    let fault = |error: io::Error| host_fault(&error);
     if pass.record().phase() == Phase::Resetting {
         if let Err(problem) = reset::clear(pass).await {
             if matches!(find_datastore(&pass.host).await, Ok(Some(_))) {
-                abandon(pass).await.map_err(fault)?;
+                abandon(pass).await?;
             }
             return Err(problem);
         }
-        let cni_configs_before = Some(pass.host.cni_configs().map_err(fault)?);
-        save(pass, Record { cni_configs_before, ..pass.record() }.finish_reset()).map_err(fault)?;
+        let cni_configs_before = Some(pass.host.cni_configs()?);
+        save(pass, Record { cni_configs_before, ..pass.record() }.finish_reset())?;
     }
     let Phase::Installing { keep_running } = pass.record().phase() else { return Ok(()) };
     if !keep_running {
-        kubelet::stop(pass).await.map_err(fault)?;
+        kubelet::stop(pass).await?;
     }
     // If the files are gone they were applied, or else the next pass finds credentials missing.
-    if let Some(files) = pass.host.staged().map_err(fault)? {
-        pass.host.apply(&files).map_err(fault)?;
+    if let Some(files) = pass.host.staged()? {
+        pass.host.apply(&files)?;
         step(format_args!("wrote the files for {}", pass.backend.unit()));
     }
-    save(pass, pass.record().finish_install()).map_err(fault)?;
+    save(pass, pass.record().finish_install())?;
     if !pass.record().balancer.is_empty() {
         balancer::start(&pass.host).await?;
     }
     if !keep_running {
-        kubelet::start(pass, None).await.map_err(fault)?;
+        kubelet::start(pass, None).await?;
         step(format_args!("started {}", pass.backend.unit()));
     }
     Ok(())
@@ -145,17 +124,15 @@ async fn abandon(pass: &mut Pass) -> io::Result<()> {
 
 pub async fn promote(pass: &mut Pass) -> Result<(), Problem> {
     if pass.facts.kubelet == Kubelet::Stopped {
-        kubelet::start(pass, None).await.map_err(|error| host_fault(&error))?;
+        kubelet::start(pass, None).await?;
     }
     pass.loaded.incomplete.clone().map_or(Ok(()), Err)?;
     pass.backend.promote(&pass.host, &pass.loaded, &pass.record(), token(&pass.loaded)?).await?;
     step(format_args!("made this a control-plane node"));
-    save(pass, pass.record().finish_promotion()).map_err(|error| host_fault(&error))
+    Ok(save(pass, pass.record().finish_promotion())?)
 }
 
 pub async fn remove_old_member(pass: &mut Pass, id: &str) -> Result<(), Problem> {
     let Some(enrolment) = pass.enrolment.take() else { return Ok(()) };
-    pass.backend
-        .remove_old_member(enrolment.applicant(pass), &enrolment.client, token(&pass.loaded)?, id)
-        .await
+    pass.backend.remove_old_member(enrolment.candidate(pass)?, id).await
 }

@@ -5,6 +5,7 @@ use std::io;
 use super::act::save;
 use super::locate::token;
 use super::observe::Pass;
+use super::report::warn;
 use crate::model::{Datastore, FileChange, Kubelet, Record, Secret};
 
 pub async fn stop(pass: &mut Pass) -> io::Result<()> {
@@ -25,9 +26,7 @@ pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) ->
     let record = if changed.is_ok() { record } else { pass.record() };
     let kubelet_restarts = record.kubelet_restarts.after_one_more(pass.facts.now);
     // A full disk must not keep it down: it is what frees space.
-    if let Err(error) = save(pass, Record { kubelet_restarts, ..record }) {
-        tracing::warn!("warning: {error}");
-    }
+    save(pass, Record { kubelet_restarts, ..record }).unwrap_or_else(warn);
     pass.unit = pass.host.unit(pass.backend.unit()).await;
     start(pass, own_clusters_token(pass)).await.and(changed)
 }
@@ -35,20 +34,15 @@ pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) ->
 /// The only place where the unit is started.
 pub async fn start(Pass { host, backend, facts, unit, .. }: &Pass, token: Option<&Secret>) -> io::Result<()> {
     if facts.datastore == Datastore::Absent && backend.would_found_cluster(host) {
-        return Err(io::Error::other(format!(
-            "{} has no server to join, and would found a cluster",
-            backend.unit()
-        )));
+        let unit = backend.unit();
+        return Err(io::Error::other(format!("{unit} has no server to join, and would found a cluster")));
     }
-    if let Err(error) = backend.before_start(host, token).and_then(|changes| host.apply(&changes)) {
-        tracing::warn!("warning: {error}");
-    }
+    backend.before_start(host, token).and_then(|changes| host.apply(&changes)).unwrap_or_else(warn);
     unit.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?.restart().await
 }
 
 fn own_clusters_token(Pass { loaded, facts, .. }: &Pass) -> Option<&Secret> {
-    let was_tried = facts.cluster.iter().flatten().any(|cluster| cluster.obstacle.is_none());
-    token(loaded)
-        .ok()
-        .filter(|_| facts.state.ca.as_ref().is_some_and(|ca| loaded.trust.names(ca).unwrap_or(was_tried)))
+    let was_tried = facts.found_cluster().is_some_and(|cluster| cluster.obstacle.is_none());
+    let is_own = loaded.trust.names(facts.state.ca.as_ref()?).unwrap_or(was_tried);
+    token(loaded).ok().filter(|_| is_own)
 }

@@ -49,13 +49,8 @@ fn respond(method: &Method, uri: &Uri, status: &Status) -> Response {
     let query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let unwanted: Vec<_> =
         query.filter(|(key, _)| key == "without-taint").map(|(_, taint)| taint.into_owned()).collect();
-    let reached = |goal| {
-        if status.reaches(goal) && status.taint_among(&unwanted).is_none() {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-    };
+    let holds = |goal| status.reaches(goal) && status.taint_among(&unwanted).is_none();
+    let reached = |goal| if holds(goal) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let code = match uri.path() {
         _ if ![Method::GET, Method::HEAD].contains(method) => StatusCode::METHOD_NOT_ALLOWED,
         "/" | "/status" => StatusCode::OK,
@@ -64,11 +59,8 @@ fn respond(method: &Method, uri: &Uri, status: &Status) -> Response {
         "/schedulable" => reached(Goal::Schedulable),
         _ => StatusCode::NOT_FOUND,
     };
-    let body = if code.is_client_error() {
-        String::new()
-    } else {
-        serde_json::to_string(status).unwrap_or_default() + "\n"
-    };
+    let json = serde_json::to_string(status).unwrap_or_default() + "\n";
+    let body = if code.is_client_error() { String::new() } else { json };
     with_header(server::response(code, "application/json", body), "allow", "GET, HEAD")
 }
 

@@ -7,16 +7,18 @@ use tokio::time::Instant;
 use super::memory::Memory;
 use super::observe::Pass;
 use crate::decide::known_ca;
-use crate::distro::{Backend, Contact, untrusted_ca};
+use crate::distro::{Contact, untrusted_ca};
 use crate::kube::Client;
 use crate::model::{
-    Balancing, CaBundle, Cluster, Credentials, Endpoint, Facts, Problem, Reason, Secret, Settings, Token,
-    Trust,
+    Balancing, CaBundle, Cluster, Credentials, Endpoint, Facts, Problem, Reason, Result, Secret, Settings,
+    Token, Trust,
 };
 use crate::net::race::race;
 
 /// The least time that the cluster's own endpoint gets to answer, once another has.
 const SECOND_CHANCE: Duration = Duration::from_millis(500);
+
+pub const NO_SERVER: &str = "no server is configured, and none was discovered";
 
 /// Where a cluster is looked for, and how it is known.
 #[derive(Clone, PartialEq)]
@@ -44,25 +46,19 @@ impl Search {
 
 /// The token, if the settings say whom to trust with it.
 pub fn token(settings: &Settings) -> Result<&Secret, Problem> {
-    match (&settings.token, &settings.trust) {
-        (Token::Given(token), trust) if *trust != Trust::Unset => Ok(token),
-        _ => Err(Problem::new(
-            Reason::WaitingForConfig,
-            "a join needs a token and a pin",
-            "set token-file and ca-cert-hash",
-        )),
+    let next = "set token-file and ca-cert-hash";
+    match &settings.token {
+        Token::Given(token) if settings.trust != Trust::Unset => Ok(token),
+        _ => Err(Problem::new(Reason::WaitingForConfig, "a join needs a token and a pin", next)),
     }
 }
 
-pub async fn locate(
-    Pass { backend, loaded, facts, .. }: &Pass,
-    memory: &mut Memory,
-) -> Result<Cluster, Problem> {
+pub async fn locate(pass @ Pass { loaded, facts, .. }: &Pass, memory: &mut Memory) -> Result<Cluster> {
     let search = Search::new(loaded, facts);
     // An open watch on the certificate request shows that the cluster is still there.
     let found = match memory.awaited_application().filter(|application| application.search == search) {
         Some(application) => Ok(application.cluster.clone()),
-        None => find(&**backend, loaded, facts, search).await,
+        None => find(pass, search).await,
     };
     let answering_for = memory.answering.observe(found.is_ok());
     let mut cluster = Cluster { answering_for, ..found? };
@@ -73,23 +69,14 @@ pub async fn locate(
     Ok(cluster)
 }
 
-async fn find(
-    backend: &dyn Backend,
-    settings: &Settings,
-    facts: &Facts,
-    search: Search,
-) -> Result<Cluster, Problem> {
+async fn find(Pass { backend, loaded: settings, facts, .. }: &Pass, search: Search) -> Result<Cluster> {
     if let (Some(problem), Credentials::Missing) = (&settings.incomplete, &facts.state.credentials) {
         return Err(problem.clone());
     }
     let Search { endpoints: named, trust } = search;
     if named.is_empty() {
         let next = "set server, a token and ca-cert-hash in /etc/muster/config.yaml, or pass them to `muster-agent join`";
-        return Err(Problem::new(
-            Reason::WaitingForConfig,
-            "no server is configured, and none was discovered",
-            next,
-        ));
+        return Err(Problem::new(Reason::WaitingForConfig, NO_SERVER, next));
     }
     let mut endpoints = named.clone();
     endpoints.extend(remembered(facts, &trust).iter().filter(|endpoint| !named.contains(endpoint)).cloned());
@@ -119,35 +106,28 @@ fn remembered<'a>(facts: &'a Facts, trust: &Trust) -> &'a [Endpoint] {
 }
 
 fn lack_of_secrets(settings: &Settings, Contact { endpoint, ca, .. }: &Contact) -> Option<Problem> {
-    let waiting =
-        |message: String| Some(Problem::new(Reason::WaitingForConfig, message, "set token or token-file"));
-    match (&settings.token, &settings.trust) {
-        (Token::Unset, _) => {
-            waiting("the node needs a certificate, and the settings hold no token".to_owned())
+    let message = match &settings.token {
+        Token::Unset => "the node needs a certificate, and the settings hold no token".to_owned(),
+        Token::Awaited(path) => format!("the token file {} is absent or empty", path.display()),
+        Token::Given(_) if settings.trust == Trust::Unset => {
+            let next = "if that is your cluster's, set ca-cert-hash to it";
+            return Some(untrusted_ca(endpoint, &ca.describe(), &Trust::Unset, next));
         }
-        (Token::Awaited(path), _) => waiting(format!("the token file {} is absent or empty", path.display())),
-        (Token::Given(_), Trust::Unset) => Some(untrusted_ca(
-            endpoint,
-            &ca.describe(),
-            &Trust::Unset,
-            "if that is your cluster's, set ca-cert-hash to it",
-        )),
-        (Token::Given(_), _) => None,
-    }
+        Token::Given(_) => return None,
+    };
+    Some(Problem::new(Reason::WaitingForConfig, message, "set token or token-file"))
 }
 
 /// The cluster's own endpoint, unless this node cannot reach it.
 async fn settle_on_server(contact: &Contact, took: Duration) -> Endpoint {
-    let Some(own) =
-        contact.advertised.as_ref().filter(|own| **own != contact.endpoint && !own.is_local_only())
-    else {
-        return contact.endpoint.clone();
+    let probe = async {
+        let own =
+            contact.advertised.as_ref().filter(|own| **own != contact.endpoint && !own.is_local_only())?;
+        let reply = Client::new(own, &contact.ca, None).ok()?.fetch("/version").await.ok()?;
+        (reply.status < 500).then_some(own)
     };
-    let probe = async { Client::new(own, &contact.ca, None)?.fetch("/version").await };
-    match tokio::time::timeout(SECOND_CHANCE.max(took), probe).await {
-        Ok(Ok(reply)) if reply.status < 500 => own.clone(),
-        _ => contact.endpoint.clone(),
-    }
+    let answered = tokio::time::timeout(SECOND_CHANCE.max(took), probe).await;
+    answered.ok().flatten().unwrap_or(&contact.endpoint).clone()
 }
 
 /// Every endpoint's trouble, under the reason of one that answered, if any did.
@@ -157,8 +137,6 @@ fn worst(problems: &[Problem]) -> Problem {
     let message = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("; ");
     let (reason, next) =
         telling.map_or((Reason::ServerUnreachable, ""), |problem| (problem.reason, &problem.next));
-    Problem {
-        retry_after: problems.iter().filter_map(|problem| problem.retry_after).max(),
-        ..Problem::new(reason, message, next)
-    }
+    let retry_after = problems.iter().filter_map(|problem| problem.retry_after).max();
+    Problem { retry_after, ..Problem::new(reason, message, next) }
 }

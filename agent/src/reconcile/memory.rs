@@ -92,7 +92,8 @@ impl Streak {
 }
 
 impl Polls {
-    pub fn observe(&mut self, registration: Registration) -> NameFacts {
+    /// Adds this poll, and what the polls have shown, to `seen`.
+    pub fn observe(&mut self, registration: Registration, seen: NameFacts) -> NameFacts {
         let previous = self.latest.replace((registration.lease.clone(), Instant::now()));
         match previous.filter(|(_, at)| at.elapsed() <= LONGEST_GAP).map(|(lease, _)| lease) {
             Some(lease) if lease == registration.lease => {}
@@ -106,13 +107,8 @@ impl Polls {
         }
         self.was_held |= registration.lease.is_some();
         let unchanged_for = self.unchanged.observe(true);
-        NameFacts {
-            registration,
-            unchanged_for,
-            seen_to_renew: self.seen_to_renew,
-            was_held: self.was_held,
-            ..NameFacts::default()
-        }
+        let Self { seen_to_renew, was_held, .. } = *self;
+        NameFacts { registration, unchanged_for, seen_to_renew, was_held, ..seen }
     }
 
     /// The holder could not have renewed while the API was out of reach, so the wait starts again.
@@ -216,7 +212,7 @@ mod tests {
     fn poll(polls: &mut Polls, renewed: Option<&str>) -> NameFacts {
         std::thread::sleep(Duration::from_millis(20));
         let lease = renewed.map(|time| Lease { renew_time: Some(time.to_owned()), ..Lease::default() });
-        polls.observe(Registration { lease, ..Registration::default() })
+        polls.observe(Registration { lease, ..Registration::default() }, NameFacts::default())
     }
 
     #[test]

@@ -39,7 +39,7 @@ use crate::host::changes::Snapshot;
 use crate::host::{Host, store};
 use crate::model::{
     Exit, Facts, Outcome, Phase, Problem, Question, Reason, Record, RepairBackoff, Request, Settings, Status,
-    Step, Then, plain_text,
+    Step, Then,
 };
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
@@ -78,17 +78,9 @@ pub struct Preview {
 
 impl Agent {
     pub fn new(host: Host, loader: Loader, request: Request) -> Self {
-        let reporter = Reporter::new(&host);
-        Self {
-            host,
-            detect: crate::distro::detect,
-            loader,
-            request,
-            memory: Memory::default(),
-            reporter,
-            files: Vec::new(),
-            pass_began: Instant::now(),
-        }
+        let (reporter, memory, files) = (Reporter::new(&host), Memory::default(), Vec::new());
+        let detect = crate::distro::detect;
+        Self { host, detect, loader, request, memory, reporter, files, pass_began: Instant::now() }
     }
 
     pub fn loader(&self) -> &Loader {
@@ -193,7 +185,7 @@ impl Agent {
         };
         if self.memory.warnings != settings.warnings {
             self.memory.warnings.clone_from(&settings.warnings);
-            settings.warnings.iter().for_each(|warning| tracing::warn!("warning: {}", plain_text(warning)));
+            settings.warnings.iter().for_each(report::warn);
         }
         self.listen(&settings);
         // Only the service posts. While the config server is away, the last target stays.
@@ -237,10 +229,10 @@ impl Agent {
                     Then::Report(outcome) => return Some((pass, outcome)),
                     Then::Again => break,
                     Then::Ask(question) => tokio::select! {
-                    biased;
-                                () = pass.answer(&question, &mut self.memory) => {}
-                                () = edited() => return None,
-                            },
+                        biased;
+                        () = pass.answer(&question, &mut self.memory) => {}
+                        () = edited() => return None,
+                    },
                 }
             }
             pass = self.begin(settings.clone()).await;
@@ -263,29 +255,18 @@ impl Agent {
         let plan = loop {
             let plan = decide(&pass.settings, &pass.facts);
             match &plan.then {
-                Then::Ask(
-                    question @ (Question::Standing | Question::Cluster | Question::Pods | Question::Inputs),
-                ) => pass.answer(question, &mut self.memory).await,
-                _ => break plan,
+                Then::Ask(Question::Name(_)) | Then::Again | Then::Report(_) => break plan,
+                Then::Ask(question) => pass.answer(question, &mut self.memory).await,
             }
         };
+        let needs_join = |reason, message| Problem::new(reason, message, "run `muster-agent join`");
+        let stopped = needs_join(Reason::KubeletFailed, "the kubelet does not run");
         let outcome = match &plan.then {
-            Then::Report(outcome) => status::with_details(&pass, outcome.clone(), &mut self.memory).await,
-            _ if plan.steps == [Step::StartKubelet] => {
-                let stopped = Problem::new(
-                    Reason::KubeletFailed,
-                    "the kubelet does not run",
-                    "run `muster-agent join`",
-                );
-                status::with_details(&pass, despite(&pass.settings, &pass.facts, stopped), &mut self.memory)
-                    .await
-            }
-            _ => {
-                Problem::new(Reason::Joining, "the node needs a join or a repair", "run `muster-agent join`")
-                    .into()
-            }
+            Then::Report(outcome) => outcome.clone(),
+            _ if plan.steps == [Step::StartKubelet] => despite(&pass.settings, &pass.facts, stopped),
+            _ => needs_join(Reason::Joining, "the node needs a join or a repair").into(),
         };
-        let status = status::of(&pass, &outcome);
+        let status = status::of(&pass, &status::with_details(&pass, outcome, &mut self.memory).await);
         Ok(Preview { settings: pass.settings, facts: pass.facts, steps: plan.steps, then: plan.then, status })
     }
 
@@ -305,6 +286,12 @@ pub fn host_fault(error: &io::Error) -> Problem {
         _ => "see that the disk is writable and has room, and that systemd answers",
     };
     Problem::new(Reason::HostNotReady, error.to_string(), next)
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        host_fault(&error)
+    }
 }
 
 fn hung_settings() -> Settings {

@@ -66,10 +66,8 @@ impl Agent {
 
     /// How long a change of a file waits to be followed. One that never stops changing must not set the pace.
     fn rest(&self) -> Duration {
-        self.memory
-            .restless_waits
-            .checked_sub(5)
-            .map_or(Duration::ZERO, |count| doubled(Duration::from_secs(1), count.min(4)))
+        let count = self.memory.restless_waits.checked_sub(5);
+        count.map_or(Duration::ZERO, |count| doubled(Duration::from_secs(1), count.min(4)))
     }
 
     fn interval(&mut self, outcome: &Outcome, asked: Option<Duration>) -> Duration {

@@ -12,27 +12,19 @@ pub async fn survey(pass: &Pass, known_version: Option<String>) -> Survey {
 
 pub async fn environment(
     pass: &Pass,
-    client: &Client,
+    api: &Client,
     survey: &Survey,
     name: &str,
 ) -> Result<Environment, ApiError> {
-    Ok(Environment {
-        name: Some(name.to_owned()),
-        address: pass.facts.address.clone(),
-        published_config: pass.backend.published_config(client).await?,
-        ..survey.environment(&pass.host)
-    })
+    let (name, address) = (Some(name.to_owned()), pass.facts.address.clone());
+    let published_config = pass.backend.published_config(api).await?;
+    Ok(Environment { name, address, published_config, ..survey.environment(&pass.host) })
 }
 
-pub fn checks(
-    pass: &Pass,
-    survey: &Survey,
-    environment: Option<&Environment>,
-    server_version: Option<&str>,
-) -> Vec<Check> {
+pub fn checks(pass: &Pass, survey: &Survey, given: Option<&Environment>, api: Option<&str>) -> Vec<Check> {
     let (Pass { host, settings, .. }, backend, unit) = (pass, &*pass.backend, pass.unit.as_ref());
-    let config = environment.map(|environment| backend.kubelet_config(settings, environment));
-    let kubelet_config = config.as_ref();
+    let config = given.map(|environment| backend.kubelet_config(settings, environment));
+    let (kubelet_config, server_version) = (config.as_ref(), api);
     checks::check_host(&Context { host, settings, unit, backend, survey, kubelet_config, server_version })
 }
 

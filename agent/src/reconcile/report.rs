@@ -10,13 +10,13 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use sd_notify::NotifyState;
 use tokio::sync::watch;
 
-use super::changes::EVENT_DEADLINE;
+use super::changes::post_event;
 use super::heartbeat::Heartbeat;
 use super::listen::Listener;
 use super::post::Poster;
 use crate::host::Host;
 use crate::kube::Client;
-use crate::model::{Outcome, Problem, Reason, ReportTarget, Status};
+use crate::model::{Outcome, Problem, Reason, ReportTarget, Status, plain_text};
 
 pub struct Reporter {
     host: Host,
@@ -33,17 +33,16 @@ pub fn step(text: fmt::Arguments<'_>) {
     tracing::info!("{text}");
 }
 
+/// Tells of a failure that the loop goes on after.
+pub fn warn(what: impl fmt::Display) {
+    tracing::warn!("warning: {}", plain_text(&what.to_string()));
+}
+
 impl Reporter {
     pub fn new(host: &Host) -> Self {
         let starting = Outcome::from(Problem::new(Reason::Joining, "the agent is starting", "")).into();
-        Self {
-            host: host.clone(),
-            said: None,
-            current: watch::Sender::new(starting),
-            listener: None,
-            poster: None,
-            heartbeat: None,
-        }
+        let current = watch::Sender::new(starting);
+        Self { host: host.clone(), said: None, current, listener: None, poster: None, heartbeat: None }
     }
 
     /// For the service, whose status others rely on at any moment.
@@ -91,13 +90,8 @@ impl Reporter {
                 self.tell_console(&line);
             }
         }
-        if let Some((client, name)) = member.filter(|_| is_news && status.reason != Reason::Joining)
-            && !matches!(
-                tokio::time::timeout(EVENT_DEADLINE, client.post_event(name, status)).await,
-                Ok(Ok(()))
-            )
-        {
-            tracing::warn!("warning: the Event {} could not be posted", status.reason);
+        if let Some((client, name)) = member.filter(|_| is_news && status.reason != Reason::Joining) {
+            post_event(client.post_event(name, status), status.reason).await;
         }
     }
 
@@ -113,9 +107,7 @@ impl Reporter {
 }
 
 pub fn store(host: &Host, status: &Status) {
-    if let Err(error) = host.save_status(status) {
-        tracing::warn!("warning: {error}");
-    }
+    host.save_status(status).unwrap_or_else(warn);
 }
 
 /// Tells the log and systemd, and gives the line.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use super::act::save;
 use super::observe::Pass;
+use super::pods::Pods;
 use super::report::{step, store};
-use super::{balancer, host_fault, join, kubelet, pods, status};
+use super::{balancer, join, kubelet, status};
 use crate::decide::{holds_datastore, is_disowned, left, present_name};
 use crate::distro::{Backend, HOW_TO_RETIRE, detect, state_to_clear};
 use crate::host::mounts::Scope;
 use crate::host::{Host, mounts};
 use crate::model::{
-    Datastore, Mounts, Problem, Reason, Record, Request, Settings, StateDirectory, plain_text,
+    Datastore, Mounts, Problem, Reason, Record, Request, Result, Settings, StateDirectory, plain_text,
 };
 
 const PREVIOUS: &str = "/var/lib/muster/previous";
@@ -23,24 +24,20 @@ const DELETE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Leaves the cluster: resets the node, and records that it left.
 pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Problem> {
-    let fault = |error: io::Error| host_fault(&error);
-    refuse_datastore(host).await.map_err(with_way_to_retire)?;
-    let _lock = host.lock_pass().await.map_err(fault)?;
+    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
+    let _lock = host.lock_pass().await?;
     let mut pass = Pass::begin(host, detect, settings, Request { by_hand: true, ..Request::default() }).await;
     pass.host_fault.take().or(pass.facts.unreadable_record.take()).map_or(Ok(()), Err)?;
     // Again, since the wait for the lock may have been long.
-    refuse_datastore(host).await.map_err(with_way_to_retire)?;
+    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
     let old = pass.facts.record.clone().unwrap_or_default();
     let name = pass.facts.state.name.clone().filter(|_| !is_disowned(&pass.facts));
     if !old.phase().is_changing_files() {
-        set_aside(&pass).map_err(fault)?;
+        set_aside(&pass)?;
     }
-    let record = Record {
-        runtime_socket: old.runtime_socket,
-        cni_configs_before: old.cni_configs_before,
-        ..pass.blank_record()
-    };
-    save(&mut pass, record.begin_leaving()).map_err(fault)?;
+    let Record { runtime_socket, cni_configs_before, .. } = old;
+    let record = Record { runtime_socket, cni_configs_before, ..pass.blank_record() };
+    save(&mut pass, record.begin_leaving())?;
     let result = join::finish(&mut pass, &mut Default::default()).await;
     let why = result.clone().err().unwrap_or_else(left);
     store(host, &status::of(&pass, &why.into()));
@@ -49,28 +46,25 @@ pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Pr
 
 /// What a reset would do, a line each.
 pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Problem> {
-    refuse_datastore(host).await.map_err(with_way_to_retire)?;
-    let describe = async {
-        let record = host.record()?;
-        let backend = &*detect(host, settings, record.as_ref(), &Datastore::Absent);
-        let record = record.unwrap_or_default();
-        let mut lines = vec![format!("stop the kubelet ({})", backend.unit())];
-        lines.extend(pods::describe_stop(host, backend, &record, settings).await?);
-        let directories = directories(host, backend, &record)?;
-        let mounts = mounts::within(host.system.mounts()?, &scope(host, &directories)?);
-        lines.extend(mounts.iter().map(|mount| format!("unmount {:?} ({})", mount.point, mount.file_system)));
-        for directory in &around_mounts(host, directories)? {
-            let paths = directory.entries.iter().map(|entry| directory.path.join(entry));
-            lines.extend(
-                paths
-                    .filter(|path| host.exists(path).unwrap_or(true))
-                    .map(|path| format!("delete {}", path.display())),
-            );
-        }
-        lines.extend(host.system.pod_links().iter().map(|(name, _)| format!("delete the link {name}")));
-        Ok(lines.iter().map(|line| plain_text(line)).collect())
-    };
-    describe.await.map_err(|error: io::Error| host_fault(&error))
+    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
+    let record = host.record()?;
+    let backend = &*detect(host, settings, record.as_ref(), &Datastore::Absent);
+    let record = record.unwrap_or_default();
+    let mut lines = vec![format!("stop the kubelet ({})", backend.unit())];
+    lines.extend(match Pods::find(host, backend, &record, settings).await {
+        Ok(pods) => pods.describe_stop(host).await?,
+        Err(error) => Some(format!("wait, since {error}")),
+    });
+    let directories = directories(host, backend, &record)?;
+    let mounts = mounts::within(host.system.mounts()?, &scope(host, &directories)?);
+    lines.extend(mounts.iter().map(|mount| format!("unmount {:?} ({})", mount.point, mount.file_system)));
+    for directory in &around_mounts(host, directories)? {
+        let paths = directory.entries.iter().map(|entry| directory.path.join(entry));
+        let present = paths.filter(|path| host.exists(path).unwrap_or(true));
+        lines.extend(present.map(|path| format!("delete {}", path.display())));
+    }
+    lines.extend(host.system.pod_links().iter().map(|(name, _)| format!("delete the link {name}")));
+    Ok(lines.iter().map(|line| plain_text(line)).collect())
 }
 
 async fn refuse_datastore(host: &Host) -> Result<(), Problem> {
@@ -78,11 +72,6 @@ async fn refuse_datastore(host: &Host) -> Result<(), Problem> {
         Datastore::Absent => Ok(()),
         Datastore::Possible(evidence) => Err(holds_datastore(&evidence)),
     }
-}
-
-/// Only for a person who asked for a reset: the service's advice never destroys anything.
-fn with_way_to_retire(problem: Problem) -> Problem {
-    Problem { next: HOW_TO_RETIRE.to_owned(), ..problem }
 }
 
 /// Copies the credentials, for a person who finds that a repair was a mistake. Another machine's are
@@ -102,7 +91,7 @@ pub(super) fn set_aside(Pass { host, backend, facts, .. }: &Pass) -> io::Result<
     Ok(())
 }
 
-fn blocked(error: &io::Error) -> Problem {
+fn blocked(error: io::Error) -> Problem {
     Problem::new(
         Reason::ResetBlocked,
         format!("the reset cannot go on: {error}"),
@@ -110,24 +99,26 @@ fn blocked(error: &io::Error) -> Problem {
     )
 }
 
-pub(super) async fn clear(pass: &mut Pass) -> Result<(), Problem> {
+pub(super) async fn clear(pass: &mut Pass) -> Result {
     // The decision may be minutes old: a certificate and a name were waited for since.
     refuse_datastore(&pass.host).await?;
-    let stop = async {
-        kubelet::stop(pass).await?;
-        // Before its config goes: a server that starts without one may found a cluster.
-        pass.unit.as_ref().map_err(|error| io::Error::other(error.to_string()))?.disable().await?;
-        balancer::retire(&pass.host).await
-    };
-    stop.await.map_err(|error| blocked(&error))?;
-    let (host, backend, record, settings) = (&pass.host, &*pass.backend, &pass.record(), &pass.loaded);
-    pods::stop(host, backend, record, settings).await.map_err(|error| blocked(&error))?;
-    let directories = directories(host, backend, record).map_err(|error| blocked(&error))?;
-    let (on, listed) = (host.clone(), directories.clone());
-    let unmount = move |deadline| on.system.unmount(&scope(&on, &listed)?, deadline);
-    host.within(UNMOUNT_DEADLINE, unmount).await.map_err(|error| blocked(&error))?;
-    refuse_datastore(host).await?;
-    delete(host, directories).await.map_err(|error| blocked(&error))
+    let directories = stop_and_unmount(pass).await.map_err(blocked)?;
+    refuse_datastore(&pass.host).await?;
+    delete(&pass.host, directories).await.map_err(blocked)
+}
+
+/// Gives what is then to be deleted.
+async fn stop_and_unmount(pass: &mut Pass) -> io::Result<Vec<StateDirectory>> {
+    kubelet::stop(pass).await?;
+    // Before its config goes: a server that starts without one may found a cluster.
+    pass.unit.as_ref().map_err(|error| io::Error::other(error.to_string()))?.disable().await?;
+    let (host, backend, record) = (&pass.host, &*pass.backend, &pass.record());
+    balancer::retire(host).await?;
+    Pods::find(host, backend, record, &pass.loaded).await?.stop(host).await?;
+    let (on, directories) = (host.clone(), directories(host, backend, record)?);
+    let unmount =
+        move |deadline| on.system.unmount(&scope(&on, &directories)?, deadline).map(|()| directories);
+    host.within(UNMOUNT_DEADLINE, unmount).await
 }
 
 async fn delete(host: &Host, directories: Vec<StateDirectory>) -> io::Result<()> {
@@ -137,9 +128,8 @@ async fn delete(host: &Host, directories: Vec<StateDirectory>) -> io::Result<()>
     })
     .await?;
     for (name, index) in host.system.pod_links() {
-        host.system
-            .delete_link(index)
-            .map_err(|error| io::Error::other(format!("cannot delete the link {name}: {error}")))?;
+        let failed = |error| io::Error::other(format!("cannot delete the link {name}: {error}"));
+        host.system.delete_link(index).map_err(failed)?;
     }
     step(format_args!("unmounted the volumes and cleared the node's state"));
     Ok(())
@@ -161,12 +151,9 @@ fn around_mounts(host: &Host, directories: Vec<StateDirectory>) -> io::Result<Ve
         for entry in directory.entries.extract_if(.., is_sites).collect::<Vec<_>>() {
             let path = directory.path.join(entry);
             if host.path(&path).is_dir() {
-                let listed = host.list(&path)?;
-                let names = listed
-                    .iter()
-                    .filter_map(|path| path.file_name()?.to_str())
-                    .filter(|name| is_kubelets(name));
-                result.push(StateDirectory::of(&path, names.map(PathBuf::from).collect()));
+                let mut names = host.names_in(&path)?;
+                names.retain(|name| name.to_str().is_some_and(is_kubelets));
+                result.push(StateDirectory::of(&path, names));
             }
         }
         result.push(directory);

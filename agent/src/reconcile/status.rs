@@ -36,12 +36,9 @@ pub async fn with_details(pass: &Pass, mut outcome: Outcome, memory: &mut Memory
 }
 
 pub fn of(pass: &Pass, outcome: &Outcome) -> Status {
-    let name = pass
-        .member()
-        .map(|(_, name)| name)
-        .or(present_name(&pass.facts))
-        .or(node_name(&pass.settings, &pass.facts));
-    let ours = pass.facts.cluster.iter().flatten().map(|cluster| &cluster.server).next();
+    let Pass { settings, facts, .. } = pass;
+    let name = pass.member().map(|(_, name)| name).or(present_name(facts)).or(node_name(settings, facts));
+    let ours = facts.found_cluster().map(|cluster| &cluster.server);
     let in_use = pass.member().and(pass.facts.state.server.as_ref());
     let server = in_use.or(ours).or(pass.settings.servers.first()).or(pass.facts.state.server.as_ref());
     Status {

@@ -63,10 +63,8 @@ impl Caller {
     pub fn new(address: IpAddr, stated: Introduction) -> Self {
         let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
         let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
-        Self {
-            address,
-            stated: Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs },
-        }
+        let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
+        Self { address, stated }
     }
 
     /// What stays the same when DHCP gives the machine another address.
@@ -80,11 +78,8 @@ impl Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.address)?;
-        self.stated
-            .hostname
-            .iter()
-            .chain(self.stated.macs.first())
-            .try_for_each(|text| write!(f, " {text:?}"))
+        let Introduction { hostname, macs, .. } = &self.stated;
+        hostname.iter().chain(macs.first()).try_for_each(|text| write!(f, " {text:?}"))
     }
 }
 
@@ -116,11 +111,8 @@ impl Report {
 
 impl Fleet {
     pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
-        if self
-            .admitted
-            .get(&caller.key())
-            .is_none_or(|old| !old.is_own || old.report.reason != report.reason)
-        {
+        let old = self.admitted.get(&caller.key());
+        if old.is_none_or(|old| !old.is_own || old.report.reason != report.reason) {
             tracing::info!("{caller} reports {}: {}", report.reason, report.message);
         }
         self.refused.swap_remove(&caller.key());
@@ -161,10 +153,8 @@ impl Fleet {
             seen.extend(entry.or(mistyped).map(|entry| entry.line));
             let mut row = record.row(state, entry, now);
             if let Some(Entry { line, .. }) = mistyped {
-                row.message = format!(
-                    "no row fits this machine: line {line} has its name, with another MAC or serial; {}",
-                    row.message
-                );
+                let cause = format!("line {line} has its name, with another MAC or serial");
+                row.message = format!("no row fits this machine: {cause}; {}", row.message);
                 row.warning = state == State::Ready;
             }
             rows.push(row);

@@ -35,12 +35,9 @@ pub fn create_if_absent(host: &Host, path: &Path) -> Result<(), String> {
 impl Identity {
     pub fn read(files: &Files, path: &Path) -> Result<Self, String> {
         // PEM errors can quote a line of the key, so they are not passed on.
-        Self::parse(&files.require("identity-file", path)?).ok_or_else(|| {
-            let path = path.display();
-            format!(
-                "identity-file: {path} must hold a certificate and its unencrypted key, as PEM; restore it"
-            )
-        })
+        let fix = "must hold a certificate and its unencrypted key, as PEM; restore it";
+        Self::parse(&files.require("identity-file", path)?)
+            .ok_or_else(|| format!("identity-file: {} {fix}", path.display()))
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {

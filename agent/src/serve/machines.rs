@@ -17,15 +17,18 @@ use super::{Service, Shared, view};
 use crate::model::{Distribution, Endpoint, Introduction};
 use crate::net::server::{Response, with_header};
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 const MAX_REPORT_BYTES: usize = 64 << 10;
 const RETRY_AFTER_SECONDS: &str = "5";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
 
-pub async fn respond<B>(shared: &Shared, peer: IpAddr, request: Request<B>) -> Response
-where
-    B: Body<Error: std::error::Error + Send + Sync + 'static>,
-{
-    let (head, body) = request.into_parts();
+pub async fn respond<B: Body<Error: Into<BoxError>>>(
+    shared: &Shared,
+    peer: IpAddr,
+    ask: Request<B>,
+) -> Response {
+    let (head, body) = ask.into_parts();
     match (head.uri.path(), &head.method) {
         ("/healthz", _) => return view::health(&shared.lock()),
         ("/v1/config", &Method::GET) | ("/v1/report", &Method::POST) => {}
@@ -118,10 +121,7 @@ fn server(grant: &Grant, asked_at: &Endpoint) -> Endpoint {
     if grant.server.is_local_only() { asked_at } else { &grant.server }.with_port(port)
 }
 
-async fn read_report<B>(body: B) -> Result<Report, (StatusCode, &'static str)>
-where
-    B: Body<Error: std::error::Error + Send + Sync + 'static>,
-{
+async fn read_report(body: impl Body<Error: Into<BoxError>>) -> Result<Report, (StatusCode, &'static str)> {
     let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a report has at most 64 KiB");
     let garbled =
         (StatusCode::BAD_REQUEST, "a report is version 1 of what `muster-agent status -o json` prints");

@@ -29,6 +29,7 @@ pub use self::fleet::{Caller, Fleet, Report};
 use self::http::{Api, Listener};
 pub use self::inventory::Inventory;
 use self::metrics::Requests;
+pub(crate) use self::overview::Row;
 pub use self::overview::{Filter, Overview, State, one_line};
 pub use self::page::render as page;
 pub use self::settings::{DEFAULT_VIEW, Options};
@@ -107,11 +108,10 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         Listener::start(settings.listen, Api::Machines, &shared)?,
         Listener::start(settings.view_listen, Api::View, &shared)?,
     ];
+    let (listen, view, pin) =
+        (settings.listen, settings.view_listen, shared.lock().site.identity.pin.clone());
     tracing::info!(
-        "serving https://{}/v1/config with config-ca-cert-hash {}; the fleet is at http://{}/",
-        settings.listen,
-        shared.lock().site.identity.pin,
-        settings.view_listen
+        "serving https://{listen}/v1/config with config-ca-cert-hash {pin}; the fleet is at http://{view}/"
     );
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     let (mut manager, mut faults) = (TokenManager::default(), Vec::new());
@@ -139,11 +139,9 @@ fn report_files(service: &mut Service, faults: &[String]) {
     let line = |fault: &str| format!("not in force until it is fixed: {}", plain_text(fault));
     service.broken_files = faults.iter().flat_map(|fault| fault.lines()).map(line).collect();
     service.broken_files.iter().for_each(|fault| tracing::warn!("warning: {fault}"));
-    if !service.site.inventory.ignored.is_empty() {
-        tracing::info!(
-            "the inventory's other columns are ignored: {}",
-            service.site.inventory.ignored.join(", ")
-        );
+    let ignored = service.site.inventory.ignored.join(", ");
+    if !ignored.is_empty() {
+        tracing::info!("the inventory's other columns are ignored: {ignored}");
     }
     service.tell_systemd();
 }

@@ -51,9 +51,11 @@ pub struct Options {
     identity_file: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, smart_default::SmartDefault)]
 pub struct Settings {
+    #[default((Ipv4Addr::UNSPECIFIED, 9443).into())]
     pub listen: SocketAddr,
+    #[default(DEFAULT_VIEW)]
     pub view_listen: SocketAddr,
     pub kubeconfig: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
@@ -77,22 +79,11 @@ impl Options {
         };
         let root = tree::parse(&bytes, &Origin::new(path.display()))?;
         if root.map().is_none() && !matches!(root.value, Value::Null) {
-            return Err(format!(
-                "{}: expected lines of `key: value`, with a blank after each colon",
-                root.origin
-            ));
+            let cause = "expected lines of `key: value`, with a blank after each colon";
+            return Err(format!("{}: {cause}", root.origin));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        let mut settings = Settings {
-            listen: (Ipv4Addr::UNSPECIFIED, 9443).into(),
-            view_listen: DEFAULT_VIEW,
-            kubeconfig: None,
-            key_file: None,
-            allow_from: Vec::new(),
-            inventory: None,
-            identity_file: folder.join("serve.pem"),
-            node: ServedDocument::default(),
-        };
+        let mut settings = Settings { identity_file: folder.join("serve.pem"), ..Settings::default() };
         let mut faults = Vec::new();
         for (key, node) in root.map().into_iter().flatten() {
             faults.extend(settings.set(key, node, folder).err());

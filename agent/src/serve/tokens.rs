@@ -57,12 +57,8 @@ pub struct TokenManager {
 
 impl Access {
     pub fn read(files: &Files, settings: &Settings) -> Result<Self, String> {
-        let usual = || {
-            USUAL_KUBECONFIGS
-                .map(PathBuf::from)
-                .into_iter()
-                .find(|path| !matches!(files.read(path), Ok(None)))
-        };
+        let exists = |path: &PathBuf| !matches!(files.read(path), Ok(None));
+        let usual = || USUAL_KUBECONFIGS.map(PathBuf::from).into_iter().find(exists);
         let path = settings.kubeconfig.clone().or_else(usual).ok_or_else(|| {
             format!("kubeconfig: this host has none of {}; set kubeconfig", USUAL_KUBECONFIGS.join(", "))
         })?;
@@ -71,12 +67,8 @@ impl Access {
             let config = Kubeconfig::parse(&bytes, path.parent().unwrap_or(Path::new("")))?;
             let ca = config.load_ca(|path| files.read(path))?;
             let client = config.client(&ca, |path| files.read(path))?;
-            Ok(Self {
-                client,
-                ca,
-                server_name: config.server_name,
-                distribution: settings.node.distribution(),
-            })
+            let distribution = settings.node.distribution();
+            Ok(Self { client, ca, server_name: config.server_name, distribution })
         };
         read().map_err(|cause| format!("kubeconfig: {}: {cause}", path.display()))
     }
@@ -130,17 +122,13 @@ impl TokenManager {
     pub async fn run(&mut self, shared: &Shared) -> Infallible {
         loop {
             let grant = self.live_grant().await;
-            {
-                let mut service = shared.lock();
-                let is_news = service.grant.as_ref().err() != grant.as_ref().err();
-                service.grant = grant;
-                if is_news {
-                    match &service.grant {
-                        Ok(grant) => tracing::info!("{} accepts the token {}", grant.server, grant.token_id),
-                        Err(cause) => tracing::warn!("warning: no token can be served: {cause}"),
-                    }
-                    service.tell_systemd();
+            let before = std::mem::replace(&mut shared.lock().grant, grant.clone());
+            if before.as_ref().err() != grant.as_ref().err() {
+                match grant {
+                    Ok(grant) => tracing::info!("{} accepts the token {}", grant.server, grant.token_id),
+                    Err(cause) => tracing::warn!("warning: no token can be served: {cause}"),
                 }
+                shared.lock().tell_systemd();
             }
             sleep(CHECKED_EVERY).await;
         }

@@ -42,11 +42,8 @@ impl Dns {
             let name = format!("{service}._tcp.{}", domain.to_ascii().trim_end_matches('.'));
             let lookup = self.resolver.srv_lookup(format!("{name}."));
             let answer = tokio::time::timeout(DEADLINE, lookup).await.ok()?.ok()?;
-            let records = answer.answers().iter().filter_map(|record| match &record.data {
-                RData::SRV(srv) => Some(srv.clone()),
-                _ => None,
-            });
-            let records: Vec<_> = records.collect();
+            let srv = |data: &RData| if let RData::SRV(srv) = data { Some(srv.clone()) } else { None };
+            let records: Vec<_> = answer.answers().iter().filter_map(|record| srv(&record.data)).collect();
             (!records.is_empty()).then(|| (name, in_order(records, &mut fastrand::Rng::new())))
         };
         join_all(self.domains.iter().map(ask)).await.into_iter().flatten().next()

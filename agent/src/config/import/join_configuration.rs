@@ -4,6 +4,7 @@ use super::Found;
 use crate::config::key::quotable;
 use crate::config::kubelet;
 use crate::config::tree::{Node, Value};
+use crate::config::values::taint_text;
 
 /// Fields that hold just what a key does.
 const FIELDS: &[(&str, &str)] = &[
@@ -33,15 +34,15 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
     let origin = &node.origin;
     let token = || root.get("discovery")?.get("bootstrapToken")?.get("token")?.text();
     match (path, &node.value) {
-        ("controlPlane", Value::Map(map)) => {
-            found.add("type", "control-plane", origin);
-            for (name, child) in map {
-                field(&format!("{path}.{}", quotable(name)), child, root, found);
-            }
-        }
         ("apiVersion" | "kind", _) | (_, Value::Null) => {}
         _ if node.text() == Some("") => {}
-        ("" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration", Value::Map(map)) => {
+        (
+            "" | "controlPlane" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration",
+            Value::Map(map),
+        ) => {
+            if path == "controlPlane" {
+                found.add("type", "control-plane", origin);
+            }
             for (name, child) in map {
                 let path = format!("{path}.{}", quotable(name));
                 field(path.trim_start_matches('.'), child, root, found);
@@ -60,11 +61,7 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
             found.add("trust-on-first-use", node.text().unwrap_or_default(), origin);
         }
         ("nodeRegistration.taints", _) => {
-            for taint in node.items() {
-                let [key, value, effect] = ["key", "value", "effect"].map(|name| text(taint, name));
-                let equals = if value.is_empty() { "" } else { "=" };
-                found.add("taints", format!("{key}{equals}{value}:{effect}"), &taint.origin);
-            }
+            node.items().iter().for_each(|taint| found.add("taints", taint_text(taint), &taint.origin));
         }
         ("nodeRegistration.kubeletExtraArgs", Value::Map(map)) => {
             map.iter()

@@ -77,9 +77,8 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
     } else if let Some(found) = join_line::read(&text, &origin).filter(|_| !text.contains("kind: JoinConf")) {
         found
     } else {
-        return Err(refuse(
-            documents.err().unwrap_or_else(|| format!("{name}: nothing here can be imported")),
-        ));
+        let cause = documents.err().unwrap_or_else(|| format!("{name}: nothing here can be imported"));
+        return Err(refuse(cause));
     };
     found.check().map(Source::Config)
 }

@@ -3,6 +3,7 @@
 
 use indexmap::IndexSet;
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::Found;
 use crate::config::tree::{self, Node, Origin};
@@ -84,13 +85,11 @@ pub fn read(documents: &[Node], source: &Origin) -> Option<Result<Found, Problem
 
 /// `talosctl get machineconfig -o yaml` wraps the config in a resource: as text, or in old releases as a map.
 fn unwrap_resource(document: &Node) -> Vec<Node> {
-    let is_resource = at(document, "metadata.type")
-        .and_then(Node::text)
-        .is_some_and(|kind| kind.starts_with("MachineConfigs."));
-    match document.get("spec").filter(|_| is_resource) {
+    let text = |path| at(document, path).and_then(Node::text).unwrap_or_default();
+    match document.get("spec").filter(|_| text("metadata.type").starts_with("MachineConfigs.")) {
         None => vec![document.clone()],
         // A running node lists its config a second time, as the one on its disk.
-        Some(_) if at(document, "metadata.id").and_then(Node::text) == Some("persistent") => Vec::new(),
+        Some(_) if text("metadata.id") == "persistent" => Vec::new(),
         Some(spec) => match spec.text() {
             Some(text) => tree::parse_all(text.as_bytes(), &Origin::new(format!("{}: spec", spec.origin)))
                 .unwrap_or_default(),
@@ -134,12 +133,10 @@ impl File {
         let mut found = Found::default();
         for (what, places) in [("endpoint", ENDPOINT), ("token", TOKEN), ("CA", CAS)] {
             if self.all(places).next().is_none() {
-                let names: Vec<_> = places.iter().copied().map(name).collect();
-                found.faults.invalid.push(format!(
-                    "{}: the {what} for Kubernetes is missing ({}); import the whole worker.yaml, not a patch",
-                    main.name,
-                    names.join(", ")
-                ));
+                let (file, names) = (&main.name, places.iter().copied().map(name).join(", "));
+                let fix = "import the whole worker.yaml, not a patch";
+                let fault = format!("{file}: the {what} for Kubernetes is missing ({names}); {fix}");
+                found.faults.invalid.push(fault);
             }
         }
         found.add("distribution", "talos", main);
@@ -195,10 +192,7 @@ impl File {
             return;
         }
         for (text, origin) in self.texts(SERVICES, found) {
-            let tenth = |subnet: IpNet| {
-                let first = subnet.network();
-                subnet.hosts().filter(|address| *address != first).nth(9)
-            };
+            let tenth = |subnet: IpNet| subnet.hosts().filter(|address| *address != subnet.network()).nth(9);
             let expected = "expected a subnet of 16 addresses or more, as 10.96.0.0/12";
             match text.parse().ok().and_then(tenth) {
                 Some(address) => found.add("cluster-dns", address.to_string(), origin),
@@ -215,12 +209,10 @@ impl File {
             ));
         }
         for (place, key) in LEFT_OUT {
-            found.notes.extend(self.all(std::slice::from_ref(place)).map(|(_, node)| {
-                let (field, origin) = (name(*place), &node.origin);
-                format!(
-                    "Left out {field} ({origin}), which is for the Talos nodes. Set {key} if you need it."
-                )
-            }));
+            let why = format!("which is for the Talos nodes. Set {key} if you need it.");
+            let note =
+                |(place, node): (Place, &Node)| format!("Left out {} ({}), {why}", name(place), node.origin);
+            found.notes.extend(self.all(std::slice::from_ref(place)).map(note));
         }
         for (_, port) in self.all(PRISM_PORT).filter(|(_, port)| port.text() != Some("7445")) {
             found.notes.push(format!(

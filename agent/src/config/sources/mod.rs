@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 pub use files::Files;
 
+use itertools::Itertools;
+
 use super::faults::Faults;
 use super::flags::Flags;
 use super::key::{self, Key, Shape};
@@ -34,15 +36,9 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(
-        host: Host,
-        mut flags: Flags,
-        environment: impl IntoIterator<Item = (OsString, OsString)>,
-    ) -> Self {
+    pub fn new(host: Host, mut flags: Flags, variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
         let lossy = |text: OsString| text.to_string_lossy().into_owned();
-        let environment = environment.into_iter().map(|(name, value)| (lossy(name), lossy(value)));
-        let mut environment: Vec<_> = environment.collect();
-        environment.sort();
+        let environment = variables.map(|(name, value)| (lossy(name), lossy(value))).sorted().collect();
         flags.config = flags.config.map(|path| std::path::absolute(&path).unwrap_or(path));
         let named = flags.words().into_iter().filter(|word| word.key.names_a_file());
         let named = named.filter_map(|word| std::path::absolute(word.text).ok());
@@ -59,10 +55,8 @@ impl Sources {
         if self.host.exists(ETC_SLIP).unwrap_or(false) && !self.host.exists(ETC).unwrap_or(false) {
             faults.invalid.push(format!("{ETC_SLIP}: this file is not read; rename it to {ETC}"));
         }
-        for path in faults.keep(self.host.list(DROP_INS)).unwrap_or_default() {
-            if is_drop_in(&path) {
-                layers.extend(self.file(Rank::Etc, &path, faults));
-            }
+        for path in faults.keep(self.host.list(DROP_INS)).iter().flatten().filter(|path| is_drop_in(path)) {
+            layers.extend(self.file(Rank::Etc, path, faults));
         }
         layers.push(self.kernel(faults));
         for directory in self.credential_directories() {
@@ -106,10 +100,7 @@ impl Sources {
             let Some(name) = name.strip_prefix("muster.") else { continue };
             let origin = Origin::new(format!("kernel argument muster.{}", key::quotable(name)));
             let Some(key) = faults.keep(dotted_key(name, &origin)) else { continue };
-            match value {
-                None if key.shape == Shape::Switch => {
-                    words.push(Word { key, text: "true".to_owned(), origin })
-                }
+            match value.or_else(|| (key.shape == Shape::Switch).then(|| "true".to_owned())) {
                 None => {
                     faults.invalid.push(format!("{origin}: it needs = and a value, with no blank between"))
                 }

@@ -31,9 +31,8 @@ fn load(sources: &Sources, faults: &mut Faults) -> Option<Saved> {
         Saved { config: config.and_then(|node| node.text().map(PathBuf::from)), entries }
     });
     if faults.invalid.len() > known_before {
-        faults
-            .invalid
-            .push(format!("{PATH}: it holds the flags of an earlier join; delete it to forget them"));
+        let fix = "it holds the flags of an earlier join; delete it to forget them";
+        faults.invalid.push(format!("{PATH}: {fix}"));
     }
     saved
 }
@@ -77,10 +76,8 @@ pub fn save(sources: &Sources, fetched: Option<&Layer>) -> io::Result<Vec<String
         let is_followed = layer.rank == Rank::ConfigFlag && by_path.is_some();
         if layer.rank == Rank::ConfigFlag {
             saved.config = by_path.cloned();
-            notes.extend(
-                (!is_followed)
-                    .then(|| "The --config file will not last, so its settings were copied.".into()),
-            );
+            let copied = "The --config file will not last, so its settings were copied.";
+            notes.extend((!is_followed).then(|| copied.to_owned()));
         }
         for (name, node) in layer.entries.iter().filter(|(name, _)| *name != "version") {
             let Some(key) = Key::named(name) else { continue };
@@ -123,16 +120,11 @@ fn is_fleeting(sources: &Sources, path: &Path) -> bool {
 }
 
 /// The entry in a form that may be kept and still works after a reboot.
-fn lasting(
-    sources: &Sources,
-    key: &Key,
-    node: &Node,
-    notes: &mut Vec<String>,
-) -> Option<(&'static str, Node)> {
+fn lasting(from: &Sources, key: &Key, node: &Node, notes: &mut Vec<String>) -> Option<(&'static str, Node)> {
     let path = Path::new(node.text().unwrap_or_default());
-    let is_stream = key.names_a_file() && sources.files.is_piped(path);
-    if key.name == "ca-file" && is_fleeting(sources, path) {
-        return Some(("ca", Node::from_text(&node.origin, sources.files.text(path).ok()??)));
+    let is_stream = key.names_a_file() && from.files.is_piped(path);
+    if key.name == "ca-file" && is_fleeting(from, path) {
+        return Some(("ca", Node::from_text(&node.origin, from.files.text(path).ok()??)));
     }
     if key.is_secret || is_stream {
         let setting = key.setting;
@@ -141,7 +133,7 @@ fn lasting(
         ));
         return None;
     }
-    if key.names_a_file() && is_fleeting(sources, path) {
+    if key.names_a_file() && is_fleeting(from, path) {
         notes.push(format!("The {} {} may be gone after a reboot.", key.name, path.display()));
     }
     let mut node = node.clone();

@@ -5,32 +5,20 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
+use super::supervisor::Login;
 use super::{API_PORT, K3s, RUNTIME_SOCKET, files};
 use crate::distro::{
-    Applicant, Backend, Contact, Inspection, Issuer, Keys, NodeSpec, PodRuntime, SERVICE_NAME,
+    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, NodeSpec, PodRuntime,
+    SERVICE_NAME,
 };
 use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::host::{Host, store};
-use crate::kube::{ApiError, CertificateRequest, Client};
+use crate::kube::{ApiError, Client};
 use crate::model::{
-    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Secret, Settings,
+    CaBundle, Distribution, Endpoint, Environment, NodeType, Problem, Reason, Result, Secret, Settings,
     StaleMember, StateDirectory, Trust, minor_version,
 };
-
-/// The supervisor signs for whoever has the token and the node's password.
-struct Login(K3s, Secret);
-
-#[async_trait]
-impl Issuer for Login {
-    async fn issue(
-        &self,
-        applicant: Applicant<'_>,
-        request: &mut CertificateRequest,
-    ) -> Result<Secret, Problem> {
-        self.0.certify(applicant, &self.1, request).await
-    }
-}
 
 #[async_trait]
 impl Backend for K3s {
@@ -57,8 +45,7 @@ impl Backend for K3s {
 
     /// RKE2 runs it as a child, and outlives it.
     fn kubelet_process(&self, host: &Host, unit: &Unit) -> Option<Process> {
-        unit.main_process()
-            .and_then(|main| if self.is_rke2() { host.child(main, "kubelet") } else { Some(main) })
+        if self.is_rke2() { host.child(unit.main_process()?, "kubelet") } else { unit.main_process() }
     }
 
     fn pod_runtime(&self, host: &Host, socket: Option<PathBuf>) -> io::Result<PodRuntime> {
@@ -74,11 +61,11 @@ impl Backend for K3s {
         Some((self.agent_file("containerd"), snapshotter.is_none_or(|name| name == "overlayfs")))
     }
 
-    fn check_site(&self, host: &Host, unit: &Unit) -> Result<(), Problem> {
+    fn check_site(&self, host: &Host, unit: &Unit) -> Result {
         self.refuse_overrides(host, unit.command())
     }
 
-    fn check_unit(&self, _: &Unit, version: Option<&str>, settings: &Settings) -> Result<(), Problem> {
+    fn check_unit(&self, _: &Unit, version: Option<&str>, settings: &Settings) -> Result {
         let too_old = version
             .filter(|version| !settings.kubelet_config.is_empty() && minor_version(version) < Some(32));
         too_old.map_or(Ok(()), |version| {
@@ -91,16 +78,11 @@ impl Backend for K3s {
         K3s::adapt(*self, settings);
     }
 
-    async fn contact(
-        &self,
-        endpoint: &Endpoint,
-        trust: &Trust,
-        token: Option<&Secret>,
-    ) -> Result<Contact, Problem> {
+    async fn contact(&self, endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact> {
         self.contact_supervisor(endpoint, trust, token).await
     }
 
-    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem> {
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result {
         self.log_in(&contact.endpoint, &contact.ca, token).await
     }
 
@@ -127,20 +109,15 @@ impl Backend for K3s {
         self.drop_ins(settings, environment)
     }
 
-    fn prepare(&self, host: &Host, settings: &Settings) -> Vec<FileChange> {
+    fn prepare(&self, host: &Host, settings: &Settings) -> Changes {
         self.sysctls(host, settings)
     }
 
-    fn credentials(
-        &self,
-        applicant: Applicant<'_>,
-        identity: &Secret,
-        _: &Endpoint,
-    ) -> io::Result<Vec<FileChange>> {
+    fn credentials(&self, applicant: Applicant<'_>, identity: &Secret, _: &Endpoint) -> io::Result<Changes> {
         self.credential_files(applicant, identity)
     }
 
-    fn before_start(&self, host: &Host, token: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+    fn before_start(&self, host: &Host, token: Option<&Secret>) -> io::Result<Changes> {
         Ok(Vec::from_iter(token.and_then(|token| self.token_refresh(host, token))))
     }
 
@@ -155,27 +132,18 @@ impl Backend for K3s {
     /// The binary, images, `storage`, the user's config and the node password all stay.
     fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>> {
         let is_pods = |name: &PathBuf| name.to_string_lossy().starts_with("cni-");
-        let namespaces =
-            host.list("/run/netns")?.into_iter().filter_map(|path| path.file_name().map(PathBuf::from));
-        let mut agent = self.agent_state(host)?;
-        agent.extend(
-            ["etc/kubelet.conf.d/50-muster.conf", "pod-manifests/kube-proxy.yaml"].map(PathBuf::from),
-        );
+        let namespaces = host.names_in("/run/netns")?.into_iter();
+        let own = ["etc/kubelet.conf.d/50-muster.conf", "pod-manifests/kube-proxy.yaml"].map(PathBuf::from);
         Ok(vec![
             StateDirectory::new("/run/k3s", &["containerd"]).holding_mounts(),
             StateDirectory::of("/run/netns", namespaces.filter(is_pods).collect()).of_mounts(),
-            StateDirectory::of(self.agent_file(""), agent),
+            StateDirectory::of(self.agent_file(""), [self.agent_state(host)?, own.into()].concat()),
             StateDirectory::new(self.etc(""), &["config.yaml.d/50-muster.yaml", "muster-token"]),
             StateDirectory::new(store::DIRECTORY, &["node.pem"]),
         ])
     }
 
-    async fn find_old_member(
-        &self,
-        applicant: Applicant<'_>,
-        _: &Client,
-        token: &Secret,
-    ) -> Result<Option<StaleMember>, Problem> {
-        self.stale_member(applicant, token).await
+    async fn find_old_member(&self, candidate: Candidate<'_>) -> Result<Option<StaleMember>> {
+        self.stale_member(candidate.applicant, candidate.token).await
     }
 }

@@ -1,12 +1,13 @@
 //! The product's config as it would read it, the user's files included.
 
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::K3s;
-use crate::distro::Backend;
+use crate::distro::{Backend, Keys};
 use crate::host::Host;
 use crate::model::{Endpoint, Problem, Reason, Settings, yaml};
 
@@ -20,24 +21,18 @@ const VARIABLES: &[&str] = &["CLUSTER_RESET", "DATASTORE_ENDPOINT", "DATA_DIR", 
 
 impl K3s {
     /// Each config file with its keys, in the order in which later ones win.
-    pub(super) fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
+    pub(super) fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Keys)>> {
         self.config_files_from(host, &self.etc("config.yaml"))
     }
 
-    pub(super) fn config_files_from(
-        self,
-        host: &Host,
-        main: &Path,
-    ) -> io::Result<Vec<(PathBuf, Map<String, Value>)>> {
-        let is_yaml = |path: &PathBuf| {
-            path.extension()
-                .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
-        };
+    pub(super) fn config_files_from(self, host: &Host, main: &Path) -> io::Result<Vec<(PathBuf, Keys)>> {
+        let ends_in = |path: &PathBuf, end| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
+        let is_yaml = |path: &PathBuf| ends_in(path, "yaml") || ends_in(path, "yml");
         let drop_ins = host.list(main.with_added_extension("d"))?.into_iter().filter(is_yaml);
         let mut files = Vec::new();
         for path in [main.to_owned()].into_iter().chain(drop_ins) {
             let Some(bytes) = host.read(&path)? else { continue };
-            let keys: Option<Map<String, Value>> = match yaml::parse(&bytes) {
+            let keys: Option<Keys> = match yaml::parse(&bytes) {
                 Ok(keys) => keys,
                 // Ours is written anew by the repair that follows.
                 Err(_) if path == self.drop_in() => None,
@@ -91,12 +86,10 @@ impl K3s {
 
     /// Refuses a host on which the user's own files or the unit's command line would undo the drop-in.
     pub fn refuse_overrides(self, host: &Host, command: &str) -> Result<(), Problem> {
-        let refuse = |message: String| {
-            Problem::new(
-                Reason::InvalidConfig,
-                message,
-                "remove it there; Muster joins clusters and founds none",
-            )
+        let next = "remove it there; Muster joins clusters and founds none";
+        let refuse = |message: String| Err(Problem::new(Reason::InvalidConfig, message, next));
+        let sets = |path: &dyn Display, key: &str| {
+            refuse(format!("{path} sets {key}, which Muster's drop-in cannot undo"))
         };
         let files = self
             .config_files(host)
@@ -110,33 +103,23 @@ impl K3s {
             if let Some((key, _)) =
                 keys.iter().find(|(key, value)| matters(key.trim_end_matches('+')) && is_set(value))
             {
-                return Err(refuse(format!(
-                    "{} sets {key}, which Muster's drop-in cannot undo",
-                    path.display()
-                )));
+                return sets(&path.display(), key);
             }
         }
         for name in VARIABLES {
             if let Some((path, _)) =
                 self.variable(host, name).filter(|(_, value)| !["", "false"].contains(&&**value))
             {
-                let product = self.product.to_uppercase();
-                return Err(refuse(format!(
-                    "{path} sets {product}_{name}, which Muster's drop-in cannot undo"
-                )));
+                return sets(&path, &format!("{}_{name}", self.product.to_uppercase()));
             }
         }
         let mut flags = command
             .split_whitespace()
             .filter_map(|word| word.strip_prefix('-')?.trim_start_matches('-').split('=').next());
-        match flags.find(|flag| {
-            FOUNDING.contains(flag) || DIVERTING.contains(flag) || ["s", "d", "c"].contains(flag)
-        }) {
-            Some(flag) => {
-                Err(refuse(format!("{} passes --{flag}, which outranks Muster's drop-in", self.unit())))
-            }
-            None => Ok(()),
-        }
+        let outranking = flags.find(|flag| [FOUNDING, DIVERTING, &["s", "d", "c"]].concat().contains(flag));
+        let unit = self.unit();
+        outranking
+            .map_or(Ok(()), |flag| refuse(format!("{unit} passes --{flag}, which outranks Muster's drop-in")))
     }
 }
 

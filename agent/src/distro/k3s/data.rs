@@ -12,11 +12,7 @@ use crate::kube::Kubeconfig;
 impl K3s {
     /// A server's files under any data directory that a unit, a config file or a variable names. All are
     /// looked at, not only the one that wins: the data may be from before a change.
-    pub(in crate::distro) fn server_files(
-        self,
-        host: &Host,
-        units: &[Invocation],
-    ) -> io::Result<Option<PathBuf>> {
+    pub(crate) fn server_files(self, host: &Host, units: &[Invocation]) -> io::Result<Option<PathBuf>> {
         let mut candidates = self.configured_directories(host, &self.etc("config.yaml"))?;
         for unit in units {
             let variables = unit.variables(host)?;

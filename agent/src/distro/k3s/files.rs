@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{K3s, OWN_IDENTITY};
 use crate::distro::{
-    Applicant, Format, ManagedFile, NodeSpec, PROTECTED_SYSCTLS, YAML, partial_kubelet_config,
+    Applicant, Changes, Format, ManagedFile, NodeSpec, PROTECTED_SYSCTLS, YAML, partial_kubelet_config,
 };
 use crate::host::Host;
 use crate::model::{Environment, FileChange, K3sToken, Secret, Settings, yaml};
@@ -19,23 +19,16 @@ pub fn kubelet_config(settings: &Settings) -> Map<String, Value> {
 }
 
 impl K3s {
-    pub(super) fn credential_files(
-        self,
-        applicant: Applicant<'_>,
-        identity: &Secret,
-    ) -> io::Result<Vec<FileChange>> {
-        let token = applicant
-            .cluster
-            .lasting_token
-            .as_ref()
-            .ok_or_else(|| io::Error::other("the settings hold no token"))?;
+    pub(super) fn credential_files(self, applicant: Applicant<'_>, identity: &Secret) -> io::Result<Changes> {
+        let token = applicant.cluster.lasting_token.as_ref();
+        let token = token.ok_or_else(|| io::Error::other("the settings hold no token"))?;
         // The unit fetches these again, and would first try the old ones.
         let old = self.agent_state(applicant.host)?.into_iter().map(|name| self.agent_file("").join(name));
         let new = [self.token_change(token), FileChange::write(OWN_IDENTITY, identity.expose(), 0o600)];
         Ok(old.map(|path| FileChange::Remove { path }).chain(new).collect())
     }
 
-    pub(super) fn sysctls(self, host: &Host, settings: &Settings) -> Vec<FileChange> {
+    pub(super) fn sysctls(self, host: &Host, settings: &Settings) -> Changes {
         if !protects_kernel_defaults(self, host, settings) {
             return Vec::new();
         }
@@ -44,10 +37,8 @@ impl K3s {
         let now = PROTECTED_SYSCTLS
             .iter()
             .map(|&(name, value)| FileChange::Sysctl { name: name.into(), value: value.into() });
-        [FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644)]
-            .into_iter()
-            .chain(now)
-            .collect()
+        let lasting = FileChange::write("/etc/sysctl.d/90-muster-kubelet.conf", lines, 0o644);
+        [lasting].into_iter().chain(now).collect()
     }
 
     pub(super) fn drop_ins(self, settings: &Settings, environment: &Environment) -> NodeSpec {
@@ -77,10 +68,7 @@ impl K3s {
         set("node-label+", settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect());
         set("node-taint+", settings.taints.iter().map(ToString::to_string).collect());
         set("kubelet-arg+", json!(settings.kubelet_args));
-        set(
-            "container-runtime-endpoint",
-            json!(environment.runtime_socket.as_ref().map(|path| format!("unix://{}", path.display()))),
-        );
+        set("container-runtime-endpoint", json!(environment.runtime_url()));
         if self.is_server && !self.is_rke2() {
             // The config of a re-imaged first server may still say otherwise.
             set("cluster-init", false.into());
@@ -95,23 +83,20 @@ impl K3s {
     /// The settings' token for the token file, under the pin that the file already has.
     pub fn token_refresh(self, host: &Host, token: &Secret) -> Option<FileChange> {
         let pin = K3sToken::parse(&host.read_value(self.token_file())?).ok()?.hash?;
-        let token = K3sToken::parse(token.expose())
-            .ok()
-            .filter(|token| token.hash.as_ref().is_none_or(|hash| *hash == pin))?;
-        Some(self.token_change(&token.pinned_to(&pin, self.user())))
+        let token = K3sToken::parse(token.expose()).ok()?;
+        let fits = token.hash.as_ref().is_none_or(|hash| *hash == pin);
+        fits.then(|| self.token_change(&token.pinned_to(&pin, self.user())))
     }
 }
 
 fn protects_kernel_defaults(k3s: K3s, host: &Host, settings: &Settings) -> bool {
     let is_on = |value: &Value| *value == true || *value == "true";
+    let is_flag = |argument: &String| argument.trim_end_matches("=true") == "protect-kernel-defaults";
     let in_force = |key| k3s.value_in_force(host, settings, key).unwrap_or_default();
     is_on(&in_force("protect-kernel-defaults"))
         || in_force("profile").as_str().is_some_and(|profile| profile.starts_with("cis"))
         || settings.kubelet_config.get("protectKernelDefaults").is_some_and(is_on)
-        || settings
-            .kubelet_args
-            .iter()
-            .any(|argument| argument.trim_end_matches("=true") == "protect-kernel-defaults")
+        || settings.kubelet_args.iter().any(is_flag)
 }
 
 /// Values as JSON, which quotes every text: to k3s's YAML 1.1 reader, `on` and `0644` are not text.

@@ -12,21 +12,17 @@ use crate::net::tls;
 
 impl K3s {
     pub(super) fn read_state(self, host: &Host) -> io::Result<Inspection> {
-        let text = |path: &Path| {
-            Ok::<_, io::Error>(host.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-        };
-        let (certificate, key) =
-            (text(&self.agent_file("client-kubelet.crt"))?, text(&self.agent_file("client-kubelet.key"))?);
-        let own = text(OWN_IDENTITY.as_ref())?;
+        let certificate = host.read_text(self.agent_file("client-kubelet.crt"))?;
+        let (key, own) =
+            (host.read_text(self.agent_file("client-kubelet.key"))?, host.read_text(OWN_IDENTITY)?);
         let configured = host.exists(self.drop_in())?;
         let present = certificate.is_some() || own.is_some() || configured || !host.list(PODS)?.is_empty();
         let served_ca =
             host.read(self.agent_file("server-ca.crt"))?.and_then(|pem| CaBundle::from_pem(&pem).ok());
         let ca = served_ca.or(host.record()?.filter(|_| own.is_some()).and_then(|record| record.ca));
         let kubeconfig = host.read(self.agent_file("kubelet.kubeconfig"))?;
-        let local_server = kubeconfig
-            .and_then(|bytes| Kubeconfig::parse(&bytes, Path::new("/")).ok())
-            .map(|file| file.server);
+        let local_server =
+            kubeconfig.and_then(|file| Some(Kubeconfig::parse(&file, Path::new("/")).ok()?.server));
         // A founding server has none configured.
         let server = self.configured_server(host)?.or_else(|| local_server.clone());
         let mut state = LocalState { present, configured, ca, server, ..LocalState::default() };
@@ -39,18 +35,12 @@ impl K3s {
             state.name = read.as_ref().map(|certificate| certificate.name.clone()).or(state.name);
             let whole = state.server.is_some()
                 && state.ca.as_ref().is_some_and(|ca| tls::verified(ca, Some(&pem)).is_ok());
-            match read.filter(|_| whole) {
-                Some(certificate) => {
-                    (state.credentials, identity) = (certificate.credentials(), Some(pem));
-                    break;
-                }
-                None => {
-                    state.credentials = Credentials::Corrupt(format!(
-                        "{}'s certificate, CA or server is damaged or gone",
-                        self.product
-                    ))
-                }
+            if let Some(certificate) = read.filter(|_| whole) {
+                (state.credentials, identity) = (certificate.credentials(), Some(pem));
+                break;
             }
+            let cause = format!("{}'s certificate, CA or server is damaged or gone", self.product);
+            state.credentials = Credentials::Corrupt(cause);
         }
         Ok(Inspection { state, identity, server_name: Some(SERVICE_NAME.to_owned()), local_server })
     }

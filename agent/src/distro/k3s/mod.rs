@@ -78,9 +78,9 @@ impl K3s {
         let is_credential = |path: &PathBuf| {
             path.extension().is_some_and(|end| ["crt", "key", "kubeconfig"].iter().any(|known| end == *known))
         };
-        let credentials = host.list(self.agent_file(""))?.into_iter().filter(is_credential);
+        let credentials = host.names_in(self.agent_file(""))?.into_iter().filter(is_credential);
         let lists = ["agent", "api-server-agent"]
             .map(|kind| format!("etc/{}-{kind}-load-balancer.json", self.product).into());
-        Ok(credentials.filter_map(|path| path.file_name().map(PathBuf::from)).chain(lists).collect())
+        Ok(credentials.chain(lists).collect())
     }
 }

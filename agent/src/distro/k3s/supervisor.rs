@@ -1,29 +1,31 @@
 //! The supervisor's API: its CA, the token, and the node's certificate.
 
+use std::io;
+
 use aws_lc_rs::hmac;
 use reqwest::{Method, RequestBuilder};
 use rustls::ClientConfig;
 use serde_json::Value;
 
 use super::{K3s, PASSWORD};
-use crate::distro::{Applicant, Contact, SERVICE_NAME, untrusted_ca};
+use crate::distro::{Applicant, Contact, Issuer, SERVICE_NAME, untrusted_ca};
 use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, clock_skew};
 use crate::model::{
-    CaBundle, Endpoint, K3sToken, K10Hash, Likeness, Problem, Reason, Secret, StaleMember, Trust,
+    CaBundle, Endpoint, K3sToken, K10Hash, Likeness, Problem, Reason, Result, Secret, StaleMember, Trust,
 };
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls::{self, Peer};
 
 const LARGEST_ANSWER: usize = 1 << 20;
 
-struct Supervisor<'a> {
+struct Session<'a> {
     http: reqwest::Client,
     endpoint: &'a Endpoint,
 }
 
-impl<'a> Supervisor<'a> {
-    fn new(endpoint: &'a Endpoint, tls: Result<ClientConfig, String>) -> Result<Self, Problem> {
+impl<'a> Session<'a> {
+    fn new(endpoint: &'a Endpoint, tls: Result<ClientConfig, String>) -> Result<Self> {
         let http = http::direct_client(tls).map_err(|failure| ApiError::from(failure).problem(endpoint))?;
         Ok(Self { http, endpoint })
     }
@@ -41,7 +43,7 @@ impl<'a> Supervisor<'a> {
         ApiError::check(http::send(request, LARGEST_ANSWER).await?)
     }
 
-    async fn ca(&self) -> Result<(Reply, CaBundle), Problem> {
+    async fn ca(&self) -> Result<(Reply, CaBundle)> {
         let fetch = async {
             let reply = self.send(self.request(Method::GET, "/cacerts", None)).await?;
             let no_ca = |_| Failure::Garbled("it serves no CA at /cacerts".to_owned());
@@ -83,14 +85,9 @@ impl<'a> Supervisor<'a> {
 impl K3s {
     /// A stock agent checks no address against the certificate, so a VIP need not be in `tls-san`
     /// for one. A joining server does.
-    fn verified<'a>(
-        self,
-        endpoint: &'a Endpoint,
-        ca: &CaBundle,
-        chain: Option<&CaBundle>,
-    ) -> Result<Supervisor<'a>, Problem> {
+    fn verified<'a>(self, at: &'a Endpoint, ca: &CaBundle, chain: Option<&CaBundle>) -> Result<Session<'a>> {
         let other_name = (!self.is_server).then_some(SERVICE_NAME);
-        Supervisor::new(endpoint, tls::verified_peer(&Peer { ca, chain, other_name }, None))
+        Session::new(at, tls::verified_peer(&Peer { ca, chain, other_name }, None))
     }
 
     pub(super) async fn contact_supervisor(
@@ -98,10 +95,10 @@ impl K3s {
         endpoint: &Endpoint,
         trust: &Trust,
         token: Option<&Secret>,
-    ) -> Result<Contact, Problem> {
+    ) -> Result<Contact> {
         let parsed = token.map(parse).transpose()?;
         let token_hash = parsed.as_ref().and_then(|token| token.hash.as_ref());
-        let (reply, claimed) = Supervisor::new(endpoint, tls::unverified())?.ca().await?;
+        let (reply, claimed) = Session::new(endpoint, tls::unverified())?.ca().await?;
         let anchors = match trust {
             Trust::FirstUse => Some(claimed.clone()),
             Trust::K10(hash) => hash.vouches_for(&reply.body, &claimed),
@@ -121,50 +118,26 @@ impl K3s {
             None => None,
         };
         // A server that is still starting must not win the race against one that is ready.
-        if let Some(problem) =
-            token_problem.as_ref().filter(|problem| problem.reason != Reason::TokenRejected)
-        {
-            return Err(problem.clone());
-        }
+        token_problem.clone().filter(|why| why.reason != Reason::TokenRejected).map_or(Ok(()), Err)?;
         let lasting_token = parsed.map(|token| token.pinned_to(&hash, self.user()));
-        Ok(Contact {
-            endpoint: endpoint.clone(),
-            peer: reply.peer,
-            ca,
-            advertised: None,
-            lasting_token,
-            token_problem,
-        })
+        Ok(Contact { lasting_token, token_problem, ..Contact::new(endpoint, &reply, ca) })
     }
 
     pub(super) fn user(self) -> &'static str {
         if self.is_server { "server" } else { "node" }
     }
 
-    pub(super) async fn log_in(
-        self,
-        endpoint: &Endpoint,
-        ca: &CaBundle,
-        token: &Secret,
-    ) -> Result<(), Problem> {
+    pub(super) async fn log_in(self, endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result {
         if self.is_server {
             return self.etcd_members(endpoint, ca, token).await.map(drop);
         }
         let supervisor = self.verified(endpoint, ca, None)?;
-        let request = supervisor.request(
-            Method::GET,
-            &format!("/v1-{}/readyz", self.product),
-            Some(("node", &parse(token)?)),
-        );
+        let path = format!("/v1-{}/readyz", self.product);
+        let request = supervisor.request(Method::GET, &path, Some(("node", &parse(token)?)));
         supervisor.send(request).await.map(drop).map_err(|error| supervisor.problem(&error))
     }
 
-    async fn etcd_members(
-        self,
-        endpoint: &Endpoint,
-        ca: &CaBundle,
-        token: &Secret,
-    ) -> Result<Vec<String>, Problem> {
+    async fn etcd_members(self, endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Vec<String>> {
         let supervisor = self.verified(endpoint, ca, None)?;
         let request = supervisor.request(Method::GET, "/db/info", Some(("server", &parse(token)?)));
         let info = async { ApiError::decode::<Value>(&supervisor.send(request).await?) };
@@ -175,13 +148,10 @@ impl K3s {
                 "restart the first server with cluster-init",
             ),
             // Without etcd the path is the API server's, which knows no password.
-            Some(401) => Problem {
-                next:
-                    "give a server the token in server/token, not the agent token; the cluster must run on \
-                       embedded etcd, not SQLite"
-                        .to_owned(),
-                ..supervisor.problem(&error)
-            },
+            Some(401) => supervisor.problem(&error).with_next(
+                "give a server the token in server/token, not the agent token; the cluster must run on \
+                 embedded etcd, not SQLite",
+            ),
             _ => supervisor.problem(&error),
         })?;
         let members = info["members"].as_array().into_iter().flatten();
@@ -189,48 +159,41 @@ impl K3s {
     }
 
     /// A server whose old member is still listed would exit, and be restarted, for ever.
-    pub async fn stale_member(
-        self,
-        applicant: Applicant<'_>,
-        token: &Secret,
-    ) -> Result<Option<StaleMember>, Problem> {
+    pub async fn stale_member(self, applicant: Applicant<'_>, token: &Secret) -> Result<Option<StaleMember>> {
         let Applicant { cluster, name, .. } = applicant;
         let members = self.etcd_members(&cluster.server, &cluster.ca, token).await?;
         let ours = |member: &&String| {
             member.rsplit_once('-').is_some_and(|(start, end)| start == name && end.len() == 8)
         };
-        Ok(members.iter().find(ours).map(|member| StaleMember {
+        let Some(member) = members.iter().find(ours) else { return Ok(None) };
+        let next =
+            format!("if that server is gone, run `kubectl delete node {name}`, which removes its member");
+        let message = format!("etcd still lists the member {member}");
+        Ok(Some(StaleMember {
             removable_id: None,
-            problem: Problem::new(
-                Reason::EtcdMemberStale,
-                format!("etcd still lists the member {member}"),
-                format!("if that server is gone, run `kubectl delete node {name}`, which removes its member"),
-            ),
+            problem: Problem::new(Reason::EtcdMemberStale, message, next),
         }))
     }
+}
 
+/// The supervisor signs for whoever has the token and the node's password.
+pub(super) struct Login(pub K3s, pub Secret);
+
+#[async_trait::async_trait]
+impl Issuer for Login {
     /// The first such request for a name makes the server remember the password.
-    pub(super) async fn certify(
-        self,
-        applicant: Applicant<'_>,
-        token: &Secret,
-        request: &CertificateRequest,
-    ) -> Result<Secret, Problem> {
+    async fn issue(&self, applicant: Applicant<'_>, request: &mut CertificateRequest) -> Result<Secret> {
+        let Self(k3s, token) = self;
         let Applicant { host, settings, cluster, name, address } = applicant;
-        self.log_in(&cluster.server, &cluster.ca, token).await?;
-        let token = parse(self.agent_token(host, settings).as_ref().unwrap_or(token))?;
-        let supervisor = self.verified(&cluster.server, &cluster.ca, None)?;
-        let unwritable = |error: std::io::Error| {
-            Problem::new(Reason::HostNotReady, error.to_string(), "see that /etc is writable")
-        };
+        k3s.log_in(&cluster.server, &cluster.ca, token).await?;
+        let token = parse(k3s.agent_token(host, settings).as_ref().unwrap_or(token))?;
+        let supervisor = k3s.verified(&cluster.server, &cluster.ca, None)?;
+        let unwritable = |error: io::Error| Problem::from(error).with_next("see that /etc is writable");
         let keep = |password: &Secret| {
             host.write(PASSWORD, format!("{}\n", password.expose()), 0o600).map_err(unwritable)
         };
-        let stored = host
-            .read(PASSWORD)
-            .map_err(unwritable)?
-            .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-        let stored = stored.filter(|text| !text.is_empty()).map(Secret::new);
+        let stored = host.read_text(PASSWORD).map_err(unwritable)?;
+        let stored = stored.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(Secret::new);
         // A clone with a name of its own must not keep what lets it pose as its original. The new
         // password follows from the old one, so that a kill before it is stored loses nothing.
         let inherited = stored.as_ref().filter(|_| is_renamed_clone(host, name));
@@ -242,60 +205,47 @@ impl K3s {
             passwords.push(random_password().map_err(unwritable)?);
             passwords.iter().try_for_each(keep)?;
         }
+        let path = format!("/v1-{}/client-kubelet.crt", k3s.product);
         for password in &passwords {
             let post = supervisor
-                .request(
-                    Method::POST,
-                    &format!("/v1-{}/client-kubelet.crt", self.product),
-                    Some(("node", &token)),
-                )
-                .header(format!("{}-Node-Name", self.product), name)
-                .header(format!("{}-Node-Password", self.product), password.expose())
-                .header(format!("{}-Node-IP", self.product), address.to_string())
+                .request(Method::POST, &path, Some(("node", &token)))
+                .header(format!("{}-Node-Name", k3s.product), name)
+                .header(format!("{}-Node-Password", k3s.product), password.expose())
+                .header(format!("{}-Node-IP", k3s.product), address.to_string())
                 .body(request.der.clone());
             match supervisor.send(post).await {
                 Ok(reply) => {
                     keep(password)?;
                     let pem = String::from_utf8_lossy(&reply.body);
                     // An older server ignores the request, and sends a key of its own.
-                    return Ok(if pem.contains("PRIVATE KEY") {
-                        Secret::new(pem)
-                    } else {
-                        request.identity(&pem)
-                    });
+                    let has_key = pem.contains("PRIVATE KEY");
+                    return Ok(if has_key { Secret::new(pem) } else { request.identity(&pem) });
                 }
                 Err(ApiError::Status { code: 403, message, .. }) if message.contains("password") => {}
                 Err(error) => return Err(supervisor.problem(&error)),
             }
         }
-        Err(Problem::new(
-            Reason::NodePasswordRejected,
-            format!(
-                "the cluster knows {name} by another node password: this host was re-imaged, or another has its name"
-            ),
-            format!(
-                "if another machine has that name, rename this host. If it is gone for good, run `kubectl delete node {name}`, or with no such Node `kubectl -n kube-system \
-                 delete secret {name}.node-password.{}`; node-password-seed spares you this next time",
-                self.product
-            ),
-        ))
+        let cause = "this host was re-imaged, or another has its name";
+        let message = format!("the cluster knows {name} by another node password: {cause}");
+        let next = format!(
+            "if another machine has that name, rename this host. If it is gone for good, run `kubectl delete node {name}`, or with no such Node `kubectl -n kube-system \
+             delete secret {name}.node-password.{}`; node-password-seed spares you this next time",
+            k3s.product
+        );
+        Err(Problem::new(Reason::NodePasswordRejected, message, next))
     }
 }
 
-fn parse(token: &Secret) -> Result<K3sToken, Problem> {
+fn parse(token: &Secret) -> Result<K3sToken> {
     K3sToken::parse(token.expose())
         .map_err(|cause| Problem::new(Reason::InvalidConfig, format!("token: {cause}"), ""))
 }
 
 fn mismatch(endpoint: &Endpoint, trust: &Trust, served: &[u8], claimed: &CaBundle) -> Problem {
     let shown = format!("K10{} ({})", K10Hash::of(served, claimed), claimed.describe());
-    untrusted_ca(
-        endpoint,
-        &shown,
-        trust,
-        "if the server's token file starts with that hash, use the whole K10 token; if not, correct the address. \
-         A short token needs ca-cert-hash or `trust-on-first-use: true`",
-    )
+    let next = "if the server's token file starts with that hash, use the whole K10 token; if not, correct the \
+                address. A short token needs ca-cert-hash or `trust-on-first-use: true`";
+    untrusted_ca(endpoint, &shown, trust, next)
 }
 
 fn is_renamed_clone(host: &Host, name: &str) -> bool {
@@ -308,15 +258,13 @@ fn is_renamed_clone(host: &Host, name: &str) -> bool {
 /// Nodes that joined with a seed are locked out if this ever changes.
 fn derived_password(seed: &Secret, name: &str) -> Secret {
     let key = hmac::Key::new(hmac::HMAC_SHA256, seed.expose().as_bytes());
-    Secret::new(hex::encode(
-        &hmac::sign(&key, format!("muster node password {name}").as_bytes()).as_ref()[..16],
-    ))
+    let tag = hmac::sign(&key, format!("muster node password {name}").as_bytes());
+    Secret::new(hex::encode(&tag.as_ref()[..16]))
 }
 
-fn random_password() -> std::io::Result<Secret> {
+fn random_password() -> io::Result<Secret> {
     let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| std::io::Error::other("the kernel gives no random bytes"))?;
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
     Ok(Secret::new(hex::encode(bytes)))
 }
 

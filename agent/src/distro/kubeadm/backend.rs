@@ -12,13 +12,15 @@ use super::{
     CA, CONFIG, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, credentials, discovery, inspect, render,
     serving,
 };
-use crate::distro::{Applicant, Backend, Contact, Inspection, Issuer, Keys, NodeSpec, YAML, talos};
+use crate::distro::{
+    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, NodeSpec, YAML, talos,
+};
 use crate::host::Host;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
-    Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Record, Secret, Settings,
-    StaleMember, StateDirectory, Trust,
+    Cluster, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Record, Result,
+    Secret, Settings, StaleMember, StateDirectory, Trust,
 };
 
 pub(crate) struct Kubeadm {
@@ -48,7 +50,7 @@ impl Backend for Kubeadm {
         serving::awaited_certificate(host)
     }
 
-    fn check_unit(&self, unit: &Unit, _: Option<&str>, _: &Settings) -> Result<(), Problem> {
+    fn check_unit(&self, unit: &Unit, _: Option<&str>, _: &Settings) -> Result {
         unit.command().contains(FLAGS_VARIABLE).then_some(()).ok_or_else(|| {
             let message = format!("{} does not pass ${FLAGS_VARIABLE} to the kubelet", self.unit());
             let next =
@@ -57,16 +59,11 @@ impl Backend for Kubeadm {
         })
     }
 
-    async fn contact(
-        &self,
-        endpoint: &Endpoint,
-        trust: &Trust,
-        token: Option<&Secret>,
-    ) -> Result<Contact, Problem> {
+    async fn contact(&self, endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact> {
         discovery::contact(endpoint, trust, token).await
     }
 
-    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result<(), Problem> {
+    async fn try_token(&self, contact: &Contact, token: &Secret) -> Result {
         token::try_token(&contact.endpoint, &contact.ca, token).await
     }
 
@@ -94,21 +91,16 @@ impl Backend for Kubeadm {
         render::render(self.kubelet_config(settings, environment), settings, environment)
     }
 
-    fn prepare(&self, _: &Host, _: &Settings) -> Vec<FileChange> {
+    fn prepare(&self, _: &Host, _: &Settings) -> Changes {
         let directory = |(path, mode): (&str, u32)| FileChange::Directory { path: path.into(), mode };
         [(KUBELET, 0o700), ("/etc/kubernetes/manifests", 0o755)].map(directory).into()
     }
 
-    fn credentials(
-        &self,
-        applicant: Applicant<'_>,
-        identity: &Secret,
-        server: &Endpoint,
-    ) -> io::Result<Vec<FileChange>> {
-        credentials::files(applicant.host, server, &applicant.cluster.ca, identity)
+    fn credentials(&self, node: Applicant<'_>, identity: &Secret, server: &Endpoint) -> io::Result<Changes> {
+        credentials::files(node.host, server, &node.cluster.ca, identity)
     }
 
-    fn before_start(&self, host: &Host, _: Option<&Secret>) -> io::Result<Vec<FileChange>> {
+    fn before_start(&self, host: &Host, _: Option<&Secret>) -> io::Result<Changes> {
         let state = self.inspect(host)?.state;
         let mut changes = Vec::new();
         if let Some(name) = state.name.filter(|_| state.configured) {
@@ -134,57 +126,31 @@ impl Backend for Kubeadm {
         ])
     }
 
-    async fn find_old_member(
-        &self,
-        applicant: Applicant<'_>,
-        client: &Client,
-        token: &Secret,
-    ) -> Result<Option<StaleMember>, Problem> {
-        require_shared_endpoint(client).await?;
-        let Some(etcd) = etcd(applicant, client, token).await? else { return Ok(None) };
-        etcd.stale_member(applicant.name, applicant.address).await
+    async fn find_old_member(&self, candidate: Candidate<'_>) -> Result<Option<StaleMember>> {
+        require_shared_endpoint(candidate.client).await?;
+        let Some(etcd) = etcd(candidate).await? else { return Ok(None) };
+        etcd.stale_member(candidate.applicant.name, candidate.applicant.address).await
     }
 
-    async fn remove_old_member(
-        &self,
-        applicant: Applicant<'_>,
-        client: &Client,
-        token: &Secret,
-        id: &str,
-    ) -> Result<(), Problem> {
-        let Some(etcd) = etcd(applicant, client, token).await? else { return Ok(()) };
+    async fn remove_old_member(&self, candidate: Candidate<'_>, id: &str) -> Result {
+        let Some(etcd) = etcd(candidate).await? else { return Ok(()) };
         etcd.remove(id).await
     }
 
-    async fn promote(
-        &self,
-        host: &Host,
-        settings: &Settings,
-        record: &Record,
-        token: &Secret,
-    ) -> Result<(), Problem> {
+    async fn promote(&self, host: &Host, settings: &Settings, record: &Record, token: &Secret) -> Result {
         let state = self.inspect(host).unwrap_or_else(Inspection::from).state;
         let (Some(server), Some(ca)) = (&state.server, &state.ca) else {
-            return Err(Problem::new(
-                Reason::ControlPlaneFailed,
-                format!("{KUBECONFIG} is gone"),
-                "it is tried again",
-            ));
+            let message = format!("{KUBECONFIG} is gone");
+            return Err(Problem::new(Reason::ControlPlaneFailed, message, "it is tried again"));
         };
-        Admission { server, ca, token, certificate_key: settings.certificate_key.as_ref() }
-            .join(host, record)
-            .await
+        let certificate_key = settings.certificate_key.as_ref();
+        Admission { server, ca, token, certificate_key }.join(host, record).await
     }
 }
 
-async fn etcd(
-    Applicant { settings, cluster, .. }: Applicant<'_>,
-    client: &Client,
-    token: &Secret,
-) -> Result<Option<Etcd>, Problem> {
-    let certificate_key = settings.certificate_key.as_ref();
-    let certificates = Admission { server: &cluster.server, ca: &cluster.ca, token, certificate_key }
-        .shared_certificates()
-        .await?;
-    Etcd::new(&certificates, &client.control_planes().await.map_err(|error| error.problem(&cluster.server))?)
+async fn etcd(Candidate { applicant, client, token }: Candidate<'_>) -> Result<Option<Etcd>> {
+    let (Cluster { server, ca, .. }, certificate_key) =
+        (applicant.cluster, applicant.settings.certificate_key.as_ref());
+    let certificates = Admission { server, ca, token, certificate_key }.shared_certificates().await?;
+    Etcd::new(&certificates, &client.control_planes().await.map_err(|error| error.problem(server))?)
 }

@@ -66,17 +66,12 @@ impl Admission<'_> {
 
     /// Runs kubeadm's control-plane phases. Running them again completes an interrupted run.
     pub async fn join(&self, host: &Host, record: &Record) -> Result<(), Problem> {
-        let failed = |error: io::Error| {
-            let cause = error.to_string();
-            let cause = self
-                .certificate_key
-                .map_or_else(|| cause.clone(), |key| cause.replace(key.expose(), "[hidden]"));
-            Problem::new(
-                Reason::ControlPlaneFailed,
-                cause,
-                "it is tried again; see `journalctl -u kubelet` for etcd's start",
-            )
+        let hide = |cause: String| {
+            self.certificate_key.iter().fold(cause, |cause, key| cause.replace(key.expose(), "[hidden]"))
         };
+        let next = "it is tried again; see `journalctl -u kubelet` for etcd's start";
+        let failed =
+            |error: io::Error| Problem::new(Reason::ControlPlaneFailed, hide(error.to_string()), next);
         // It lives on in kubeadm, so that one left by a killed agent is waited for.
         let lock = host.lock_kubeadm().await.map_err(failed)?;
         let prepared = host.exists(ETCD_MANIFEST).map_err(failed)?;
@@ -88,10 +83,8 @@ impl Admission<'_> {
         }
         let minor = minor_version(&version().await.map_err(failed)?).unwrap_or(u32::MAX);
         // The kubelet is joined already, and kubeadm's preflight would object to just that.
-        let skipped = format!(
-            "--skip-phases=preflight,kubelet-start{}",
-            if minor >= 31 { ",kubelet-wait-bootstrap" } else { "" }
-        );
+        let wait = if minor >= 31 { ",kubelet-wait-bootstrap" } else { "" };
+        let skipped = format!("--skip-phases=preflight,kubelet-start{wait}");
         let config = self.join_config(record, minor, prepared).map_err(failed)?;
         host.write(JOIN_CONFIG, config, 0o600).map_err(failed)?;
         // Also when `join --timeout` cuts the run short.
@@ -142,15 +135,10 @@ pub async fn require_shared_endpoint(client: &Client) -> Result<(), Problem> {
     let text = client.system_config("kubeadm-config", "ClusterConfiguration").await;
     let text = text.map_err(|error| error.problem(client.endpoint()))?;
     let config: serde_json::Value = crate::model::yaml::parse(text.as_bytes()).unwrap_or_default();
-    config["controlPlaneEndpoint"].as_str().filter(|endpoint| !endpoint.is_empty()).map(drop).ok_or_else(
-        || {
-            Problem::new(
-                Reason::ControlPlaneFailed,
-                "the cluster has no controlPlaneEndpoint, so it can have only one control-plane node",
-                "give it a VIP or load balancer as controlPlaneEndpoint first",
-            )
-        },
-    )
+    let is_shared = config["controlPlaneEndpoint"].as_str().is_some_and(|endpoint| !endpoint.is_empty());
+    let message = "the cluster has no controlPlaneEndpoint, so it can have only one control-plane node";
+    let next = "give it a VIP or load balancer as controlPlaneEndpoint first";
+    if is_shared { Ok(()) } else { Err(Problem::new(Reason::ControlPlaneFailed, message, next)) }
 }
 
 pub async fn version() -> io::Result<String> {

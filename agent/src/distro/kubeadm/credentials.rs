@@ -8,17 +8,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{BOOTSTRAP_KUBECONFIG, CA, IDENTITY, KUBECONFIG, PKI};
-use crate::distro::{Format, Keys, ManagedFile, SERVICE_NAME, YAML, to_yaml};
+use crate::distro::{Changes, Format, Keys, ManagedFile, SERVICE_NAME, YAML, to_yaml};
 use crate::host::Host;
 use crate::model::{CaBundle, Endpoint, FileChange, Secret, balancer};
 
 /// The CA, the certificate with its key, and last the kubeconfig.
-pub fn files(
-    host: &Host,
-    server: &Endpoint,
-    ca: &CaBundle,
-    identity: &Secret,
-) -> io::Result<Vec<FileChange>> {
+pub fn files(host: &Host, server: &Endpoint, ca: &CaBundle, identity: &Secret) -> io::Result<Changes> {
     let now = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + host.system.now()).to_string();
     let dated = Path::new(PKI)
         .join(format!("kubelet-client-{}.pem", now.trim_end_matches('Z').replace(['T', ':'], "-")));

@@ -1,7 +1,6 @@
 //! Finds a cluster's CA through `cluster-info`. No request here carries a secret.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -38,14 +37,7 @@ pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>)
     let reply =
         Client::new(endpoint, &anchors, None).map_err(failed)?.fetch(CLUSTER_INFO).await.map_err(failed)?;
     clock_skew(reply.date()).map_or(Ok(()), Err)?;
-    let mut contact = Contact {
-        endpoint: endpoint.clone(),
-        peer: reply.peer,
-        ca: anchors,
-        advertised: None,
-        lasting_token: None,
-        token_problem: None,
-    };
+    let mut contact = Contact::new(endpoint, &reply, anchors);
     // Only the copy that came over verified TLS counts.
     match (ClusterInfo::from(&reply), trust) {
         (Ok(info), _) => {
@@ -74,12 +66,7 @@ impl ClusterInfo {
             data: BTreeMap<String, String>,
         }
         let ConfigMap { data } = ApiError::decode(reply)?;
-        let parse = || {
-            let kubeconfig = Kubeconfig::parse(data.get("kubeconfig")?.as_bytes(), Path::new("/")).ok()?;
-            // A server must not make the agent read a local file.
-            Some((kubeconfig.load_ca(|_| Ok(None)).ok()?, kubeconfig.server))
-        };
-        let (ca, server) = parse().ok_or_else(ApiError::garbled)?;
+        let (server, ca) = Kubeconfig::published(data.get("kubeconfig").map_or("", String::as_str))?;
         Ok(Self { data, server, ca })
     }
 }
@@ -88,15 +75,9 @@ fn trusted_part(endpoint: &Endpoint, claimed: CaBundle, trust: &Trust) -> Result
     if *trust == Trust::FirstUse {
         return Ok(claimed);
     }
-    claimed.pinned(&trust.pins()).ok_or_else(|| {
-        untrusted_ca(
-            endpoint,
-            &claimed.describe(),
-            trust,
-            "if `kubeadm token create --print-join-command` shows the same hash, set ca-cert-hash to it; \
-             if not, correct the address",
-        )
-    })
+    let next = "if `kubeadm token create --print-join-command` shows the same hash, set ca-cert-hash to it; \
+                if not, correct the address";
+    claimed.pinned(&trust.pins()).ok_or_else(|| untrusted_ca(endpoint, &claimed.describe(), trust, next))
 }
 
 fn unpublished(endpoint: &Endpoint, error: &ApiError) -> Problem {

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::kube::{ApiError, Client};
-use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, StaleMember};
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Result, Secret, StaleMember};
 use crate::net::race::race;
 
 const CLIENT_PORT: u16 = 2379;
@@ -42,10 +43,7 @@ struct Member {
 
 impl Etcd {
     /// `None` for a cluster with an external etcd, which has no member on this host.
-    pub fn new(
-        certificates: &BTreeMap<String, Secret>,
-        control_planes: &[Endpoint],
-    ) -> Result<Option<Self>, Problem> {
+    pub fn new(certificates: &BTreeMap<String, Secret>, control_planes: &[Endpoint]) -> Result<Option<Self>> {
         let (Some(ca), Some(key)) = (certificates.get("etcd-ca.crt"), certificates.get("etcd-ca.key")) else {
             return Ok(None);
         };
@@ -57,7 +55,7 @@ impl Etcd {
     }
 
     /// A member with this node's name or address, if there is one.
-    pub async fn stale_member(&self, name: &str, address: IpAddr) -> Result<Option<StaleMember>, Problem> {
+    pub async fn stale_member(&self, name: &str, address: IpAddr) -> Result<Option<StaleMember>> {
         let (_, mut members) = self.members().await?;
         if judge(&members, name, address).is_some() {
             let healths = join_all(members.iter().map(|member| self.is_healthy(member))).await;
@@ -66,13 +64,13 @@ impl Etcd {
         Ok(judge(&members, name, address))
     }
 
-    pub async fn remove(&self, id: &str) -> Result<(), Problem> {
+    pub async fn remove(&self, id: &str) -> Result {
         let (client, _) = self.members().await?;
         let removed = client.create::<Value>("/v3/cluster/member/remove", &json!({ "ID": id })).await;
         removed.map(drop).map_err(|error| failed(&format!("etcd did not remove the member: {error}")))
     }
 
-    async fn members(&self) -> Result<(Client, Vec<Member>), Problem> {
+    async fn members(&self) -> Result<(Client, Vec<Member>)> {
         #[derive(Deserialize)]
         struct List {
             members: Vec<Member>,
@@ -85,17 +83,16 @@ impl Etcd {
             Ok::<_, ApiError>((client, list.members))
         };
         race(self.endpoints.iter().map(&ask).collect()).await.map_err(|errors| {
-            let causes: Vec<_> =
-                self.endpoints.iter().zip(errors).map(|(at, error)| format!("{at}: {error}")).collect();
-            failed(&format!("no etcd member answers: {}", causes.join("; ")))
+            let causes =
+                self.endpoints.iter().zip(errors).map(|(at, error)| format!("{at}: {error}")).join("; ");
+            failed(&format!("no etcd member answers: {causes}"))
         })
     }
 
     async fn is_healthy(&self, member: &Member) -> bool {
         let ask = async {
-            let client =
-                Client::new(&member.client_urls.first()?.parse().ok()?, &self.ca, Some(&self.identity))
-                    .ok()?;
+            let endpoint = member.client_urls.first()?.parse().ok()?;
+            let client = Client::new(&endpoint, &self.ca, Some(&self.identity)).ok()?;
             Some(ApiError::decode::<Value>(&client.fetch("/health").await.ok()?).ok()?["health"] == "true")
         };
         tokio::time::timeout(HEALTH_DEADLINE, ask).await.is_ok_and(|healthy| healthy == Some(true))
@@ -140,11 +137,8 @@ fn client_identity(ca: &Secret, ca_key: &Secret) -> Result<Secret, rcgen::Error>
 }
 
 fn failed(message: &str) -> Problem {
-    Problem::new(
-        Reason::ControlPlaneFailed,
-        message,
-        "see that etcd is healthy, and that its port 2379 is open to this host",
-    )
+    let next = "see that etcd is healthy, and that its port 2379 is open to this host";
+    Problem::new(Reason::ControlPlaneFailed, message, next)
 }
 
 #[cfg(test)]

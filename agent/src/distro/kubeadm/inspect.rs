@@ -34,7 +34,7 @@ fn leavings(host: &Host) -> io::Result<LocalState> {
     for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG, CA, IDENTITY] {
         present |= host.exists(path)?;
     }
-    let flags = String::from_utf8_lossy(&host.read(FLAGS)?.unwrap_or_default()).into_owned();
+    let flags = host.read_text(FLAGS)?.unwrap_or_default();
     let flags_whole = flags.trim_end().ends_with('"');
     let flagged_name = name_in(&flags).filter(|_| flags_whole);
     // A site's own flags come later on the command line, and win.
@@ -65,10 +65,8 @@ fn credentials(
     let bytes = host.read(KUBECONFIG)?.ok_or_else(|| KubeconfigError::Missing(KUBECONFIG.to_owned()))?;
     let kubeconfig = Kubeconfig::parse(&bytes, Path::new("/etc/kubernetes"))?;
     if kubeconfig.certificate.is_none() && (kubeconfig.uses_plugin || kubeconfig.token.is_some()) {
-        return Err(io::Error::other(format!(
-            "{KUBECONFIG} uses no client certificate, so another tool manages it"
-        ))
-        .into());
+        let cause = format!("{KUBECONFIG} uses no client certificate, so another tool manages it");
+        return Err(io::Error::other(cause).into());
     }
     (state.server, *server_name) = (Some(kubeconfig.server.clone()), kubeconfig.server_name.clone());
     let ca = state.ca.insert(kubeconfig.load_ca(|path| host.read(path))?);

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{CONFIG, DROP_INS, FLAGS, FLAGS_VARIABLE, RESOLVED, credentials};
@@ -27,7 +28,7 @@ pub fn kubelet_config(mut base: Keys, settings: &Settings, environment: &Environ
 
 pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) -> NodeSpec {
     let is_at_least = |minor| environment.kubelet_minor.is_none_or(|ours| ours >= minor);
-    let runtime = environment.runtime_socket.as_ref().map(|socket| format!("unix://{}", socket.display()));
+    let runtime = environment.runtime_url();
     let instance =
         Keys::from_iter(runtime.iter().map(|url| ("containerRuntimeEndpoint".to_owned(), json!(url))));
     config.extend(instance.clone());
@@ -56,16 +57,11 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
 }
 
 fn by_name(flags: impl Iterator<Item = String>) -> Keys {
-    let mut keys = Keys::new();
-    for flag in flags {
+    let split = |flag: String| {
         let (name, rest) = flag.split_at(flag.find(['=', ' ']).unwrap_or(flag.len()));
-        keys.entry(name)
-            .or_insert(json!([]))
-            .as_array_mut()
-            .into_iter()
-            .for_each(|values| values.push(rest.into()));
-    }
-    keys
+        (name.to_owned(), rest.to_owned())
+    };
+    flags.map(split).into_group_map().into_iter().map(|(name, values)| (name, values.into())).collect()
 }
 
 /// What stands before the flags, the flags, and what follows them.
@@ -87,16 +83,9 @@ fn read_flags(bytes: &[u8]) -> io::Result<Keys> {
 fn write_flags(keys: &Keys, old: &[u8]) -> io::Result<String> {
     let old = String::from_utf8_lossy(old);
     let (before, _, after) = split(&old).unwrap_or(("", "", "\n"));
-    let mut flags = Vec::new();
-    for (name, values) in keys {
-        flags.extend(
-            values
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str)
-                .map(|rest| format!("--{name}{rest}")),
-        );
-    }
-    Ok(format!("{before}{FLAGS_VARIABLE}=\"{}\"{after}", flags.join(" ")))
+    let flags = keys.iter().flat_map(|(name, values)| {
+        let values = values.as_array().into_iter().flatten().filter_map(Value::as_str);
+        values.map(move |rest| format!("--{name}{rest}"))
+    });
+    Ok(format!("{before}{FLAGS_VARIABLE}=\"{}\"{after}", flags.format(" ")))
 }

@@ -54,11 +54,8 @@ fn asks_cluster(host: &Host) -> bool {
 
 /// Whether the kubelet would start with this setting on: by its last flag, or else its last config file.
 fn is_set(host: &Host, flag: &str, key: &str) -> bool {
-    let flags = [FLAGS]
-        .iter()
-        .chain(&SITE_FLAGS)
-        .map(PathBuf::from)
-        .chain(host.list(UNIT_DROP_INS).unwrap_or_default());
+    let flags = [FLAGS].iter().chain(&SITE_FLAGS).map(PathBuf::from);
+    let flags = flags.chain(host.list(UNIT_DROP_INS).unwrap_or_default());
     let flags: String = flags.filter_map(|path| host.read_value(path)).map(|text| text + "\n").collect();
     let lines = flags.lines().filter(|line| !line.trim_start().starts_with('#'));
     let by_flag = lines.filter_map(|line| line.rsplit_once(&format!("--{flag}"))).next_back();

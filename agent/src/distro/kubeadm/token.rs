@@ -4,11 +4,11 @@ use async_trait::async_trait;
 
 use crate::distro::{Applicant, Issuer};
 use crate::kube::{ApiError, CertificateRequest, Client, Issued};
-use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret};
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Result, Secret};
 
 pub(super) const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
 
-pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<(), Problem> {
+pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<()> {
     let ask = async { Client::with_token(endpoint, ca, token)?.version().await };
     ask.await.map(drop).map_err(|error| refusal(endpoint, &error))
 }
@@ -18,32 +18,25 @@ pub struct BootstrapToken(pub Secret);
 
 #[async_trait]
 impl Issuer for BootstrapToken {
-    async fn issue(
-        &self,
-        applicant: Applicant<'_>,
-        request: &mut CertificateRequest,
-    ) -> Result<Secret, Problem> {
+    async fn issue(&self, applicant: Applicant<'_>, request: &mut CertificateRequest) -> Result<Secret> {
         let (Self(token), cluster) = (self, applicant.cluster);
         let submit =
             async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
         let issued = submit.await.map_err(|error| refusal(&cluster.server, &error))?;
         let object = &request.object_name;
-        match issued {
-            Issued::Identity(identity) => Ok(identity),
-            Issued::Pending => Err(Problem::new(
-                Reason::CsrPending,
-                format!("the certificate request {object} is not signed yet"),
-                format!(
-                    "see that the controller manager runs, or run `kubectl certificate approve {object}`"
-                ),
-            )),
+        let (message, next) = match issued {
+            Issued::Identity(identity) => return Ok(identity),
+            Issued::Pending => (
+                "is not signed yet".to_owned(),
+                "see that the controller manager runs, or run `kubectl certificate approve",
+            ),
             // The same request is asked about again, so that a refusal does not flood the cluster.
-            Issued::Denied(why) => Err(Problem::new(
-                Reason::CsrPending,
-                format!("the certificate request {object} was refused: {why}"),
-                format!("fix the cause, then run `kubectl delete csr {object}`"),
-            )),
-        }
+            Issued::Denied(why) => {
+                (format!("was refused: {why}"), "fix the cause, then run `kubectl delete csr")
+            }
+        };
+        let message = format!("the certificate request {object} {message}");
+        Err(Problem::new(Reason::CsrPending, message, format!("{next} {object}`")))
     }
 }
 

@@ -100,9 +100,8 @@ impl Inventory {
 impl Entry {
     fn read(row: &Row, roles: &[&str]) -> Result<Self, String> {
         if row.is_too_wide {
-            return Err(
-                "more cells than the header has; put quotes around a cell that holds the separator".into()
-            );
+            let fix = "put quotes around a cell that holds the separator";
+            return Err(format!("more cells than the header has; {fix}"));
         }
         let name =
             row.cell(Column::Name).ok_or("the name is empty; give one, or remove the row")?.to_lowercase();
@@ -132,13 +131,7 @@ impl Entry {
                 not(text, &format!("a role under node.roles in the service's config, which has {known}"))
             })
         });
-        Ok(Self {
-            line: row.line,
-            name,
-            mac: mac.transpose()?,
-            serial: serial.transpose()?,
-            address: address.transpose()?,
-            role: role.transpose()?,
-        })
+        let (mac, serial, address) = (mac.transpose()?, serial.transpose()?, address.transpose()?);
+        Ok(Self { line: row.line, name, mac, serial, address, role: role.transpose()? })
     }
 }

@@ -1,8 +1,7 @@
 //! Finds the table in a CSV file, however a spreadsheet saved it.
 
-use std::fmt;
-
 use csv::{ReaderBuilder, StringRecord, Trim};
+use itertools::Itertools;
 
 use crate::model::yaml;
 use crate::serve::one_line;
@@ -13,7 +12,8 @@ const MAX_TITLE_ROWS: usize = 50;
 /// Appended as a last row, which a quote that is never closed swallows.
 const END: &str = "\u{1}";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Column {
     Name,
     Mac,
@@ -46,12 +46,6 @@ impl Column {
     }
 }
 
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
 impl Row {
     pub fn cell(&self, column: Column) -> Option<&str> {
         self.cells.iter().find(|(of, _)| *of == column).map(|(_, text)| text.as_str())
@@ -75,16 +69,13 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         candidates.min_by_key(|(line, ..)| *line)
     };
     // A comment is the header only in a file that has no other, as in `#name,mac`.
-    let (header_line, header, below) = find_header(false).or_else(|| find_header(true)).ok_or_else(|| {
-        format!(
-            "{file}: no header was found; it needs the column name, and one of mac, serial, address, role"
-        )
-    })?;
+    let needs = "it needs the column name, and one of mac, serial, address, role";
+    let found = find_header(false).or_else(|| find_header(true));
+    let (header_line, header, below) =
+        found.ok_or_else(|| format!("{file}: no header was found; {needs}"))?;
     let columns: Vec<_> = header.iter().map(Column::headed).collect();
-    for (index, column) in columns.iter().enumerate() {
-        if let Some(column) = column.filter(|_| columns[..index].contains(column)) {
-            return Err(format!("{file}:{header_line}: two columns give the {column}; rename one"));
-        }
+    if let Some(column) = columns.iter().flatten().duplicates().next() {
+        return Err(format!("{file}:{header_line}: two columns give the {column}; rename one"));
     }
     let mut below: Vec<_> = below.collect();
     let (line, last) = below.pop().unwrap_or((header_line, StringRecord::new()));

@@ -13,12 +13,13 @@ const SUITE: &str = "trixie";
 const PACKAGES: &str = include_str!("packages");
 
 /// Units that packages enable, and that a host does not need or must not run on a shared kernel.
-const MASKED: [&str; 11] = [
+const MASKED: [&str; 12] = [
     "NetworkManager-wait-online.service",
     "NetworkManager.service",
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
     "console-getty.service",
+    "docker-registry.service",
     "dpkg-db-backup.timer",
     "etcd.service",
     "fstrim.timer",

@@ -230,7 +230,7 @@ fn the_daemonset_serves_a_join(lab: &Lab) -> Result<()> {
     cluster.kubectl("-n kube-system create secret generic muster-serve --from-file /root/files")?;
     // The lab has no registry, so the binary is mounted into an image that it has.
     let manifest = include_str!("../../docs/examples/serve/daemonset.yaml")
-        .replace("registry.example.net/muster-agent:0.1.0", muster_lab::PAUSE)
+        .replace("registry.example.net/muster-agent:0.2.0", muster_lab::PAUSE)
         .replace("volumeMounts: [", "volumeMounts: [{name: agent, mountPath: /muster-agent}, ")
         + "        - {name: agent, hostPath: {path: /usr/bin/muster-agent}}\n";
     host.write("/root/daemonset.yaml", manifest)?;

@@ -66,6 +66,18 @@ pub fn runtime(context: &Context<'_>) -> Check {
     }
 }
 
+pub fn runtime_settings(context: &Context<'_>) -> Option<Check> {
+    const NAME: &str = "runtime-settings";
+    let Context { host, settings, survey, .. } = context;
+    let next = "correct that, or take registry-mirrors and proxy out of the settings";
+    (!settings.registry_mirrors.is_empty() || settings.proxy.is_some()).then(|| {
+        match crate::distro::runtime::prepare(host, settings, survey.runtime_socket()) {
+            Ok(_) => Check::pass(NAME, "the runtime can be given its mirrors and proxy"),
+            Err(error) => Check::fail(NAME, error.to_string(), next),
+        }
+    })
+}
+
 pub fn runtime_directory(context: &Context<'_>) -> Check {
     const NAME: &str = "runtime-directory";
     let runtime = context.survey.answering_runtime();

@@ -4,12 +4,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::output::{Format, json, time_limit, to_stderr, to_stdout};
 use crate::config::import::{Imported, Source, import};
 use crate::config::{self, Flags, Loader};
 use crate::host::{Host, MAX_FILE_BYTES};
 use crate::kube::{Client, Kubeconfig};
-use crate::model::{Problem, Reason, plain_text};
+use crate::model::{Problem, Reason, minor_version, plain_text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,6 +33,11 @@ pub enum Command {
         /// Check them as documents that config-url serves
         #[arg(long)]
         fetched: bool,
+        /// Check the kubelet's fields and flags for this version, such as 1.34
+        #[arg(long, value_name = "VERSION", value_parser = minor)]
+        kubernetes_version: Option<u32>,
+        #[arg(long, short, value_enum, default_value_t)]
+        output: Format,
     },
     /// Print the JSON Schema of a config file
     Schema,
@@ -60,7 +67,9 @@ impl Command {
     pub async fn run(self, host: Host) -> Result<(), Problem> {
         match self {
             Self::Show { output, offline, flags } => show(&Loader::new(host, flags), output, offline).await?,
-            Self::Validate { files, fetched } => validate(&host, &files, fetched)?,
+            Self::Validate { files, fetched, kubernetes_version, output } => {
+                validate(&host, &files, fetched, kubernetes_version, output)?
+            }
             Self::Schema => json(&config::schema()),
             Self::Import { source, format, ttl } => {
                 let imported = convert(&host, &source, ttl).await?;
@@ -90,15 +99,36 @@ async fn show(loader: &Loader, output: Format, offline: bool) -> Result<(), Prob
     loaded.settings.incomplete.map_or(Ok(()), Err)
 }
 
-fn validate(host: &Host, files: &[PathBuf], fetched: bool) -> Result<(), Problem> {
-    let mut problems = Vec::new();
+fn minor(text: &str) -> Result<u32, &'static str> {
+    minor_version(&format!("v{}", text.trim_start_matches('v'))).ok_or("write a version such as 1.34")
+}
+
+fn validate(
+    host: &Host,
+    files: &[PathBuf],
+    fetched: bool,
+    minor: Option<u32>,
+    output: Format,
+) -> Result<(), Problem> {
+    let (mut problems, mut verdicts) = (Vec::new(), Vec::new());
     for path in files {
-        let check =
-            |(name, bytes): (String, Vec<u8>)| config::validate(&bytes, &name, fetched).map(|()| name);
-        match read(host, path).and_then(check) {
-            Ok(name) => to_stdout(&plain_text(&format!("{name} is valid"))),
-            Err(problem) => problems.push(problem),
+        let check = |(name, bytes): (String, Vec<u8>)| {
+            config::review(&bytes, &name, fetched, minor).map(|warnings| (name, warnings))
+        };
+        let verdict = read(host, path).and_then(check);
+        let warnings: Vec<_> =
+            verdict.iter().flat_map(|(_, warnings)| warnings).map(|line| plain_text(line)).collect();
+        let errors: Vec<_> =
+            verdict.as_ref().err().iter().flat_map(|problem| problem.message.lines()).collect();
+        verdicts.push(json!({ "file": plain_text(&path.to_string_lossy()), "valid": verdict.is_ok(), "errors": errors, "warnings": warnings }));
+        warnings.iter().for_each(|line| to_stderr(&format!("warning: {line}")));
+        match verdict {
+            Ok((name, _)) if output == Format::Text => to_stdout(&plain_text(&format!("{name} is valid"))),
+            verdict => problems.extend(verdict.err()),
         }
+    }
+    if output == Format::Json {
+        json(&json!({ "version": 1, "changed": false, "valid": problems.is_empty(), "files": verdicts }));
     }
     let join =
         |all: Problem, one: Problem| Problem { message: format!("{}\n{}", all.message, one.message), ..all };

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use url::Url;
 
-use super::Failure;
 use super::output::{Format, columns, json, to_stderr, to_stdout};
+use super::{Failure, require};
 use crate::host::Host;
 use crate::model::{Exit, plain_text};
 use crate::net::{http, tls};
@@ -31,6 +31,9 @@ pub struct Args {
     config: Option<PathBuf>,
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
+    /// Exit 4 if the service or a listed machine is failing, or a change is pending on one
+    #[arg(long)]
+    exit_code: bool,
 }
 
 pub async fn run(host: &Host, args: Args) -> Result<(), Failure> {
@@ -51,7 +54,11 @@ pub async fn run(host: &Host, args: Args) -> Result<(), Failure> {
         Format::Json => json(&overview),
         Format::Text => to_stdout(&table(&overview)),
     }
-    Ok(())
+    let is_at_rest = |row: &Row| {
+        matches!(row.state, State::Ready | State::Left) && !row.warning && row.details.change.is_none()
+    };
+    let is_at_rest = overview.faults.is_empty() && overview.machines.iter().all(is_at_rest);
+    require(is_at_rest || !args.exit_code, Exit::Pending, "something is pending or failing")
 }
 
 /// A broken config must not hide the view, which is where the service reports it.
@@ -82,20 +89,29 @@ fn table(overview: &Overview) -> String {
     let plain = |text: &str| one_line(text, LONGEST_TEXT);
     let cells = |row: &Row| {
         let (role, address) = (row.role.clone().unwrap_or_default(), row.address.iter().join(""));
-        let cells = [&row.name, &row.state.to_string(), &role, &address, &row.last_seen(), &row.reason];
+        let (revision, notes) = (row.details.revision.clone().unwrap_or_default(), row.notes().join(", "));
+        let cells = [
+            &row.name,
+            &row.state.to_string(),
+            &role,
+            &address,
+            &row.last_seen(),
+            &row.reason,
+            &revision,
+            &notes,
+        ];
         cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { plain(cell) }).join("\t")
     };
-    let heading = "MACHINE\tSTATE\tROLE\tADDRESS\tSEEN\tREASON".to_owned();
+    let heading = "MACHINE\tSTATE\tROLE\tADDRESS\tSEEN\tREASON\tREVISION\tNOTES".to_owned();
     let table = columns([heading].into_iter().chain(overview.machines.iter().map(cells)));
     let counts = overview.counts.iter().map(|(state, count)| format!("{count} {state}")).join(", ");
     let mut lines = Vec::from_iter(overview.faults.iter().map(|fault| format!("warning: {}", plain(fault))));
-    lines.extend([counts, String::new()]);
+    lines.push(counts);
+    lines.extend(overview.rollouts.iter().map(|rollout| plain(&rollout.to_string())));
+    lines.push(String::new());
     for (line, row) in table.lines().zip([None].into_iter().chain(overview.machines.iter().map(Some))) {
         lines.push(line.to_owned());
-        let Some(row) = row.filter(|row| row.state != State::Ready || row.warning) else { continue };
-        let details =
-            [("", &row.message), ("Next: ", &row.next)].into_iter().filter(|(_, text)| !text.is_empty());
-        lines.extend(details.map(|(label, text)| format!("    {label}{}", plain(text))));
+        lines.extend(row.into_iter().flat_map(Row::explanation).map(|text| format!("    {}", plain(&text))));
     }
     lines.join("\n")
 }

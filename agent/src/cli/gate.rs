@@ -1,11 +1,20 @@
 //! `gate`: keeps a kubelet from starting with credentials that are not this machine's to use.
 
+use std::time::Duration;
+
+use backon::Retryable;
+
 use super::Failure;
 use crate::config::{Flags, Loader};
 use crate::decide::gate;
 use crate::distro::{backend, find_datastore};
 use crate::host::Host;
-use crate::model::{Datastore, Distribution, Exit, NodeType, Token};
+use crate::model::{Datastore, Distribution, Exit, NodeType, Record, Token};
+use crate::net::backoff;
+use crate::reconcile::cordon_before_start;
+
+/// Within the 20 s that the unit gives the gate.
+const TIME_TO_CORDON: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,12 +26,30 @@ pub struct Args {
 /// In doubt the kubelet starts: a fault here must not take a working node down.
 pub async fn run(host: &Host, args: &Args) -> Result<(), Failure> {
     let record = host.record().ok().flatten();
-    let why = record.and_then(|record| gate(&record, &host.identity(), &Datastore::Absent));
+    let why = record.as_ref().and_then(|record| gate(record, &host.identity(), &Datastore::Absent));
     match why.or_else(|| founds_by_accident(host, args.server.as_deref()?)) {
         Some(why) if matches!(find_datastore(host).await, Ok(None)) => {
             Err(Failure::new(Exit::Refused, format!("the kubelet must not start: {why}")))
         }
-        _ => Ok(()),
+        Some(_) => Ok(()),
+        None => {
+            if let Some(record) = record.filter(|record| !record.ready_when.is_empty()) {
+                cordon(host, &record).await;
+            }
+            Ok(())
+        }
+    }
+}
+
+/// At boot the network may be a moment late. A control plane's API is not waited for, since it needs the kubelet.
+async fn cordon(host: &Host, record: &Record) {
+    let backend = backend(record.distribution, record.node_type);
+    let attempt = || cordon_before_start(host, &*backend, record);
+    let attempts = attempt
+        .retry(backoff::every(Duration::from_millis(250)))
+        .when(|_| record.node_type == NodeType::Worker);
+    if !matches!(tokio::time::timeout(TIME_TO_CORDON, attempts).await, Ok(Ok(()))) {
+        tracing::warn!("warning: ready-when does not hold, and the Node could not be cordoned yet");
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::output::{time_limit, to_stderr, to_stdout};
+use serde_json::json;
+
+use super::output::{Format, json, time_limit, to_stderr, to_stdout};
 use super::{Failure, require_root, require_valid};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
-use crate::model::{Exit, Goal, Problem, Reason, Request};
+use crate::model::{Exit, Goal, Problem, Reason, Request, Status};
 use crate::reconcile::{Agent, Report, host_fault};
 
 #[derive(clap::Args)]
@@ -25,33 +27,64 @@ pub struct Args {
     /// Do not save these flags for later boots
     #[arg(long)]
     no_save: bool,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
     #[command(flatten)]
     flags: Flags,
+}
+
+/// What the passes so far have come to.
+#[derive(Default)]
+struct Latest {
+    why: Option<Problem>,
+    status: Option<Status>,
+    changed: bool,
 }
 
 pub async fn run(host: Host, mut args: Args) -> Result<(), Failure> {
     if let Some(address) = args.address.take() {
         args.flags.add_server(address);
     }
+    let mut latest = Latest::default();
+    let result = join(host, &args, &mut latest).await;
+    let Latest { status, changed, .. } = latest;
+    match (args.output, &result) {
+        (Format::Json, _) => {
+            let error = result.as_ref().err().map(|failure| &failure.text);
+            json(&json!({ "version": 1, "changed": changed, "status": status, "error": error }));
+        }
+        (Format::Text, Ok(())) => {
+            to_stdout(&format!("{} is {}", status.and_then(|it| it.node).unwrap_or_default(), args.wait))
+        }
+        (Format::Text, Err(_)) => {}
+    }
+    result
+}
+
+async fn join(host: Host, args: &Args, latest: &mut Latest) -> Result<(), Failure> {
     let loader = Loader::new(host.clone(), args.flags.clone());
     require_valid(&loader)?;
     require_root()?;
     let mut agent =
-        Agent::new(host, loader, Request { by_hand: true, take_name: args.take_name, dry_run: false });
-    let mut latest = None;
-    tokio::time::timeout(args.timeout, pursue(&mut agent, &args, &mut latest)).await.unwrap_or_else(|_| {
-        let why = latest.map_or_else(|| "the first attempt has not ended".to_owned(), |why| why.to_string());
+        Agent::new(host, loader, Request { by_hand: true, take_name: args.take_name, ..Request::default() });
+    tokio::time::timeout(args.timeout, pursue(&mut agent, args, latest)).await.unwrap_or_else(|_| {
+        let why = latest
+            .why
+            .as_ref()
+            .map_or_else(|| "the first attempt has not ended".to_owned(), |why| why.to_string());
         let limit = humantime::format_duration(args.timeout);
         Err(Failure::new(Exit::NotReached, format!("not {} after {limit}: {why}", args.wait)))
     })
 }
 
-async fn pursue(agent: &mut Agent, args: &Args, latest: &mut Option<Problem>) -> Result<(), Failure> {
+async fn pursue(agent: &mut Agent, args: &Args, latest: &mut Latest) -> Result<(), Failure> {
     agent.forgive().await.map_err(|error| host_fault(&error))?;
     let mut unsaved = !args.no_save;
     loop {
         let report = agent.pass().await;
-        let why = latest.insert(report.outcome.dissent.clone().unwrap_or_else(|| report.outcome.why.clone()));
+        (latest.status, latest.changed) = (Some(report.status.clone()), report.changed);
+        let why =
+            latest.why.insert(report.outcome.dissent.clone().unwrap_or_else(|| report.outcome.why.clone()));
         if let Some(exit) = hopeless(why, &report) {
             return Err(Failure::new(exit, why));
         }
@@ -65,7 +98,12 @@ async fn pursue(agent: &mut Agent, args: &Args, latest: &mut Option<Problem>) ->
         }
         // A Node that an earlier kubelet left says nothing about this join.
         if in_our_cluster && report.outcome.kubelet_works && report.status.reaches(args.wait) {
-            to_stdout(&format!("{} is {}", report.status.node.unwrap_or_default(), args.wait));
+            report
+                .status
+                .details
+                .pending
+                .iter()
+                .for_each(|pending| to_stderr(&format!("pending: {pending}")));
             return Ok(());
         }
         agent.pause(&report.outcome).await;

@@ -13,13 +13,13 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::output::to_stderr;
 
-pub fn start() {
+pub fn start(verbose: bool) {
     let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journal = journal.map(|layer| layer.with_field_prefix(Some("MUSTER".to_owned())));
     let lines =
         journal.is_none().then(|| Lines { clock: std::io::stderr().is_terminal().then(Instant::now) });
     // Only our own events: a library's may quote a request, and so a token.
-    let ours = Targets::new().with_target("muster_agent", Level::INFO);
+    let ours = Targets::new().with_target("muster_agent", if verbose { Level::DEBUG } else { Level::INFO });
     let _ = tracing_subscriber::registry().with(ours).with(journal).with(lines).try_init();
 }
 

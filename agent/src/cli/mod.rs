@@ -1,12 +1,16 @@
 //! The command line: a file per command.
 
+mod apply;
 mod balance;
+mod bundle;
 mod config;
 mod doctor;
 mod fleet;
 mod gate;
+mod history;
 mod join;
 mod log;
+mod maintenance;
 mod output;
 mod plan;
 mod reset;
@@ -26,11 +30,15 @@ use crate::model::{Exit, Problem, Reason, plain_text};
     name = "muster-agent",
     version,
     about,
-    after_help = "Exit codes: 0 done; 1 not reached in time; 2 wrong usage or config; 3 refused for safety."
+    after_help = "Exit codes: 0 done; 1 not reached in time; 2 wrong usage or config; 3 refused for safety; \
+                  4 pending or failing, with --exit-code."
 )]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log each decision and request too
+    #[arg(long, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -45,6 +53,16 @@ enum Command {
     Wait(wait::Args),
     /// Show what would be done and on what evidence, and change nothing
     Plan(plan::Args),
+    /// Give a working node its pending settings, and roll back if the kubelet fails
+    Apply(apply::Args),
+    /// For maintenance: go on reporting, and repair nothing
+    Pause(maintenance::Args),
+    /// End a pause
+    Resume,
+    /// Show what has happened to the node, and why
+    History(history::Args),
+    /// Make an archive for a bug report, without secrets
+    Bundle(bundle::Args),
     /// Run every host and network check, each with its fix
     Doctor(doctor::Args),
     /// Leave the cluster and clear the node's state
@@ -90,7 +108,7 @@ pub fn main() -> Exit {
         }
         Err(help) => help.exit(),
     };
-    log::start();
+    log::start(cli.verbose);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let failed = |error| Failure::new(Exit::NotReached, format!("cannot start: {error}"));
     let result = runtime.map_err(failed).and_then(|runtime| {
@@ -121,6 +139,11 @@ impl Command {
             Self::Status(args) => status::run(host, &args).await,
             Self::Wait(args) => wait::run(host, &args).await,
             Self::Plan(args) => plan::run(host, args).await,
+            Self::Apply(args) => apply::run(host, args).await,
+            Self::Pause(args) => maintenance::pause(&host, &args).await,
+            Self::Resume => maintenance::resume(&host).await,
+            Self::History(args) => history::run(&host, &args),
+            Self::Bundle(args) => bundle::run(host, args).await,
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),

@@ -3,13 +3,13 @@
 use serde::Serialize;
 
 use super::output::{Format, json, to_stdout};
-use super::{Failure, require_root, require_valid};
+use super::{Failure, require, require_root, require_valid};
 use crate::config::{Flags, Loader};
 use crate::decide::{is_disowned, repair_for};
 use crate::host::Host;
 use crate::model::{
-    Access, Credentials, Datastore, Facts, Kubelet, Likeness, Pods, Question, Record, Repair, Request,
-    ResetPolicy, Status, Then, plain_text,
+    Access, Credentials, Datastore, Exit, Facts, Kubelet, Likeness, Pending, Pods, Problem, Question, Reason,
+    Record, Repair, Request, ResetPolicy, Status, Step, Then, plain_text,
 };
 use crate::reconcile::{Agent, Preview, reset};
 
@@ -17,6 +17,9 @@ use crate::reconcile::{Agent, Preview, reset};
 pub struct Args {
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
+    /// Exit 4 if anything would be done, is pending or is failing
+    #[arg(long)]
+    exit_code: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -28,40 +31,71 @@ struct Shown {
     actions: Vec<String>,
     unchecked: Vec<String>,
     status: Status,
+    #[serde(skip)]
+    result: Option<Problem>,
+    /// Nothing needs a person, or would change the node.
+    #[serde(skip)]
+    is_at_rest: bool,
 }
 
 pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     let loader = Loader::new(host.clone(), args.flags);
     require_valid(&loader)?;
     require_root()?;
-    let request = Request { by_hand: true, take_name: false, dry_run: true };
+    let shown = look(&host, loader).await?;
+    match args.output {
+        Format::Json => json(&shown),
+        Format::Text => print(&shown),
+    }
+    require(shown.is_at_rest || !args.exit_code, Exit::Pending, "something is pending or failing")
+}
+
+/// As `--output json` gives it.
+pub async fn document(host: &Host, loader: Loader) -> Result<serde_json::Value, Failure> {
+    Ok(serde_json::json!(look(host, loader).await?))
+}
+
+async fn look(host: &Host, loader: Loader) -> Result<Shown, Failure> {
+    let request = Request { by_hand: true, dry_run: true, ..Request::default() };
     let preview = Agent::new(host.clone(), loader, request).preview().await?;
+    let Preview { status, steps, then, facts, .. } = &preview;
+    let result = if let Then::Report(outcome) = then {
+        Some(outcome.dissent.as_ref().unwrap_or(&outcome.why).clone())
+    } else {
+        None
+    };
+    let is_note = |step: &Step| matches!(step, Step::SaveRecord(_) | Step::RememberControlPlanes);
+    let is_well = result.as_ref().is_some_and(|result| result.reason == Reason::Ready)
+        && preview.settings.incomplete.is_none();
     let mut shown = Shown {
         version: 1,
-        evidence: evidence(&preview.facts).iter().map(|line| plain_text(line)).collect(),
-        actions: preview.steps.iter().map(ToString::to_string).collect(),
+        evidence: evidence(facts).iter().map(|line| plain_text(line)).collect(),
+        actions: steps.iter().map(ToString::to_string).collect(),
         unchecked: Vec::new(),
-        status: preview.status.clone(),
+        status: status.clone(),
+        is_at_rest: is_well && steps.iter().all(is_note) && status.details.change.is_none(),
+        result,
     };
-    foresee_join(&host, &preview, &mut shown).await?;
-    if args.output == Format::Json {
-        json(&shown);
-        return Ok(());
-    }
-    if shown.actions.is_empty() {
-        shown.actions.push("nothing".to_owned());
-    }
-    for (title, lines) in
-        [("Evidence", &shown.evidence), ("Would do", &shown.actions), ("Not checked", &shown.unchecked)]
-    {
+    foresee_join(host, &preview, &mut shown).await?;
+    Ok(shown)
+}
+
+fn print(Shown { evidence, actions, unchecked, status, result, .. }: &Shown) {
+    let actions = if actions.is_empty() { vec!["nothing".to_owned()] } else { actions.clone() };
+    let diff = status.details.pending.iter().flat_map(Pending::diff);
+    let pending = diff.chain(status.details.change.iter().map(ToString::to_string)).collect();
+    let result = result.iter().map(ToString::to_string).collect();
+    for (title, lines) in [
+        ("Evidence", evidence),
+        ("Would do", &actions),
+        ("Pending", &pending),
+        ("Not checked", unchecked),
+        ("Result", &result),
+    ] {
         if !lines.is_empty() {
             to_stdout(&format!("{title}:\n  {}", lines.join("\n  ")));
         }
     }
-    if let Then::Report(outcome) = preview.then {
-        to_stdout(&format!("Result:\n  {}", outcome.dissent.unwrap_or(outcome.why)));
-    }
-    Ok(())
 }
 
 /// What lies past the certificate, which `plan` does not ask for.

@@ -14,6 +14,9 @@ pub struct Args {
     /// Check the config, the key and the inventory, print the inventory as it was read, and exit
     #[arg(long, conflicts_with = "print_pin")]
     check: bool,
+    /// With --check: tell which machines would change, and how, if the config took the place of this one
+    #[arg(long, value_name = "FILE", requires = "check")]
+    against: Option<std::path::PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -21,6 +24,7 @@ pub struct Args {
 pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     let printed = match args {
         Args { print_pin: true, .. } => serve::pin(&host, &args.options).map(|pin| pin.to_string()),
+        Args { against: Some(ref earlier), .. } => serve::impact(&host, &args.options, earlier),
         Args { check: true, .. } => serve::check(&host, &args.options),
         _ => serve::run(&host, &args.options).await.map(|never| match never {}),
     };

@@ -29,7 +29,11 @@ pub struct Onlooker {
 impl Onlooker {
     pub fn new(host: Host) -> Self {
         let loader = Loader::new(host.clone(), Flags::default());
-        Self { agent: Agent::new(host.clone(), loader, Request::default()), host, follows_service: false }
+        Self {
+            agent: Agent::new(host.clone(), loader, Request { dry_run: true, ..Request::default() }),
+            host,
+            follows_service: false,
+        }
     }
 
     /// The outcome comes with it if the node is joined and this looked for itself.
@@ -92,5 +96,7 @@ fn describe(AgedStatus { status, age_seconds }: &AgedStatus) -> String {
         ("attempts", Some(status.attempts.to_string())),
         ("age", age_seconds.map(|age| format!("{age} s"))),
     ];
-    rows.into_iter().filter_map(|(name, value)| Some(format!("{name:12} {}", value?))).join("\n")
+    let rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(status.details.rows());
+    let pending = status.details.pending.iter().map(|pending| ("pending", pending.to_string()));
+    rows.chain(pending).map(|(name, value)| format!("{name:12} {value}")).join("\n")
 }

@@ -13,6 +13,7 @@ const OURS: &[&str] = &[
     "ports",
     "runtime",
     "runtime-directory",
+    "runtime-settings",
     "swap",
     "sysctls",
     "version-skew",

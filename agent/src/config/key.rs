@@ -74,6 +74,8 @@ pub struct Key {
     pub(super) object: Option<fn(&Node) -> Option<String>>,
     /// Whether a map stands for a list of `name=value`.
     pub(super) takes_map: bool,
+    /// The first version of the agent that knows it.
+    pub(super) since: &'static str,
 }
 
 /// A key, and what docs/config.md says of it in Markdown.
@@ -113,6 +115,7 @@ pub const fn key(name: &'static str, (shape, read): (Shape, Reader), help: &'sta
         scope: None,
         object: None,
         takes_map: matches!(shape, Shape::Labels),
+        since: "0.1.0",
     }
 }
 
@@ -142,6 +145,7 @@ impl Key {
         path() { is_path: true }
         per_role() { in_roles: true }
         secret() { is_secret: true }
+        since(since: &'static str) { since }
         short(letter: char) { short: Some(letter) }
     }
 

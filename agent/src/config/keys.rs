@@ -5,9 +5,9 @@ use super::key::IfAbsent::{Note, Refuse, WaitIf};
 use super::key::Section::{Cluster, More, Node};
 use super::key::Shape::{self, Choice, Labels, Roles, Switch, Text, Tree};
 use super::key::{Row, Scope, key};
-use super::values;
+use super::{maps, values};
 use crate::model::Distribution::{K3s, Kubeadm, Rke2, Talos};
-use crate::model::{NodeType, ResetPolicy, Token};
+use crate::model::{Need, NodeType, ResetPolicy, Token};
 
 /// A key's shape, and a reader that sets (`=`) or extends (`+=`) a field of the draft with what a
 /// parser makes of the text.
@@ -138,7 +138,7 @@ pub const ROWS: &[Row] = &[
         .doc(Cluster, "How long another machine's Node must be silent before its name is taken: from `30s`, \
             or `never`").default("`5m`"),
     key("remove-labels-after", read!(Text, settings.remove_labels_after = values::wait),
-        "How long the settings must lack a label before it goes")
+        "How long the settings must lack a label before it goes").since("0.2.0")
         .doc(Cluster, "How long whole settings must lack a label before it is \
             [taken off the Node](repairs.md#labels): from `30s`").default("`5m`"),
     key("ignore-checks", read!(WORDS, settings.ignore_checks += values::lower_case),
@@ -153,6 +153,26 @@ pub const ROWS: &[Row] = &[
         "An HTTPS URL to which the service posts its status")
         .doc(More, "An HTTPS URL to which the service [posts its status](serve.md#reports). The config \
             service names itself here"),
+    key("rollout-url", read!(Text, remote.rollout_url = values::report_url),
+        "An HTTPS URL at which the service asks for its turn to apply changes").since("0.2.0")
+        .doc(More, "An HTTPS URL at which the service asks for [its turn](operations.md#roll-a-change-out). The \
+            config service names itself here"),
+    key("apply-changes", choice!(settings.apply_changes: "never" => None, "restart" => Some(Need::Restart),
+        "drain" => Some(Need::Drain)), "The most that the service does by itself for a changed setting")
+        .since("0.2.0")
+        .doc(Node, "`never`, `restart` or `drain`: the most that the service does by itself to \
+            [change a setting](operations.md#change-a-setting)").default("`never`"),
+    key("drain-timeout", read!(Text, settings.drain_timeout = values::wait), "When a drain is given up")
+        .since("0.2.0").doc(Node, "When a drain is given up: from `30s`").default("`10m`"),
+    key("ready-when", read!(Tree, settings.ready_when = maps::ready_when),
+        "Files and units that each boot must bring before new pods may come").since("0.2.0")
+        .doc(Node, "`files` and `units` that each boot must bring [before new pods may come](operations.md#hold-pods-back-at-each-boot)"),
+    key("registry-mirrors", read!(Tree, settings.registry_mirrors = maps::mirrors),
+        "A map from a registry to the URLs of its mirrors").since("0.2.0")
+        .doc(Node, "A map from a registry to the URLs of [its mirrors](operations.md#use-a-mirror-or-a-proxy)"),
+    key("proxy", read!(Tree, settings.proxy = maps::proxy), "The runtime's proxy: a URL, or http, https and no-proxy")
+        .since("0.2.0")
+        .doc(Node, "[The runtime's proxy](operations.md#use-a-mirror-or-a-proxy): a URL, or a map with `http`, `https` and `no-proxy`"),
     key("k3s-config", read!(Tree, settings.k3s_config = values::k3s_config),
         "Keys for k3s or RKE2, passed through, as a YAML or JSON map").per_role().filled()
         .doc_for(RANCHER, "Keys of their `config.yaml`, passed through: each a value or a list of values"),

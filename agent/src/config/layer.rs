@@ -151,6 +151,11 @@ impl Reader<'_> {
                 Value::Map(self.list(key, node, WORD_BREAKS)?.into_iter().map(label).collect())
             }
             Shape::Tree if key.name == k3s::KEY => self.k3s_config(node)?,
+            // Empty text withdraws it.
+            Shape::Tree if key.name != "kubelet-config" && node.text() == Some("") => node.value.clone(),
+            Shape::Tree if key.name != "kubelet-config" => {
+                (key.read)(&mut Draft::default(), &node.to_json().to_string()).map(|()| node.value.clone())?
+            }
             Shape::Tree => {
                 for (field, node) in node.map().ok_or("expected a map, such as {maxPods: 64}")? {
                     self.faults.check(node, key.name, kubelet::check_config_field(field));

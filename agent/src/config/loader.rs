@@ -15,7 +15,7 @@ use super::resolve::{Resolved, resolve};
 use super::sources::{Sources, saved};
 use super::tree::{Map, Origin};
 use crate::host::{Host, addresses};
-use crate::model::{Problem, Reason, Result, Settings};
+use crate::model::{Problem, Reason, Result, Secret, Settings};
 use crate::net::race::race;
 
 #[derive(Clone)]
@@ -30,6 +30,7 @@ pub struct Loader {
 pub struct Loaded {
     pub settings: Settings,
     pub(super) entries: Map,
+    pub(super) config_key: Option<Secret>,
 }
 
 impl Loader {
@@ -183,5 +184,5 @@ fn finish(resolved: Resolved, failure: Option<Problem>) -> Loaded {
     let Resolved { draft, entries, mut faults, unknown_role } = resolved;
     faults.invalid.extend(unknown_role);
     let incomplete = failure.filter(|_| faults.invalid.is_empty()).or_else(|| faults.problem());
-    Loaded { settings: Settings { incomplete, ..draft.settings }, entries }
+    Loaded { settings: Settings { incomplete, ..draft.settings }, entries, config_key: draft.remote.key }
 }

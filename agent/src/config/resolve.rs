@@ -9,8 +9,8 @@ use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value, entries_of};
 use super::values::{self, Draft, Remote};
-use super::{check_names, fit, k3s, placeholders, roles};
-use crate::model::{Distribution, NodeType, Origins, ReportTarget};
+use super::{check_names, fit, k3s, kubelet_schema, placeholders, roles};
+use crate::model::{Distribution, NodeType, Origins, ReportTarget, Settings};
 
 pub struct Resolved {
     pub draft: Draft,
@@ -55,23 +55,29 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     draft.settings.role = role;
     for (name, node) in &mut entries {
         let Some(key) = Key::named(name) else { continue };
-        if !key.has_placeholders || fill(key, node, machine, &mut faults) {
-            read(key, node, files, &mut draft, &mut faults);
+        if key.names_a_file() {
+            faults.check(node, key.name, read_file(key, node, files, &mut draft));
+        } else if !key.has_placeholders || fill(key, node, machine, &mut faults) {
+            read(key, node, &mut draft, &mut faults);
         }
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
     let awaited = draft.awaited_files.iter().filter(|(is_needed, _)| is_needed(&draft.settings));
     faults.awaited.extend(awaited.map(|(_, line)| line.clone()));
-    draft.settings.report = report_target(&draft.remote, machine);
+    draft.settings.report = report_target(&draft.remote, &draft.remote.report_url, machine);
+    draft.settings.rollout = report_target(&draft.remote, &draft.remote.rollout_url, machine);
     let is_name_a_pattern = top.get("node-name").and_then(Node::text).is_some_and(|name| name.contains('{'));
     let roles = defined.keys().cloned().collect();
     draft.settings.origins = Origins { roles, is_name_a_pattern, ..origins(layers, &entries) };
-    draft.settings.warnings = warnings(&entries);
+    draft.settings.kubelet_findings = kubelet_schema::findings(&entries);
+    let certain = draft.settings.kubelet_findings.iter().filter(|finding| finding.applies_to(None));
+    draft.settings.warnings =
+        warnings(&entries).into_iter().chain(certain.map(|finding| finding.message.clone())).collect();
     Resolved { draft, entries, faults, unknown_role }
 }
 
-fn report_target(remote: &Remote, machine: &Machine) -> Option<ReportTarget> {
-    let url = remote.report_url.clone()?;
+fn report_target(remote: &Remote, url: &Option<url::Url>, machine: &Machine) -> Option<ReportTarget> {
+    let url = url.clone()?;
     let is_config_server = remote.url.as_ref().is_some_and(|config| config.origin() == url.origin());
     let (pins, ca, key) = (remote.pins.clone(), remote.ca.clone(), remote.key.clone());
     Some(ReportTarget { url, pins, ca, key, is_config_server, introduction: machine.introduction() })
@@ -111,14 +117,20 @@ fn fill(key: &Key, node: &mut Node, machine: &Machine, faults: &mut Faults) -> b
     }
 }
 
-fn read(key: &Key, node: &Node, files: &Files, draft: &mut Draft, faults: &mut Faults) {
+/// What checked entries say on no machine in particular.
+pub fn unfilled(entries: &Map) -> Settings {
+    let mut draft = Draft::default();
+    for (key, node) in entries.iter().filter_map(|(name, node)| Some((Key::named(name)?, node))) {
+        read(key, node, &mut draft, &mut Faults::default());
+    }
+    draft.settings
+}
+
+fn read(key: &Key, node: &Node, draft: &mut Draft, faults: &mut Faults) {
     let mut take =
         |item: &Node, text: &str| faults.check(item, key.name, (key.read)(draft, text)).unwrap_or(());
     let label = |name: &str, item: &Node| format!("{name}={}", item.text().unwrap_or(""));
     match (key.shape, node.map()) {
-        _ if key.names_a_file() => {
-            faults.check(node, key.name, read_file(key, node, files, draft)).unwrap_or(())
-        }
         (Shape::Roles, _) => {}
         (Shape::Tree, _) => take(node, &node.to_json().to_string()),
         (_, Some(labels)) => labels.iter().for_each(|(name, item)| take(item, &label(name, item))),

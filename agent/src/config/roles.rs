@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::net::IpAddr;
+use std::ops::Deref;
 
 use ipnet::IpNet;
 use itertools::Itertools;
@@ -12,7 +13,7 @@ use super::machine::{self, Machine};
 use super::tree::{Map, Node};
 use super::{key, kubelet};
 use crate::host::addresses::{self, Route};
-use crate::model::{NodeAddress, NodeIp};
+use crate::model::{Introduction, NodeAddress, NodeIp};
 
 pub const CONDITIONS: &[&str] = &["hostname", "mac", "serial", "uuid", "subnet"];
 
@@ -116,7 +117,23 @@ pub fn named(node: &Node, roles: &Map) -> Result<String, String> {
 
 /// The first role whose `match` fits. One that cannot be judged yet is waited for, not passed over.
 pub fn matching(roles: &Map, machine: &Machine, ip: Option<&NodeIp>, faults: &mut Faults) -> Option<String> {
-    let facts = LazyCell::new(|| Facts::read(machine, ip));
+    first_that_fits(roles, LazyCell::new(|| Facts::read(machine, ip)), faults)
+}
+
+/// The same for a machine of which only this is known.
+pub fn matching_stated(roles: &Map, stated: &Introduction, address: Option<IpAddr>) -> Option<String> {
+    let facts = || Facts {
+        hostname: stated.hostname.clone(),
+        macs: stated.macs.clone(),
+        serial: stated.serial.as_ref().map(|serial| serial.to_lowercase()),
+        uuid: None,
+        addresses: Vec::from_iter(address.map(|ip| NodeAddress { ip, interface: String::new() })),
+        has_node_ip: Some(true),
+    };
+    first_that_fits(roles, LazyCell::new(facts), &mut Faults::default())
+}
+
+fn first_that_fits(roles: &Map, facts: impl Deref<Target = Facts>, faults: &mut Faults) -> Option<String> {
     for (name, role) in roles {
         let Some(conditions) = role.get("match").and_then(Node::map) else { continue };
         let verdict = |(kind, choices): (&String, &Node)| {

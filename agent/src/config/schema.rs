@@ -46,6 +46,7 @@ fn property(key: &Key) -> Value {
             "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
             "items": {"type": "string"},
         }),
+        Shape::Tree if key.name == "proxy" => json!({"type": ["object", "string"]}),
         Shape::Tree => json!({"type": "object"}),
         Shape::Roles => json!({"type": "object", "additionalProperties": {"$ref": "#/$defs/role"}}),
     };

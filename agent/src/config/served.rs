@@ -1,11 +1,16 @@
 //! The document that the config service hands out, held to the rules by which an agent will read it.
 
+use std::net::IpAddr;
+
+use itertools::Itertools;
+use semver::Version;
+
 use super::faults::Faults;
 use super::key::Key;
-use super::layer::{self, Rank, Reader};
+use super::layer::{self, Layer, Rank, Reader};
 use super::tree::{Map, Node, Origin, Value, entries_of};
-use super::{k3s, validate, values};
-use crate::model::{Distribution, yaml};
+use super::{k3s, resolve, roles, validate, values};
+use crate::model::{Distribution, Finding, Introduction, Settings, yaml};
 
 /// Every open connection may hold a copy.
 const LARGEST: usize = 128 << 10;
@@ -46,8 +51,43 @@ impl ServedDocument {
         entries_of(&self.0, "roles").map(|(name, _)| name.as_str()).collect()
     }
 
+    /// What is wrong with the kubelet's fields and flags in it.
+    pub(crate) fn kubelet_findings(&self) -> Vec<Finding> {
+        validate::kubelet_findings(&self.0)
+    }
+
+    /// The role of a machine whose row names none.
+    pub(crate) fn role_of(&self, stated: &Introduction, address: Option<IpAddr>) -> Option<String> {
+        let named =
+            self.0.get("role").and_then(Node::text).filter(|name| !name.is_empty()).map(str::to_owned);
+        named.or_else(|| roles::matching_stated(self.0.get("roles")?.map()?, stated, address))
+    }
+
+    /// What a machine of this role gets, with its placeholders unfilled.
+    pub(crate) fn settings_of(&self, role: Option<&str>) -> Settings {
+        let entries = resolve::merge(&[Layer { rank: Rank::Fetched, entries: self.0.clone() }], role);
+        resolve::unfilled(&entries)
+    }
+
+    /// The keys, for this role, that an agent of this version is not sent.
+    pub(crate) fn withheld(&self, agent: &Version, role: Option<&str>) -> Vec<String> {
+        let of_role =
+            role.and_then(|role| self.0.get("roles")?.get(role)?.map()).into_iter().flat_map(Map::keys);
+        self.0.keys().chain(of_role).filter(|name| !is_known_to(agent, name)).unique().cloned().collect()
+    }
+
     /// As JSON. `defaults` yield to any form of their setting; `overrides` win, over roles too.
     pub fn render(&self, defaults: &[(&str, &str)], overrides: &[(&str, &str)]) -> String {
+        self.render_for(None, defaults, overrides)
+    }
+
+    /// An agent refuses a document with a key that it does not know, so it gets none.
+    pub(crate) fn render_for(
+        &self,
+        agent: Option<&Version>,
+        defaults: &[(&str, &str)],
+        overrides: &[(&str, &str)],
+    ) -> String {
         let (mut entries, origin) = (self.0.clone(), Origin::new("the service"));
         for (name, text) in defaults {
             if Key::named(name).and_then(|key| layer::other_form(&entries, key)).is_none() {
@@ -61,7 +101,19 @@ impl ServedDocument {
                 role.shift_remove(*name);
             }
         }
+        if let Some(agent) = agent {
+            entries.retain(|name, _| is_known_to(agent, name));
+            let roles = entries.get_mut("roles").and_then(Node::map_mut).into_iter().flatten();
+            roles
+                .filter_map(|(_, role)| role.map_mut())
+                .for_each(|role| role.retain(|name, _| is_known_to(agent, name)));
+        }
         yaml::escape(&serde_json::to_string(&Node::new(&origin, Value::Map(entries))).unwrap_or_default())
             + "\n"
     }
+}
+
+fn is_known_to(agent: &Version, name: &str) -> bool {
+    let release = Version::new(agent.major, agent.minor, agent.patch);
+    Key::named(name).and_then(|key| Version::parse(key.since).ok()).is_none_or(|since| since <= release)
 }

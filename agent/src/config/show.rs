@@ -4,11 +4,10 @@ use serde_json::{Value as Json, json};
 
 use super::key::Key;
 use super::loader::Loaded;
+use super::secrets::{self, HIDDEN};
 use super::tree::{Node, Value};
 use super::{fetch, k3s};
-use crate::model::{plain_text, yaml};
-
-const HIDDEN: &str = "[hidden]";
+use crate::model::{Settings, Token, plain_text, yaml};
 
 impl Loaded {
     /// YAML, with each value's source in a comment.
@@ -42,6 +41,15 @@ impl Loaded {
         json!({"version": 1, "settings": settings, "sources": sources, "incomplete": problem})
     }
 
+    /// Every secret among them, for a bundle to be cleared of.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let passed_on = self.entries.iter().flat_map(|(name, node)| secrets::take(name, &mut node.to_json()));
+        let Settings { token, node_password_seed, certificate_key, .. } = &self.settings;
+        let token = if let Token::Given(token) = token { Some(token) } else { None };
+        let read = token.into_iter().chain(node_password_seed).chain(certificate_key).chain(&self.config_key);
+        passed_on.chain(read.map(|secret| secret.expose().to_owned())).collect()
+    }
+
     fn matched_role(&self) -> Option<&str> {
         self.settings.role.as_deref().filter(|_| !self.entries.contains_key("role"))
     }
@@ -52,6 +60,7 @@ impl Loaded {
             let mut node = self.entries.get(key.name)?.clone();
             match node.text() {
                 Some(_) if key.is_secret => node.value = Value::Text(HIDDEN.to_owned()),
+                _ if key.name == "proxy" => drop(hide_logins_in(&mut node)),
                 Some(url) if key.is_url() => node.value = Value::Text(fetch::shown(url)),
                 _ => {}
             }
@@ -62,6 +71,19 @@ impl Loaded {
             Some((key, node))
         })
     }
+}
+
+/// Whether there was one.
+pub fn hide_logins_in(node: &mut Node) -> bool {
+    if let Some(map) = node.map_mut() {
+        return map.values_mut().fold(false, |any, url| hide_logins_in(url) | any);
+    }
+    let mut text = Json::from(node.text());
+    let had_login = !secrets::take("", &mut text).is_empty();
+    if had_login {
+        node.value = Value::Text(text.as_str().unwrap_or_default().to_owned());
+    }
+    had_login
 }
 
 /// Adds lines of text and source. `head` is `key:` or `-`.

@@ -1,13 +1,14 @@
 //! Checks one document by itself, on any machine.
 
+use itertools::Itertools;
 use std::path::Path;
 
 use super::faults::Faults;
 use super::layer::{Layer, Rank, Reader};
 use super::resolve::{merge, warnings};
 use super::tree::{Map, Node, Origin, entries_of};
-use super::{fit, k3s, roles, values};
-use crate::model::{NodeType, Problem};
+use super::{fit, k3s, kubelet_schema, roles, values};
+use crate::model::{Finding, NodeType, Problem};
 
 /// One valid document, read as the agent reads it.
 pub struct Document(Layer);
@@ -49,10 +50,34 @@ impl Document {
     }
 }
 
-/// Fails on all that a node would refuse or warn of. One that is `fetched` is held to the rules for `config-url`.
+/// Fails on all that a node or its kubelet would refuse. One that is `fetched` is held to the rules for `config-url`.
 pub fn validate(bytes: &[u8], name: &str, fetched: bool) -> Result<(), Problem> {
+    review(bytes, name, fetched, None).map(drop)
+}
+
+/// The same for a kubelet of this minor version. Gives what only a newer or older kubelet might take.
+pub fn review(bytes: &[u8], name: &str, fetched: bool, minor: Option<u32>) -> Result<Vec<String>, Problem> {
     let document = Document::read(bytes, name, (!fetched).then_some(Path::new("/etc/muster")))?;
-    Faults { invalid: document.warnings(), ..Faults::default() }.problem().map_or(Ok(()), Err)
+    let (mut invalid, mut doubtful) = (document.warnings(), Vec::new());
+    for finding in kubelet_findings(&document.0.entries) {
+        match finding.applies_to(minor) {
+            true if finding.is_fatal => invalid.push(finding.message),
+            false if minor.is_some() || !finding.applies_to(Some(u32::MAX)) => {}
+            _ => doubtful.push(finding.message),
+        }
+    }
+    match (Faults { invalid, ..Faults::default() }).problem() {
+        Some(problem) => {
+            Err(Problem { message: [problem.message].into_iter().chain(doubtful).join("\n"), ..problem })
+        }
+        None => Ok(doubtful),
+    }
+}
+
+/// Of the top level and of each role.
+pub fn kubelet_findings(entries: &Map) -> Vec<Finding> {
+    let roles = entries_of(entries, "roles").filter_map(|(_, role)| role.map());
+    [entries].into_iter().chain(roles).flat_map(kubelet_schema::findings).collect()
 }
 
 pub fn check_roles(layer: &Layer, faults: &mut Faults) {

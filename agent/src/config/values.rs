@@ -50,6 +50,7 @@ pub struct Remote {
     /// A key file that is absent or empty.
     pub awaited_key: Option<PathBuf>,
     pub report_url: Option<Url>,
+    pub rollout_url: Option<Url>,
 }
 
 impl Remote {

@@ -44,12 +44,8 @@ pub fn change(settings: &Settings, facts: &Facts) -> Option<Step> {
     let may_move =
         settings.incomplete.is_none() && facts.datastore == Datastore::Absent && may_restart(facts);
     let record = record_of_state(facts).filter(|_| may_move)?;
-    let is_wanted = |address: &&NodeAddress| match &settings.node_ip {
-        Some(NodeIp::Address(ip)) => *ip == address.ip,
-        Some(NodeIp::Subnet(subnet)) => subnet.contains(&address.ip),
-        Some(NodeIp::Interface(name)) => *name == address.interface,
-        None => true,
-    };
+    let is_wanted =
+        |address: &&NodeAddress| settings.node_ip.as_ref().is_none_or(|wanted| wanted.fits(address));
     let first = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.first_address);
     let is_lasting = lost(facts).is_some() && (facts.address_lost_for >= LASTING || facts.request.is_order());
     let usable = |address: &&NodeAddress| !floats(settings, facts, record, address.ip);

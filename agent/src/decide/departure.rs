@@ -12,7 +12,7 @@ pub fn left() -> Problem {
 
 /// Whether deleting this Node means that it is to stay out.
 pub fn stays_out(node: &Node) -> bool {
-    node.cordoned || node.is_control_plane()
+    (node.cordoned && !node.has_own_cordon()) || node.is_control_plane()
 }
 
 /// Row 6. Only a deletion that the API server announced counts: a Node is also missing after a restore.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::kubelet::{self, may_restart};
 use super::ownership::record_of_state;
-use super::{act, address, ask, balancer, departure, readiness, rejoin, report, rewrite, upkeep};
+use super::{act, address, ask, balancer, change, departure, readiness, rejoin, report, rewrite, upkeep};
 use crate::model::{
     Facts, Kubelet, Outcome, Plan, Problem, Question, Reason, Record, Registration, ResetPolicy, Settings,
     Step, doubled,
@@ -48,7 +48,7 @@ pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
     }
     match &seen.node {
         Some(_) if kubelet::overlooks_its_node(facts, seen) => without_node(facts, None, outcome).in_row(7),
-        Some(_) => Plan { steps: upkeep::steps(settings, facts, seen, None), ..report(outcome) },
+        Some(node) => change::decide(settings, facts, seen, node, outcome),
         None => without_node(facts, record, outcome).in_row(7),
     }
 }

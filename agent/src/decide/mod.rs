@@ -5,10 +5,13 @@
 
 mod address;
 mod balancer;
+mod change;
+mod cordon;
 mod departure;
 mod evidence;
 mod kubelet;
 mod labels;
+mod maintenance;
 mod member;
 mod name;
 mod ownership;
@@ -18,10 +21,13 @@ mod rewrite;
 mod role;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod upkeep;
 
 pub(crate) use address::usable_addresses;
 pub use balancer::balancer_endpoints;
+pub(crate) use change::{obstacle as obstacle_to_change, recorded_progress};
+pub(crate) use cordon::{FOR_READY_WHEN, conditions, have_held as have_conditions_held};
 pub use departure::left;
 pub(crate) use evidence::own_server;
 pub(crate) use kubelet::STEADY;
@@ -30,14 +36,19 @@ pub use ownership::{gate, node_name, own_record};
 pub(crate) use rejoin::known_ca;
 pub use rejoin::repair_for;
 pub(crate) use role::{assignment, is_known as is_role_known};
+pub(crate) use trial::time_allowed;
 
 use crate::model::{
     Access, Credentials, Datastore, Facts, Outcome, Phase, Plan, Problem, Question, Reason, Record, Settings,
-    Step, Then,
+    Stage, Step, Then,
 };
 
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
     let plan = first_row_that_fits(settings, facts);
+    let plan = match facts.pause.filter(|_| !facts.request.is_order()) {
+        Some(pause) => maintenance::restrain(settings, facts, pause, plan),
+        None => plan,
+    };
     let repairs = plan.then == Then::Again || plan.steps.contains(&Step::RestartKubelet);
     match &facts.rival {
         Some(tool) if repairs => report(Problem::new(
@@ -65,6 +76,10 @@ fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
     }
     if let Some(why) = ownership::disowned(facts) {
         return Plan { row: Some(3), ..disown(settings, facts, why) };
+    }
+    let change = own_record(facts).and_then(|record| record.change.as_ref());
+    if let Some(change) = change.filter(|change| change.stage != Stage::Draining) {
+        return trial::decide(settings, facts, change).in_row(1);
     }
     match (&facts.state.credentials, &facts.standing) {
         (Credentials::Missing | Credentials::Corrupt(_) | Credentials::Unknown(_), _) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::kubelet;
 use super::ownership::phase;
-use super::{address, labels, role};
+use super::{address, cordon, labels, role};
 use crate::model::{
     Datastore, Facts, Kubelet, Node, NodeType, Outcome, Phase, Problem, Reason, Registration, Settings,
     Taint, TaintEffect,
@@ -24,8 +24,9 @@ pub fn judge(settings: &Settings, facts: &Facts, seen: &Registration) -> Outcome
     let node = seen.node.as_ref().filter(|node| is_registered(facts, node));
     let kubelet_works = node.is_some() && kubelet::works(facts, seen);
     let ready = kubelet_works && node.is_some_and(|node| node.ready);
-    let schedulable =
-        ready && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, facts, node).is_empty());
+    let schedulable = ready
+        && facts.awaited.is_empty()
+        && node.is_some_and(|node| !node.cordoned && blocking_taints(settings, facts, node).is_empty());
     let broken_config = settings.incomplete.clone().filter(|problem| problem.reason == Reason::InvalidConfig);
     let conflict = node.and_then(|_| other_kind(settings, facts));
     let why = broken_config.or(conflict.clone()).unwrap_or_else(|| match node.filter(|_| kubelet_works) {
@@ -41,6 +42,7 @@ pub fn judge(settings: &Settings, facts: &Facts, seen: &Registration) -> Outcome
         kubelet_works,
         taints: node.iter().flat_map(|node| &node.taints).map(ToString::to_string).collect(),
         recheck: node.and_then(|node| recheck(settings, facts, node, kubelet_works)),
+        change: None,
     }
 }
 
@@ -54,6 +56,8 @@ fn recheck(settings: &Settings, facts: &Facts, node: &Node, kubelet_works: bool)
         matches!(facts.kubelet, Kubelet::Unknown(_)).then_some(LOOK_AGAIN),
         address::loss(facts).map(|_| LOOK_AGAIN),
         labels::going(settings, facts, node).map(|(_, left)| left),
+        // Files are watched.
+        facts.awaited.iter().any(|awaited| !awaited.starts_with('/')).then_some(LOOK_AGAIN),
     ];
     waits.into_iter().flatten().min()
 }
@@ -121,6 +125,8 @@ fn explain(settings: &Settings, facts: &Facts, node: &Node) -> Problem {
     } else if node.taints.iter().any(|taint| taint.key == CLOUD_TAINT) {
         let message = "ready; no cloud controller has initialised this node yet";
         Problem::new(Reason::WaitingForCloudController, message, "install the cloud controller manager")
+    } else if let Some(problem) = cordon::awaited(facts) {
+        problem
     } else if let Some(wanted) = settings.node_name.as_deref().filter(|wanted| *wanted != name) {
         Problem::new(
             Reason::NameChanged,
@@ -147,7 +153,9 @@ fn serving_certificate_pending(facts: &Facts) -> Option<Problem> {
 
 fn ready(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Problem {
     let taints: Vec<_> = blocking_taints(settings, facts, node).iter().map(ToString::to_string).collect();
-    let (mut message, next) = if node.cordoned {
+    let (mut message, next) = if node.cordoned && node.has_own_cordon() {
+        ("the node is ready, and has cordoned itself".to_owned(), String::new())
+    } else if node.cordoned {
         ("the node is ready, and cordoned".to_owned(), format!("`kubectl uncordon {name}` lets pods return"))
     } else if taints.is_empty() {
         ("the node is ready".to_owned(), String::new())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::kubelet::STEADY;
 use super::ownership::record_of_state;
 use super::{act, ask, readiness, role};
-use crate::model::{Datastore, Facts, Kubelet, Outcome, Plan, Question, Record, Settings, Step};
+use crate::model::{Datastore, Facts, Inputs, Kubelet, Outcome, Plan, Question, Record, Settings, Step};
 
 /// Longer than a kubelet takes to come back from one crash.
 const CRASH_LOOP: Duration = Duration::from_secs(20);
@@ -19,8 +19,11 @@ pub fn decide(settings: &Settings, facts: &Facts, outcome: &Outcome) -> Option<P
         return None;
     }
     let is_due = !record.has_worked() || facts.request.by_hand || facts.crash_loop_for >= CRASH_LOOP;
+    let has_failed =
+        |inputs: &Inputs| record.failed_change.iter().any(|failed| failed.revision == inputs.revision());
     match &facts.inputs {
         None => Some(ask(Question::Inputs)),
+        Some(Ok(inputs)) if has_failed(inputs) => None,
         Some(Ok(inputs)) if is_due && Some(inputs) != record.applied.as_ref() => {
             Some(act(vec![Step::RewriteFiles]).in_row(4))
         }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::labels;
 use super::ownership::{disowned, own_record, present_name};
-use crate::model::{Assignment, CaBundle, Facts, Node, Origins, Problem, Reason, Settings, Taint, Trust};
+use super::{labels, readiness};
+use crate::model::{
+    Assignment, CaBundle, Facts, Inputs, Node, Origins, Problem, Reason, Settings, Taint, Trust,
+};
 
 /// The taints that the Node got from a role.
 pub const TAINTS: &str = "muster.dev/taints";
@@ -14,9 +16,21 @@ pub const ACCEPT: &str = "if it is meant, `muster-agent join` accepts the settin
 
 /// Whether the settings are whole, and about this node in this cluster.
 pub fn is_known(settings: &Settings, facts: &Facts) -> bool {
+    !is_empty(settings) && fits(settings, facts)
+}
+
+/// The same for the node's files, about which settings may speak without any word of a role.
+pub fn describes_files(settings: &Settings, facts: &Facts) -> bool {
+    let is_blank =
+        || Inputs::new(settings, Default::default()).settings.is_blank() && settings.ready_when.is_empty();
+    !(is_empty(settings) && is_blank())
+        && fits(settings, facts)
+        && readiness::other_kind(settings, facts).is_none()
+}
+
+fn fits(settings: &Settings, facts: &Facts) -> bool {
     let other_cluster = facts.state.ca.as_ref().and_then(|ca| settings.trust.names(ca)) == Some(false);
     settings.incomplete.is_none()
-        && !is_empty(settings)
         && !other_cluster
         && !is_another_row(settings, facts)
         && loss(settings, facts).is_none()

@@ -1,8 +1,8 @@
 //! Row 8: keeps the record, the claim and the labels true. A node with no record is adopted here.
 
 use super::ownership::{claim, own_record, record_of_state};
-use super::{address, departure, evidence, kubelet, labels, readiness, role, save};
-use crate::model::{CaBundle, Facts, LastSeen, Node, NodeType, Record, Registration, Settings, Step};
+use super::{address, change, cordon, departure, evidence, kubelet, labels, readiness, role, save};
+use crate::model::{CaBundle, Drift, Facts, LastSeen, Node, NodeType, Record, Registration, Settings, Step};
 
 const CONTROL_PLANES_FRESH_SECONDS: u64 = 3600;
 
@@ -14,6 +14,9 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
     let Some(mut record) = current.or_else(|| record_of_state(facts).cloned()) else { return Vec::new() };
     if node.is_some() && kubelet::works(facts, seen) {
         record.working.clone_from(&record.applied);
+    }
+    if let Some(Ok(drift)) = facts.drift.as_ref().filter(|_| record.change.is_none()) {
+        record = in_step(settings, facts, record, drift);
     }
     if let Some(other) = other {
         record = evidence::beside(record, other);
@@ -29,6 +32,19 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
         steps.push(Step::RememberControlPlanes);
     }
     steps
+}
+
+/// What follows when nothing is pending. `kubeadm upgrade node` may have brought the cluster's config.
+fn in_step(settings: &Settings, facts: &Facts, mut record: Record, drift: &Drift) -> Record {
+    if !drift.pending.is_empty() {
+        return record;
+    }
+    record.failed_change.take_if(|_| drift.settled_for >= change::SETTLE);
+    if let Some(applied) = record.applied.as_mut().filter(|_| facts.request.is_service()) {
+        applied.environment.published_config.clone_from(&drift.inputs.environment.published_config);
+        (record.applied_by_hand, record.applied_sources) = (false, settings.origins.lasting());
+    }
+    record
 }
 
 fn current_record(settings: &Settings, facts: &Facts, node: &Node, seen: &Registration) -> Record {
@@ -57,6 +73,8 @@ fn current_record(settings: &Settings, facts: &Facts, node: &Node, seen: &Regist
         last_seen: departure::stays_out(node).then(|| earlier.unwrap_or_else(seen_now)),
         floating_addresses: address::floating(facts, &old),
         assignment: role::followed(settings, facts, node).unwrap_or_else(|| old.assignment.clone()),
+        ready_when: cordon::conditions(settings, facts).unwrap_or(&old.ready_when).clone(),
+        ready_at_boot: boot_id.clone().filter(|_| cordon::is_open(settings, facts)),
         ..old
     }
 }

@@ -106,6 +106,11 @@ pub(crate) trait Backend: Send + Sync {
         Ok(Keys::new())
     }
 
+    /// The ranges of its Services and pods, as far as a node may know them.
+    async fn networks(&self, client: &Client) -> Result<Vec<String>, ApiError> {
+        client.api_service_addresses().await
+    }
+
     /// The config that the kubelet will run with, as far as Muster has a hand in it.
     fn kubelet_config(&self, settings: &Settings, _environment: &Environment) -> Keys {
         settings.kubelet_config.clone()
@@ -134,6 +139,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The files to keep a copy of, for a person who finds that a repair was a mistake.
     fn credential_paths(&self) -> Vec<PathBuf>;
+
+    /// Files that each hold one secret, which its unit might log.
+    fn secret_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// What a reset deletes besides the kubelet's own state, in order.
     fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>>;

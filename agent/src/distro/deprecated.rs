@@ -138,7 +138,7 @@ impl Distro {
         };
         Ok([
             backend.prepare(host, settings),
-            backend.render(settings, &environment).except(&credentials).install(host)?,
+            backend.render(settings, &environment).except(&credentials).install(host, &Default::default())?,
             credentials,
         ]
         .concat())

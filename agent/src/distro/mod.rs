@@ -4,6 +4,7 @@ mod backend;
 mod deprecated;
 pub mod k3s;
 pub mod kubeadm;
+pub(crate) mod runtime;
 mod spec;
 mod survey;
 mod talos;
@@ -18,7 +19,7 @@ pub(crate) use self::backend::{Backend, Candidate, Changes, Issuer, PodRuntime};
 pub use self::deprecated::*;
 use self::k3s::K3s;
 use self::kubeadm::Kubeadm;
-pub(crate) use self::spec::{Baseline, Format, Keys, ManagedFile, NodeSpec, YAML};
+pub(crate) use self::spec::{Baseline, Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, YAML};
 pub use self::survey::Survey;
 use crate::host::Host;
 use crate::host::systemd::Invocation;
@@ -175,6 +176,16 @@ pub(crate) fn state_to_clear(backend: &dyn Backend, host: &Host) -> io::Result<V
     // CSI drivers stage volumes there, beside files of their own that stay.
     let staged = StateDirectory::new("/var/lib/kubelet/plugins", &[]).holding_mounts();
     Ok([vec![kubelet, staged], backend.state_directories(host)?].concat())
+}
+
+/// What the node's files say now, as a config document.
+pub(crate) fn settings_in_files(
+    backend: &dyn Backend,
+    host: &Host,
+    settings: &Settings,
+) -> io::Result<serde_json::Value> {
+    let spec = backend.render(settings, &Default::default());
+    spec.foresee(host, &spec).map(|(current, _)| current)
 }
 
 /// A kubelet config that holds only these keys; none, if there are none.

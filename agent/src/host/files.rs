@@ -39,6 +39,10 @@ impl Host {
         Ok(found.is_some())
     }
 
+    pub(crate) fn mode_of(&self, path: impl AsRef<Path>) -> Option<u32> {
+        Some(self.path(path).metadata().ok()?.permissions().mode() & 0o7777)
+    }
+
     /// The directory's entries, sorted, as paths of the machine; none if it is absent.
     pub fn list(&self, directory: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
         let directory = directory.as_ref();

@@ -12,6 +12,7 @@ mod files;
 mod hardware;
 mod lock;
 pub mod mounts;
+pub(crate) mod notes;
 mod ports;
 mod process;
 pub(crate) mod processes;

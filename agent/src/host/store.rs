@@ -1,13 +1,13 @@
 //! The agent's own files: the record, the files of a join that is under way, and the status.
 
 use std::io::{self, ErrorKind};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status};
+use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status, timestamp};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
 pub const RECORD: &str = "/var/lib/muster/record.json";
@@ -27,8 +27,8 @@ struct Versioned<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Staged {
-    changes: Vec<FileChange>,
+pub(super) struct Staged {
+    pub changes: Vec<FileChange>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,8 +129,7 @@ impl Host {
     }
 
     pub fn save_status(&self, status: &Status) -> io::Result<()> {
-        let updated =
-            humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + self.system.now()).to_string();
+        let updated = timestamp(self.system.now().as_secs());
         let stamped =
             StampedStatus { status: status.clone(), updated, uptime: Some(self.system.uptime().as_secs()) };
         // Emptying a file takes no room, and an old status must not stand in for one that was lost.
@@ -138,7 +137,7 @@ impl Host {
             .inspect_err(|_| drop(std::fs::File::create(self.path(STATUS))))
     }
 
-    fn load<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
+    pub(super) fn load<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         if let Ok(Versioned::<serde_json::Value> { version, .. }) = serde_json::from_slice(&bytes)
             && version > VERSION
@@ -149,7 +148,7 @@ impl Host {
         Ok(serde_json::from_slice::<Versioned<T>>(&bytes).ok().map(|file| file.content))
     }
 
-    fn store(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
+    pub(super) fn store(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
         self.create_directory(DIRECTORY, 0o700)?;
         let json = serde_json::to_string_pretty(&Versioned { version: VERSION, content })?;
         self.write(path, json + "\n", 0o600)

@@ -8,13 +8,13 @@ use std::time::Duration;
 use super::Host;
 use super::processes::Process;
 use super::rancher::UNIT_DIRECTORIES;
-use crate::model::Kubelet;
+use crate::model::{Kubelet, ReadyWhen};
 
 const DEADLINE: Duration = Duration::from_secs(45);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFileState,NeedDaemonReload,\
-                          ExecMainStartTimestampMonotonic,ExecStart,MainPID,NRestarts";
+                          ExecMainStartTimestampMonotonic,ExecStart,MainPID,NRestarts,KillMode";
 
 /// A unit as it was when it was read.
 #[derive(Clone, Debug)]
@@ -92,6 +92,26 @@ impl Unit {
     pub async fn start(&self) -> io::Result<()> {
         self.prepare().await?;
         self.host.systemctl(&["start", self.name]).await.map(drop)
+    }
+
+    /// Restarts it, and waits until it runs.
+    pub(crate) async fn restart_and_wait(&self) -> io::Result<()> {
+        self.forget_crashes().await?;
+        self.host.systemctl(&["restart", self.name]).await.map(drop)
+    }
+
+    /// So that an earlier process's crash is not held against the next.
+    pub(crate) async fn forget_crashes(&self) -> io::Result<()> {
+        if self.has_crashed() {
+            self.host.systemctl(&["reset-failed", self.name]).await.map(drop)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether a stop ends all that its program has started.
+    pub(crate) fn kills_children(&self) -> bool {
+        matches!(self.get("KillMode"), "control-group" | "mixed")
     }
 
     /// Stops the unit for good.
@@ -188,6 +208,24 @@ impl Invocation {
 impl Host {
     pub async fn unit(&self, name: &'static str) -> io::Result<Unit> {
         Ok(Unit::parse(self, name, &self.systemctl(&["show", PROPERTIES, name]).await?))
+    }
+
+    pub(crate) async fn reload_units(&self) -> io::Result<()> {
+        self.systemctl(&["daemon-reload"]).await.map(drop)
+    }
+
+    /// The files that are absent and the units that are not active, or of which that cannot be told.
+    pub(crate) async fn unmet(&self, conditions: &ReadyWhen) -> Vec<String> {
+        let (host, files) = (self.clone(), conditions.files.clone());
+        let absent = move || files.into_iter().filter(|path| !host.path(path).exists()).collect();
+        let absent: Vec<_> = self.unless_hung(absent).await.unwrap_or_else(|| conditions.files.clone());
+        let mut unmet: Vec<_> = absent.iter().map(|path| path.display().to_string()).collect();
+        for unit in &conditions.units {
+            let shown =
+                self.systemctl(&["show", "--property=ActiveState", "--", unit]).await.unwrap_or_default();
+            unmet.extend((!shown.lines().any(|line| line == "ActiveState=active")).then(|| unit.clone()));
+        }
+        unmet
     }
 
     /// Of every installed service whose name has one of these beginnings.

@@ -88,7 +88,14 @@ impl Client {
         if let Some(fake) = &self.fake {
             return fake.send(request.build()?).await;
         }
-        Ok(request.send().await?)
+        let response = request.send().await?;
+        tracing::debug!(
+            "{} {}{}",
+            response.status().as_u16(),
+            self.endpoint.authority(),
+            response.url().path()
+        );
+        Ok(response)
     }
 
     async fn exchange(&self, request: RequestBuilder) -> Result<Reply, ApiError> {

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::{ApiError, Client};
 use crate::model::Endpoint;
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
 impl Client {
     /// The API server's version, such as `v1.34.3`.
@@ -17,7 +20,7 @@ impl Client {
 
     /// One key of a ConfigMap in `kube-system`.
     pub async fn system_config(&self, name: &str, key: &str) -> Result<String, ApiError> {
-        let map: Value = self.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
+        let map: Value = self.get(&format!("{CONFIG_MAPS}/{name}")).await?;
         text(&map["data"][key])
     }
 
@@ -29,6 +32,43 @@ impl Client {
         };
         let decoded = secret["data"].as_object().and_then(|data| data.iter().map(decode).collect());
         decoded.ok_or_else(ApiError::garbled)
+    }
+
+    /// Where pods reach the API.
+    pub(crate) async fn api_service_addresses(&self) -> Result<Vec<String>, ApiError> {
+        let service: Value = self.get("/api/v1/namespaces/default/services/kubernetes").await?;
+        Ok(super::node::field::<Vec<IpAddr>>(&service["spec"]["clusterIPs"])
+            .iter()
+            .map(IpAddr::to_string)
+            .collect())
+    }
+
+    /// The entries and the resource version of a ConfigMap in `kube-system`, if there is one.
+    pub(crate) async fn system_entries(
+        &self,
+        name: &str,
+    ) -> Result<(BTreeMap<String, String>, Option<String>), ApiError> {
+        match self.get::<Value>(&format!("{CONFIG_MAPS}/{name}")).await {
+            Err(error) if error.code() == Some(404) => Ok(Default::default()),
+            Err(error) => Err(error),
+            Ok(map) => {
+                Ok((super::node::field(&map["data"]), Some(text(&map["metadata"]["resourceVersion"])?)))
+            }
+        }
+    }
+
+    /// Merges `data` into it, unless it has changed since it was read.
+    pub(crate) async fn swap_system_entries(
+        &self,
+        name: &str,
+        version: Option<&str>,
+        data: Value,
+    ) -> Result<(), ApiError> {
+        let map = json!({ "metadata": { "name": name, "resourceVersion": version }, "data": data });
+        match version {
+            Some(_) => self.patch::<IgnoredAny>(&format!("{CONFIG_MAPS}/{name}"), &map).await.map(drop),
+            None => self.create::<IgnoredAny>(CONFIG_MAPS, &map).await.map(drop),
+        }
     }
 
     /// Each API server's own address. A node may read Endpoints, but not EndpointSlices.

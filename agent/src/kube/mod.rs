@@ -7,6 +7,7 @@ mod csr;
 mod kubeconfig;
 mod lease;
 mod node;
+mod pods;
 mod token;
 mod watch;
 

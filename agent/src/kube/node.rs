@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::client::escaped;
 use super::watch::Watch;
 use super::{ApiError, Client};
-use crate::model::{Node, NodePatch, Status, since_epoch};
+use crate::model::{Entry, Node, NodePatch, Status, since_epoch};
 
 const NODES: &str = "/api/v1/nodes";
 /// A watch that ends sooner than this is not simply opened again.
@@ -54,6 +54,21 @@ impl Client {
         self.patch::<IgnoredAny>(&path, &json!({ "metadata": patch })).await.map(drop)
     }
 
+    /// With a `purpose` the cordon is marked as Muster's own; without, that mark goes.
+    pub(crate) async fn cordon(
+        &self,
+        name: &str,
+        is_on: bool,
+        purpose: Option<&str>,
+    ) -> Result<(), ApiError> {
+        let patch = json!({ "metadata": { "annotations": { Node::CORDON: purpose } }, "spec": { "unschedulable": is_on } });
+        self.patch::<IgnoredAny>(&format!("{NODES}/{}", escaped(name)), &patch).await.map(drop)
+    }
+
+    pub(crate) async fn create_node(&self, node: &Value) -> Result<(), ApiError> {
+        self.create::<IgnoredAny>(NODES, node).await.map(drop)
+    }
+
     /// Shows the status in `kubectl describe node`.
     pub async fn post_event(&self, name: &str, status: &Status) -> Result<(), ApiError> {
         let kind = if status.reason.is_normal() { "Normal" } else { "Warning" };
@@ -61,8 +76,14 @@ impl Client {
     }
 
     /// Shows there too what the agent has changed.
-    pub(crate) async fn post_change(&self, name: &str, message: &str) -> Result<(), ApiError> {
-        self.event(name, "Normal", "NodeChanged", message).await
+    pub(crate) async fn post_change(&self, name: &str, change: &Entry) -> Result<(), ApiError> {
+        self.event(
+            name,
+            if change.is_failure { "Warning" } else { "Normal" },
+            &change.reason,
+            &change.message,
+        )
+        .await
     }
 
     async fn event(&self, name: &str, kind: &str, reason: &str, message: &str) -> Result<(), ApiError> {
@@ -135,7 +156,7 @@ impl NodeWatch {
     }
 }
 
-fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
+pub(super) fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
     T::deserialize(value).unwrap_or_default()
 }
 

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{
-    CaBundle, Distribution, Endpoint, Identity, Inputs, Lease, Node, NodeAddress, NodeType, Problem, Record,
-    Secret,
+    ApplyRequest, CaBundle, Distribution, Drift, Endpoint, Identity, Inputs, Lease, Node, NodeAddress,
+    NodeType, Pod, Problem, Record, Secret, SlotAnswer,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +59,23 @@ pub struct Facts {
     pub crash_loop_for: Duration,
     /// What the node's files would be rendered from now, in the form in which the record keeps that.
     pub inputs: Option<Result<Inputs, Problem>>,
+    pub drift: Option<Result<Drift, Problem>>,
+    /// Whether it is this node's turn to change.
+    pub slot: Option<SlotAnswer>,
+    /// The pods that the cluster has given this node.
+    pub workloads: Option<Result<Vec<Pod>, Problem>>,
+    /// The files from before the change that is under way are still kept.
+    pub can_roll_back: bool,
+    pub pause: Option<Pause>,
+    /// The files and units of `ready-when` that have yet to come in this boot.
+    pub awaited: Vec<String>,
+}
+
+/// `muster-agent pause`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Pause {
+    /// In Unix seconds.
+    pub until: Option<u64>,
 }
 
 impl Facts {
@@ -86,9 +103,14 @@ pub struct Request {
     pub take_name: bool,
     /// Nothing will be done, so nobody has given their word.
     pub dry_run: bool,
+    /// This is no word for a reset, so `by_hand` is not set with it.
+    pub apply: Option<ApplyRequest>,
 }
 
 impl Request {
+    pub(crate) fn is_service(self) -> bool {
+        !self.by_hand && !self.dry_run && self.apply.is_none()
+    }
     /// Whether a person has asked for the node to be made what the settings say.
     pub(crate) fn is_order(self) -> bool {
         self.by_hand && !self.dry_run

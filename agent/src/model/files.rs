@@ -1,6 +1,6 @@
 //! File work that a distribution names and the loop carries out.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,10 @@ pub enum FileChange {
 }
 
 impl FileChange {
+    /// The file that it writes or removes.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        if let Self::Write { path, .. } | Self::Remove { path } = self { Some(path) } else { None }
+    }
     pub fn write(path: impl Into<PathBuf>, content: impl Into<String>, mode: u32) -> Self {
         Self::Write { path: path.into(), content: content.into(), mode }
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Endpoint, NodeAddress, Settings, Taint};
+use super::{Endpoint, Mirrors, NodeAddress, Proxy, Settings, Taint};
 
 /// The record keeps these, and not the files, so that they can be rendered again for a new address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,10 @@ pub(crate) struct FileSettings {
     k3s_config: Map<String, Value>,
     cluster_dns: Vec<IpAddr>,
     cluster_domain: Option<String>,
+    #[serde(skip_serializing_if = "Mirrors::is_empty")]
+    registry_mirrors: Mirrors,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
 }
 
 /// What the machine and the cluster add.
@@ -46,6 +51,12 @@ pub(crate) struct Environment {
     pub has_systemd_resolved: bool,
     /// The kubelet config that the cluster gives its nodes.
     pub published_config: Map<String, Value>,
+    /// Where containerd looks for registries' hosts, if that is not the usual place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror_directory: Option<PathBuf>,
+    /// The cluster's own hosts and networks, which no proxy may stand before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub direct_hosts: Vec<String>,
 }
 
 impl Environment {
@@ -55,6 +66,15 @@ impl Environment {
 }
 
 impl FileSettings {
+    /// Labels and taints in files count only when a Node is made.
+    pub fn without_registration(self) -> Self {
+        Self { labels: BTreeMap::new(), taints: Vec::new(), ..self }
+    }
+
+    /// Whether they say nothing about a kubelet that has registered.
+    pub fn is_blank(&self) -> bool {
+        self.clone().without_registration() == Self::default()
+    }
     /// The keys that go to the distribution as they are, some of which hold secrets.
     pub fn passed_through(&mut self) -> impl Iterator<Item = (&String, &mut Value)> {
         self.k3s_config.iter_mut()
@@ -63,25 +83,52 @@ impl FileSettings {
 
 impl Inputs {
     pub(crate) fn new(settings: &Settings, environment: Environment) -> Self {
-        let Settings { labels, taints, kubelet_args, kubelet_config, k3s_config, .. } = settings.clone();
-        let (cluster_dns, cluster_domain) = (settings.cluster_dns.clone(), settings.cluster_domain.clone());
+        let settings = settings.clone();
         let settings = FileSettings {
-            labels,
-            taints,
-            kubelet_args,
-            kubelet_config,
-            k3s_config,
-            cluster_dns,
-            cluster_domain,
+            labels: settings.labels,
+            taints: settings.taints,
+            kubelet_args: settings.kubelet_args,
+            kubelet_config: settings.kubelet_config,
+            k3s_config: settings.k3s_config,
+            cluster_dns: settings.cluster_dns,
+            cluster_domain: settings.cluster_domain,
+            registry_mirrors: settings.registry_mirrors,
+            proxy: settings.proxy,
         };
         Self { settings, environment }
     }
 
     pub(crate) fn to_settings(&self) -> Settings {
-        let FileSettings { labels, taints, kubelet_args, kubelet_config, k3s_config, .. } =
-            self.settings.clone();
-        let FileSettings { cluster_dns, cluster_domain, .. } = self.settings.clone();
-        let rest = Settings { cluster_dns, cluster_domain, ..Settings::default() };
-        Settings { labels, taints, kubelet_args, kubelet_config, k3s_config, ..rest }
+        let own = self.settings.clone();
+        Settings {
+            labels: own.labels,
+            taints: own.taints,
+            kubelet_args: own.kubelet_args,
+            kubelet_config: own.kubelet_config,
+            k3s_config: own.k3s_config,
+            cluster_dns: own.cluster_dns,
+            cluster_domain: own.cluster_domain,
+            registry_mirrors: own.registry_mirrors,
+            proxy: own.proxy,
+            ..Settings::default()
+        }
     }
+
+    /// A short name for the settings and the cluster's config, the same on every node that has them.
+    pub(crate) fn revision(&self) -> String {
+        let named = json!([self.settings.clone().without_registration(), self.environment.published_config]);
+        hex::encode(&digest(&SHA256, named.to_string().as_bytes()).as_ref()[..4])
+    }
+}
+
+/// Arguments as a map. The values of a repeated one are joined.
+pub(crate) fn by_flag_name(arguments: impl Iterator<Item = String>) -> Value {
+    let mut flags = Map::new();
+    for argument in arguments {
+        let (name, value) =
+            argument.trim_start_matches('-').split_once(['=', ' ']).unwrap_or((&argument, "true"));
+        let earlier = flags.get(name).and_then(Value::as_str).map(|earlier| format!("{earlier},"));
+        flags.insert(name.to_owned(), (earlier.unwrap_or_default() + value).into());
+    }
+    flags.into()
 }

@@ -1,10 +1,12 @@
 //! The values that the other modules exchange. Nothing here does I/O.
 
 pub mod balancer;
+mod change;
 mod deprecated;
 mod endpoint;
 mod facts;
 mod files;
+mod history;
 mod identity;
 mod inputs;
 mod introduction;
@@ -12,42 +14,52 @@ mod k3s_token;
 mod life_cycle;
 mod node;
 mod plan;
+mod pod;
 mod problem;
 mod quirks;
 mod reason;
 mod record;
+mod runtime;
 mod secret;
 mod settings;
 mod status;
 mod trust;
 pub mod yaml;
 
+pub(crate) use change::SlotRequest;
+pub use change::{
+    ApplyRequest, Change, ChangeState, ChangeStep, Drift, FailedChange, Need, Pending, Progress, SlotAnswer,
+    Stage,
+};
 pub use deprecated::*;
 pub use endpoint::{BALANCER_PORT, Endpoint};
 pub use facts::{
-    Access, Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pods,
+    Access, Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pause, Pods,
     Registration, Request, StaleMember,
 };
 pub use files::{FileChange, Mounts, StateDirectory};
+pub(crate) use history::{Entry, History, timestamp};
 pub use identity::{Claim, Identity, Likeness};
-pub(crate) use inputs::Environment;
 pub use inputs::Inputs;
+pub(crate) use inputs::{Environment, by_flag_name};
 pub use introduction::Introduction;
 pub use k3s_token::{K3sToken, K10Hash};
 pub(crate) use life_cycle::Phase;
 pub(crate) use node::since_epoch;
 pub use node::{Lease, Node, NodePatch, minor_version};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
+pub use pod::{Pod, Requirement};
 pub(crate) use problem::Result;
 pub use problem::{Problem, plain_text};
 pub(crate) use quirks::{Balancing, Quirks};
 pub use reason::{Exit, Reason};
 pub(crate) use record::doubled;
 pub use record::{Assignment, Begun, LastSeen, Record, RepairBackoff};
+pub use runtime::{Mirrors, Proxy};
 pub use secret::{Secret, is_bootstrap_token};
 pub use settings::{
-    Distribution, NodeAddress, NodeIp, NodeType, Origins, ReportTarget, ResetPolicy, Settings, Taint,
-    TaintEffect, Token,
+    Distribution, Finding, NodeAddress, NodeIp, NodeType, Origins, ReadyWhen, ReportTarget, ResetPolicy,
+    Settings, Taint, TaintEffect, Token,
 };
-pub use status::{Goal, Status};
+pub use status::{Details, Goal, LastFailure, Status};
 pub use trust::{CaBundle, Pin, Trust};

@@ -27,6 +27,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// The annotation that marks a cordon as Muster's, and says what it is for.
+    pub(crate) const CORDON: &str = "muster.dev/cordon";
+
+    pub(crate) fn has_own_cordon(&self) -> bool {
+        self.annotations.contains_key(Self::CORDON)
+    }
     pub fn is_control_plane(&self) -> bool {
         let has = |role: &str| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         has("control-plane") || has("master")

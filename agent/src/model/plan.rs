@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use derive_more::Display;
 
-use super::{Claim, Endpoint, NodePatch, Problem, Record};
+use super::{ChangeStep, Claim, Endpoint, NodePatch, Pod, Problem, Progress, Record};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
@@ -23,6 +23,7 @@ impl Plan {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "only one exists at a time")]
 pub enum Then {
     /// Add this to the facts, and decide again.
     Ask(Question),
@@ -41,6 +42,11 @@ pub enum Question {
     Pods,
     /// What the node's files would be rendered from now.
     Inputs,
+    /// How a working node differs from its settings.
+    Drift,
+    /// The step before has answered it.
+    Slot,
+    Workloads,
 }
 
 #[derive(Clone, Debug, Display, PartialEq, Eq)]
@@ -84,6 +90,17 @@ pub enum Step {
     /// For a kubelet that does not work.
     #[display("write the kubelet's files anew, and start it")]
     RewriteFiles,
+    #[display("{_0}")]
+    Change(ChangeStep),
+    #[display("ask the config service for a turn to change")]
+    RequestSlot,
+    #[display("evict {} pods", _0.len())]
+    Evict(Vec<Pod>),
+    /// With what it is for.
+    #[display("cordon the Node")]
+    Cordon(&'static str),
+    #[display("lift Muster's cordon")]
+    Uncordon,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
@@ -114,11 +131,19 @@ pub struct Outcome {
     pub taints: Vec<String>,
     /// The outcome may change after this long, with no news to tell of it.
     pub recheck: Option<Duration>,
+    pub change: Option<Progress>,
+}
+
+impl Outcome {
+    pub(crate) fn recheck_in(self, wait: Duration) -> Self {
+        Self { recheck: Some(self.recheck.map_or(wait, |sooner| sooner.min(wait))), ..self }
+    }
 }
 
 impl From<Problem> for Outcome {
     fn from(why: Problem) -> Self {
-        let (registered, ready, schedulable, kubelet_works, dissent, taints, recheck) = Default::default();
-        Self { registered, ready, schedulable, why, dissent, kubelet_works, taints, recheck }
+        let (registered, ready, schedulable, kubelet_works, dissent, taints, recheck, change) =
+            Default::default();
+        Self { registered, ready, schedulable, why, dissent, kubelet_works, taints, recheck, change }
     }
 }

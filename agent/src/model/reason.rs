@@ -11,6 +11,8 @@ pub enum Exit {
     Usage = 2,
     /// Refused for safety.
     Refused = 3,
+    /// Only with `--exit-code`: something is pending or failing.
+    Pending = 4,
 }
 
 /// How a node stands. `docs/reasons.md` explains each one.
@@ -55,6 +57,8 @@ pub enum Reason {
     BalancerFailed,
     RepairFailed,
     StatusStale,
+    Paused,
+    WaitingForConditions,
 }
 
 impl Reason {
@@ -77,7 +81,13 @@ impl Reason {
     pub fn is_normal(self) -> bool {
         matches!(
             self,
-            Self::Ready | Self::Joining | Self::WaitingForCni | Self::WaitingForCloudController | Self::Left
+            Self::Ready
+                | Self::Joining
+                | Self::WaitingForCni
+                | Self::WaitingForCloudController
+                | Self::Left
+                | Self::Paused
+                | Self::WaitingForConditions
         )
     }
 }

@@ -1,13 +1,13 @@
 //! What the agent remembers across boots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CaBundle, Distribution, Endpoint, Identity, Inputs, NodeType};
+use super::{CaBundle, Change, Distribution, Endpoint, FailedChange, Identity, Inputs, NodeType, ReadyWhen};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -58,6 +58,14 @@ pub struct Record {
     pub working: Option<Inputs>,
     /// A person's flags went into `applied`, and the service may not have them.
     pub applied_by_hand: bool,
+    /// The files and documents that held settings then.
+    pub applied_sources: BTreeSet<String>,
+    pub change: Option<Change>,
+    pub failed_change: Option<FailedChange>,
+    /// Kept for a boot at which the settings cannot be had yet.
+    pub ready_when: ReadyWhen,
+    /// The latest boot in which that has held.
+    pub ready_at_boot: Option<String>,
 }
 
 impl Record {

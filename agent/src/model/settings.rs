@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 use url::Url;
 
-use super::{CaBundle, Endpoint, Introduction, Pin, Problem, Secret, Trust};
+use super::{CaBundle, Endpoint, Introduction, Mirrors, Need, Pin, Problem, Proxy, Reason, Secret, Trust};
 
 #[derive(Clone, Debug, SmartDefault)]
 pub struct Settings {
@@ -62,6 +63,55 @@ pub struct Settings {
     pub origins: Origins,
     /// What is wrong with the settings, and does not keep them from being used.
     pub warnings: Vec<String>,
+    /// The most that the service does by itself for a pending setting. `None` is never.
+    pub apply_changes: Option<Need>,
+    #[default(Duration::from_secs(600))]
+    pub drain_timeout: Duration,
+    /// Where the service asks for its turn to apply.
+    pub rollout: Option<ReportTarget>,
+    pub ready_when: ReadyWhen,
+    pub registry_mirrors: Mirrors,
+    pub proxy: Option<Proxy>,
+    /// What is wrong with `kubelet_config` and `kubelet_args`. It bears only on writing them.
+    pub kubelet_findings: Vec<Finding>,
+}
+
+/// What must hold at each boot before new pods may come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReadyWhen {
+    pub files: Vec<PathBuf>,
+    pub units: Vec<String>,
+}
+
+impl ReadyWhen {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.units.is_empty()
+    }
+}
+
+/// Something amiss in a kubelet's field or flag.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub message: String,
+    /// The kubelet would exit on it.
+    pub is_fatal: bool,
+    /// The minor versions for which it is right all the same.
+    pub unless: Option<RangeInclusive<u32>>,
+}
+
+impl Finding {
+    pub(crate) fn applies_to(&self, minor: Option<u32>) -> bool {
+        self.unless.as_ref().is_none_or(|known| minor.is_some_and(|minor| !known.contains(&minor)))
+    }
+
+    /// Those that would end a kubelet of this version, as one problem.
+    pub(crate) fn fatal<'a>(all: impl IntoIterator<Item = &'a Self>, minor: Option<u32>) -> Option<Problem> {
+        let fatal = all.into_iter().filter(|finding| finding.is_fatal && finding.applies_to(minor));
+        let lines: Vec<_> = fatal.map(|finding| finding.message.as_str()).take(40).collect();
+        (!lines.is_empty())
+            .then(|| Problem::new(Reason::InvalidConfig, lines.join("\n"), "fix the settings named here"))
+    }
 }
 
 /// Where the settings came from. A source is a file's path, [`Origins::FETCHED`], or a flag or variable.
@@ -93,6 +143,11 @@ impl Origins {
     pub(crate) fn has_flags(&self) -> bool {
         let starts = ["--", "MUSTER_", Self::POSITIONAL];
         self.sources.iter().any(|source| starts.iter().any(|start| source.starts_with(start)))
+    }
+
+    /// The sources that outlast this process.
+    pub(crate) fn lasting(&self) -> BTreeSet<String> {
+        self.sources.iter().filter(|source| Self::default().is_gone(source)).cloned().collect()
     }
 
     /// Whether this is a file or document that is absent or empty now.
@@ -155,6 +210,16 @@ pub enum NodeIp {
     Address(IpAddr),
     Subnet(IpNet),
     Interface(String),
+}
+
+impl NodeIp {
+    pub(crate) fn fits(&self, address: &NodeAddress) -> bool {
+        match self {
+            Self::Address(ip) => *ip == address.ip,
+            Self::Subnet(subnet) => subnet.contains(&address.ip),
+            Self::Interface(name) => *name == address.interface,
+        }
+    }
 }
 
 /// An address of this host.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Problem, Reason};
+use super::{ChangeState, Outcome, Pending, Problem, Progress, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, smart_default::SmartDefault)]
 pub struct Status {
@@ -25,6 +25,59 @@ pub struct Status {
     /// The Node's taints, each as `key=value:Effect`.
     #[serde(default)]
     pub taints: Vec<String>,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+/// What whoever is on call needs besides. Times are in RFC 3339, by the node's clock.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// When it came to have this reason.
+    pub since: Option<String>,
+    pub last_failure: Option<LastFailure>,
+    /// How often it went from ready to a fault in the last 24 hours.
+    pub flaps: u32,
+    pub agent_version: Option<String>,
+    pub kubelet_version: Option<String>,
+    pub cordoned: bool,
+    pub paused: bool,
+    pub paused_until: Option<String>,
+    /// Of the settings that it runs with.
+    pub revision: Option<String>,
+    pub pending: Vec<Pending>,
+    pub change: Option<Progress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{at} {reason}: {message}")]
+pub struct LastFailure {
+    pub at: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Details {
+    /// Each that has a value, under its heading. `pending` is left to the caller.
+    pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
+        let paused = self.paused_until.as_ref().map_or("yes".to_owned(), |until| format!("until {until}"));
+        let rows = [
+            ("since", self.since.clone()),
+            ("last failure", self.last_failure.as_ref().map(ToString::to_string)),
+            ("flaps", (self.flaps > 0).then(|| format!("{} in 24 h", self.flaps))),
+            ("cordoned", self.cordoned.then(|| "yes".to_owned())),
+            ("paused", self.paused.then_some(paused)),
+            ("agent", self.agent_version.clone()),
+            ("kubelet", self.kubelet_version.clone()),
+            ("revision", self.revision.clone()),
+            ("change", self.change.as_ref().map(ToString::to_string)),
+        ];
+        rows.into_iter().filter_map(|(heading, value)| Some((heading, value?))).collect()
+    }
+
+    pub(crate) fn change_state(&self) -> Option<ChangeState> {
+        self.change.as_ref().map(|change| change.state)
+    }
 }
 
 /// What a caller can wait for.

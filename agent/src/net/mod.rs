@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod http;
+pub(crate) mod metrics;
 pub mod race;
 pub(crate) mod server;
 pub mod tls;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::warn;
-use super::{address, balancer, changes, converge, enrol, join, kubelet};
+use super::{address, apply, balancer, changes, converge, cordon, enrol, join, kubelet};
 use crate::model::{Access, Problem, Reason, Record, Step};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
@@ -16,8 +16,15 @@ pub async fn act(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<()
     let applicant = pass.enrolment.as_ref().filter(|_| matches!(what, Step::Join { .. }));
     let speaker = applicant.map(|enrolment| (&enrolment.client, &*enrolment.name)).or(pass.member());
     let speaker = speaker.map(|(client, name)| (client.clone(), name.to_owned()));
-    if let (true, Some(cause)) = (carry_out(pass, what, memory).await?, cause) {
-        changes::announce(what, &cause, speaker).await;
+    let is_done = carry_out(pass, what, memory).await?;
+    memory.has_changed |= is_done
+        && (cause.is_some()
+            || matches!(
+                what,
+                Step::Join { .. } | Step::Finish | Step::JoinControlPlane | Step::StartBalancer
+            ));
+    if let (true, Some(cause)) = (is_done, cause) {
+        changes::announce(&pass.host, what, &cause, speaker).await;
     }
     Ok(())
 }
@@ -35,7 +42,18 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
         Step::Finish => join::finish(pass, memory).await?,
         Step::JoinControlPlane => join::promote(pass).await?,
         Step::RemoveEtcdMember(id) => join::remove_old_member(pass, id).await?,
-        Step::SaveRecord(_) | Step::RestoreClaim(_) | Step::PatchNode(_) | Step::RememberControlPlanes => {
+        Step::RequestSlot => pass.facts.slot = Some(apply::request_slot(pass).await),
+        Step::Change(step) => {
+            let failed = |error| Problem::from(io::Error::other(format!("could not {what}: {error}")));
+            apply::carry_out(pass, step, memory).await.map_err(failed)?;
+        }
+        Step::Cordon(_)
+        | Step::Uncordon
+        | Step::Evict(_)
+        | Step::SaveRecord(_)
+        | Step::RestoreClaim(_)
+        | Step::PatchNode(_)
+        | Step::RememberControlPlanes => {
             // A full disk makes a working node no less so, and must not save a clone's kubelet.
             let done = keep_up(pass, what).await;
             return Ok(done.map_err(|error| warn(format_args!("could not {what}: {error}"))).is_ok());
@@ -85,6 +103,15 @@ async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
         }
         (Step::PatchNode(patch), Some((client, name)), _) => {
             client.patch_node(name, patch).await.map_err(io::Error::other)
+        }
+        (Step::Cordon(purpose), Some((client, name)), _) => {
+            client.cordon(name, true, Some(purpose)).await.map_err(io::Error::other)
+        }
+        (Step::Uncordon, Some((client, name)), _) => {
+            client.cordon(name, false, None).await.map_err(io::Error::other)
+        }
+        (Step::Evict(pods), Some((client, _)), _) => {
+            cordon::evict(client, pods).await.map_err(io::Error::other)
         }
         (Step::RememberControlPlanes, Some((client, _)), _) => {
             let found = client.control_planes().await;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::observe::Pass;
-use super::report::step;
+use super::report::{step, warn};
 use crate::decide::{is_disowned, own_record};
+use crate::host::Host;
 use crate::kube::{ApiError, Client};
-use crate::model::{Credentials, Repair, Step, plain_text};
+use crate::model::{ChangeStep, Credentials, Entry, Facts, Pending, Repair, Settings, Step, plain_text};
 
 /// The setting's source or the fault that is behind a step. `None` for what changes only Muster's notes.
 pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String> {
@@ -38,6 +39,9 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
         Step::ChangeServer(_) => source("server"),
         Step::UseBalancer(_) => source("local-balancer"),
         Step::RemoveEtcdMember(_) => source("replace-etcd-member"),
+        Step::Cordon(purpose) => format!("for {purpose}"),
+        Step::Uncordon => "nothing holds it any more".to_owned(),
+        Step::Change(step) => of_change(facts, settings, step),
         Step::Join { .. } if !facts.state.present => return None,
         Step::Join { .. } if is_disowned(facts) => "the state was another machine's".to_owned(),
         Step::Join { repair: Repair::Reset, .. } => source("server"),
@@ -50,11 +54,50 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
 }
 
 /// `member` may post the Node's Events.
-pub async fn announce(what: &Step, cause: &str, member: Option<(Client, String)>) {
+pub async fn announce(host: &Host, what: &Step, cause: &str, member: Option<(Client, String)>) {
+    let is_failure =
+        matches!(what, Step::Change(ChangeStep::RollBack(Some(_)) | ChangeStep::GiveUp(Some(_))));
     let text = plain_text(&format!("{what} ({cause})"));
     step(format_args!("done: {text}"));
+    let entry = note(host, &text, is_failure);
     if let Some((client, name)) = member {
-        post_event(client.post_change(&name, &text), "for that").await;
+        post_event(client.post_change(&name, &entry), "for that").await;
+    }
+}
+
+/// Adds a change to the node's history.
+pub fn note(host: &Host, text: &str, is_failure: bool) -> Entry {
+    let entry = Entry::of_change(text, is_failure, host.system.now().as_secs());
+    host.add_to_history(entry.clone()).map_or_else(warn, drop);
+    entry
+}
+
+fn of_change(facts: &Facts, settings: &Settings, step: &ChangeStep) -> String {
+    let under_way = own_record(facts).and_then(|record| record.change.as_ref());
+    let revision = under_way.map(|change| change.inputs.revision()).unwrap_or_default();
+    match (step, facts.drift.iter().flatten().next()) {
+        (ChangeStep::RollBack(cause) | ChangeStep::GiveUp(cause), _) => {
+            format!("revision {revision}: {}", cause.as_deref().unwrap_or("it was interrupted or withdrawn"))
+        }
+        (ChangeStep::Drain | ChangeStep::Apply, Some(drift)) => {
+            let source = |pending: &Pending| {
+                let key = pending.setting.split('.').next().unwrap_or_default();
+                settings.origins.of(key).unwrap_or(if drift.has_new_cluster_config {
+                    "the cluster"
+                } else {
+                    "the settings"
+                })
+            };
+            let listed = drift
+                .pending
+                .iter()
+                .take(10)
+                .map(|pending| format!("{pending} from {}", source(pending)))
+                .join("; ");
+            let asker = if facts.request.apply.is_some() { "`muster-agent apply`" } else { "apply-changes" };
+            format!("revision {}, by {asker}: {listed}", drift.inputs.revision())
+        }
+        _ => format!("the kubelet works with revision {revision}"),
     }
 }
 

@@ -8,15 +8,27 @@ use aws_lc_rs::digest::{SHA256, digest};
 use super::memory::Memory;
 use super::observe::Pass;
 use super::{kubelet, preflight};
-use crate::distro::{Baseline, Changes, NodeSpec};
+use crate::config;
+use crate::distro::{Baseline, Changes, NodeSpec, runtime};
 use crate::kube::ApiError;
-use crate::model::{Endpoint, Environment, Inputs, NodeAddress, Problem, Reason, Record};
-use crate::{checks, config};
+use crate::model::{Endpoint, Environment, Inputs, NodeAddress, Problem, Reason, Record, Settings};
 
 /// Pure.
 pub fn render(pass: &Pass, inputs: &Inputs) -> NodeSpec {
     let settings = config::place(inputs.to_settings(), inputs.environment.address.as_ref());
     pass.backend.render(&settings, &inputs.environment)
+}
+
+/// What else the host needs for those files to work.
+pub fn prepare(
+    Pass { host, backend, settings, .. }: &Pass,
+    environment: &Environment,
+) -> io::Result<Changes> {
+    Ok([
+        backend.prepare(host, settings),
+        runtime::prepare(host, settings, environment.runtime_socket.as_deref())?,
+    ]
+    .concat())
 }
 
 /// The record, as it is once files rendered from the present settings and `inputs` are in place.
@@ -25,17 +37,31 @@ pub fn with_applied(record: Record, pass: &Pass, inputs: Inputs) -> Record {
         runtime_socket: inputs.environment.runtime_socket.clone(),
         applied: Some(without_secrets(inputs)),
         applied_by_hand: pass.facts.request.by_hand && pass.loaded.origins.has_flags(),
+        applied_sources: pass.loaded.origins.lasting(),
+        change: None,
+        failed_change: None,
         ..record
     }
 }
 
 /// A hash still shows a change.
-fn without_secrets(mut inputs: Inputs) -> Inputs {
+pub fn without_secrets(mut inputs: Inputs) -> Inputs {
+    let hash = |text: &str| hex::encode(digest(&SHA256, text.as_bytes()));
     for (_, value) in inputs.settings.passed_through().filter(|(key, _)| config::holds_secret(key)) {
-        *value = hex::encode(digest(&SHA256, value.to_string().as_bytes())).into();
+        *value = hash(&value.to_string()).into();
     }
+    let urls =
+        inputs.settings.proxy.iter_mut().flat_map(|proxy| proxy.http.iter_mut().chain(&mut proxy.https));
+    urls.filter(|url| url.contains('@')).for_each(|url| *url = hash(url));
     inputs.environment.server = None;
     inputs
+}
+
+/// Takes away the mirrors and the proxy, which lie outside the node's state.
+pub fn runtime_files_removed(pass: &Pass, applied: &Inputs) -> io::Result<Changes> {
+    let settings = Settings { registry_mirrors: Default::default(), proxy: None, ..applied.to_settings() };
+    let without = Inputs::new(&settings, applied.environment.clone());
+    render(pass, &without).update(&pass.host, &render(pass, applied), Baseline::Recorded)
 }
 
 /// What a member's files would be rendered from now, if the host is fit for that. It keeps its name and address.
@@ -51,7 +77,7 @@ pub async fn present_inputs(pass: &Pass, memory: &mut Memory) -> Result<Inputs, 
     let environment = preflight::environment(pass, client, &survey, name).await.map_err(failed)?;
     let checks =
         preflight::checks(pass, &survey, Some(&environment), Some(&client.version().await.map_err(failed)?));
-    preflight::awaited_file(pass).or_else(|| checks::obstacle(&checks)).map_or(Ok(()), Err)?;
+    preflight::obstacle_to_writing(pass, &survey, &checks).map_or(Ok(()), Err)?;
     if record.has_worked() && environment.runtime_socket != record.runtime_socket {
         return Err(held_back("the node's pods are in another runtime than the one that it would get"));
     }
@@ -73,9 +99,9 @@ pub async fn rewrite(pass: &mut Pass, memory: &mut Memory) -> io::Result<()> {
     let spec = render(pass, &wanted);
     let files = match &record.applied {
         Some(applied) => spec.update(&pass.host, &render(pass, applied), Baseline::Recorded)?,
-        None => spec.install(&pass.host)?,
+        None => spec.install(&pass.host, &NodeSpec::default())?,
     };
-    let changes = [pass.backend.prepare(&pass.host, &pass.settings), files].concat();
+    let changes = [prepare(pass, &wanted.environment)?, files].concat();
     kubelet::restart(pass, &changes, with_applied(record, pass, wanted)).await
 }
 

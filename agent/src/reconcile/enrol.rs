@@ -13,7 +13,8 @@ use crate::checks::{self, Verdict};
 use crate::distro::{Applicant, Candidate};
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    Cluster, Environment, NameFacts, NodeType, Problem, Reason, Record, Registration, Result, Secret, Trust,
+    Cluster, Environment, Finding, NameFacts, NodeType, Problem, Reason, Record, Registration, Result,
+    Secret, Trust,
 };
 
 /// What the steps that follow work with.
@@ -106,7 +107,7 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
             tracing::warn!("warning: {}: {}. Next: {}", check.name, check.message, check.next);
         }
     }
-    let host_problem = preflight::awaited_file(pass).or_else(|| checks::obstacle(&checks));
+    let host_problem = preflight::obstacle_to_writing(pass, &survey, &checks);
     memory.kubelet_version = survey.version.ok().filter(|_| host_problem.is_none());
     host_problem.clone().filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
     let enrolment =
@@ -131,7 +132,11 @@ fn too_early() -> Problem {
 
 /// Waits for what a host may still be getting while it boots, and gives the node's address.
 fn await_host(pass: &Pass, name: &str) -> Result<IpAddr, Problem> {
-    preflight::awaited_file(pass).filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
+    let invalid = Finding::fatal(&pass.settings.kubelet_findings, None);
+    invalid
+        .or_else(|| preflight::awaited_file(pass))
+        .filter(|_| !may_keep_config(pass))
+        .map_or(Ok(()), Err)?;
     pass.unit.as_ref().map_or(Ok(()), |unit| pass.backend.check_site(&pass.host, unit))?;
     let address = pass.facts.address.as_ref();
     let check = Some(checks::name(Some(name))).filter(|check| check.result == Verdict::Fail);

@@ -8,9 +8,9 @@ use super::locate::token;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::step;
-use super::{balancer, converge, kubelet, reset};
+use super::{balancer, converge, drift, kubelet, reset};
 use crate::decide::{assignment, balancer_endpoints, is_disowned};
-use crate::distro::find_datastore;
+use crate::distro::{find_datastore, runtime};
 use crate::model::{
     self, Claim, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair, Result,
 };
@@ -25,12 +25,14 @@ pub async fn join(pass: &mut Pass, claim: &Claim, repair: Repair, memory: &mut M
     step(format_args!("claimed the name {name}"));
     begin(pass, &enrolment, claim, repair)?;
     (memory.application, memory.watch, memory.present_node) = (None, None, None);
+    memory.drift = drift::Cache::after_join(&enrolment.environment);
     finish(pass, memory).await.map(|()| true)
 }
 
 fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) -> io::Result<()> {
     let (Pass { host, backend, settings, facts, .. }, cluster) = (&*pass, &enrolment.cluster);
     let old = facts.record.clone().unwrap_or_default();
+    let earlier = old.applied.as_ref().map(|applied| converge::render(pass, applied)).unwrap_or_default();
     let keeps_config =
         matches!(repair, Repair::Credentials | Repair::CredentialFiles) && !facts.quirks().logs_in_at_start;
     let balanced = model::balancer::is_wanted(settings, facts.distribution, facts.node_type)
@@ -52,8 +54,9 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
     if !keeps_config {
         let inputs =
             Inputs::new(&pass.loaded, Environment { server: Some(server), ..enrolment.environment.clone() });
-        let rendered = converge::render(pass, &inputs).except(&files).install(host)?;
-        files = [backend.prepare(host, settings), rendered, files].concat();
+        let rendered = converge::render(pass, &inputs).except(&files).install(host, &earlier)?;
+        files = [converge::prepare(pass, &inputs.environment)?, rendered, files].concat();
+        record.ready_when.clone_from(&settings.ready_when);
         (record.address, record.working) = (Some(enrolment.address), None);
         record = converge::with_applied(record, pass, inputs);
         record.first_address.take_if(|first| *first == enrolment.address);
@@ -99,6 +102,7 @@ pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem>
     // If the files are gone they were applied, or else the next pass finds credentials missing.
     if let Some(files) = pass.host.staged()? {
         pass.host.apply(&files)?;
+        runtime::reload(&pass.host, &files).await?;
         step(format_args!("wrote the files for {}", pass.backend.unit()));
     }
     save(pass, pass.record().finish_install())?;

@@ -3,9 +3,12 @@
 use std::io;
 
 use super::act::save;
+use super::cordon;
 use super::locate::token;
 use super::observe::Pass;
 use super::report::warn;
+use crate::decide::own_record;
+use crate::distro::runtime;
 use crate::model::{Datastore, FileChange, Kubelet, Record, Secret};
 
 pub async fn stop(pass: &mut Pass) -> io::Result<()> {
@@ -23,6 +26,7 @@ pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) ->
         stop(pass).await?;
     }
     let changed = pass.host.apply(changes);
+    runtime::reload(&pass.host, changes).await.unwrap_or_else(warn);
     let record = if changed.is_ok() { record } else { pass.record() };
     let kubelet_restarts = record.kubelet_restarts.after_one_more(pass.facts.now);
     // A full disk must not keep it down: it is what frees space.
@@ -38,6 +42,9 @@ pub async fn start(Pass { host, backend, facts, unit, .. }: &Pass, token: Option
         return Err(io::Error::other(format!("{unit} has no server to join, and would found a cluster")));
     }
     backend.before_start(host, token).and_then(|changes| host.apply(&changes)).unwrap_or_else(warn);
+    if let Some(record) = own_record(facts) {
+        cordon::before_start(host, &**backend, record).await.unwrap_or_else(warn);
+    }
     unit.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?.restart().await
 }
 

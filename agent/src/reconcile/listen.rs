@@ -53,6 +53,7 @@ fn respond(method: &Method, uri: &Uri, status: &Status) -> Response {
     let reached = |goal| if holds(goal) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let code = match uri.path() {
         _ if ![Method::GET, Method::HEAD].contains(method) => StatusCode::METHOD_NOT_ALLOWED,
+        "/metrics" => return crate::net::metrics::respond(&super::metrics::of(status)),
         "/" | "/status" => StatusCode::OK,
         "/registered" => reached(Goal::Registered),
         "/ready" => reached(Goal::Ready),

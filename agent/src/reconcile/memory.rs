@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::drift;
 use super::locate::Search;
 use super::observe::Pass;
 use crate::decide::{STEADY, is_role_known, own_record};
@@ -48,6 +49,11 @@ pub struct Memory {
     pub kubelet: Option<u32>,
     /// The inputs of the latest rewrite. The record cannot say so if it is what failed.
     pub rewrites: (Inputs, RepairBackoff),
+    pub drift: drift::Cache,
+    /// Whether this process has changed the node.
+    pub has_changed: bool,
+    /// The main process of the kubelet's unit.
+    unit_process: Option<u32>,
     kubelet_changed_at: Duration,
     kubelet_crashed: bool,
     crash_loop: Streak,
@@ -120,6 +126,11 @@ impl Polls {
 impl Memory {
     /// Adds to the facts what only a series of passes can show.
     pub fn add_history(&mut self, Pass { host, settings, facts, unit, kubelet, .. }: &mut Pass) {
+        // A unit that outlives its kubelet does not count that one's crashes.
+        let main = unit.as_ref().ok().and_then(|unit| unit.main_process()).map(|process| process.id);
+        let is_same_unit = main.is_some() && std::mem::replace(&mut self.unit_process, main) == main;
+        self.kubelet_crashed |=
+            is_same_unit && self.kubelet.is_some_and(|id| Some(id) != main && !host.is_alive(id));
         if unit.is_ok() || self.kubelet.is_some_and(|id| !host.is_alive(id)) {
             self.kubelet = kubelet.map(|process| process.id);
             self.kubelet_changed_at = facts.clock.saturating_sub(facts.kubelet_process.unwrap_or_default());

@@ -3,10 +3,13 @@
 mod access;
 mod act;
 mod address;
+mod apply;
 mod balancer;
 mod changes;
 mod converge;
+mod cordon;
 mod doctor;
+mod drift;
 mod enrol;
 mod heartbeat;
 mod join;
@@ -14,6 +17,7 @@ mod kubelet;
 mod listen;
 mod locate;
 mod memory;
+mod metrics;
 mod observe;
 mod pause;
 mod pods;
@@ -29,17 +33,19 @@ use std::io;
 
 use tokio::time::Instant;
 
+pub(crate) use self::changes::note;
+pub(crate) use self::cordon::{before_start as cordon_before_start, drain};
 use self::memory::Memory;
 use self::observe::{Detect, Pass};
 use self::report::Reporter;
 use crate::checks::Check;
 use crate::config::Loader;
-use crate::decide::{decide, despite};
+use crate::decide::{decide, despite, obstacle_to_change};
 use crate::host::changes::Snapshot;
-use crate::host::{Host, store};
+use crate::host::{Host, notes, store};
 use crate::model::{
-    Exit, Facts, Outcome, Phase, Problem, Question, Reason, Record, RepairBackoff, Request, Settings, Status,
-    Step, Then,
+    Entry, Exit, Facts, Outcome, Phase, Plan, Problem, Question, Reason, Record, RepairBackoff, Request,
+    Settings, Status, Step, Then, plain_text,
 };
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
@@ -65,6 +71,10 @@ pub struct Report {
     pub outcome: Outcome,
     /// The settings were read whole, so what they lack will not arrive by itself.
     pub settings_complete: bool,
+    /// This pass, or an earlier one of this agent, changed the node.
+    pub changed: bool,
+    /// Why the pending settings cannot be applied, if so.
+    pub obstacle: Option<Problem>,
 }
 
 /// What a pass would do.
@@ -111,7 +121,7 @@ impl Agent {
 
     /// Makes the node as right as it can be made now, and reports how it stands.
     pub async fn pass(&mut self) -> Report {
-        if !self.request.by_hand && self.memory.last_reason().is_none() {
+        if self.request.is_service() && self.memory.last_reason().is_none() {
             self.reporter.keep_fresh();
             // At the start, before the lock and the config URL, either of which may take a while.
             let loader = self.loader.clone();
@@ -134,12 +144,29 @@ impl Agent {
         let outcome = status::with_details(&pass, outcome, &mut self.memory).await;
         self.watch_node(&pass);
         self.memory.end_pass(&pass.facts, &outcome);
-        let status = Status { attempts: self.memory.attempts, ..status::of(&pass, &outcome) };
+        let mut status = Status {
+            attempts: self.memory.attempts,
+            ..status::with_drift(&pass, &outcome, self.memory.drift.latest())
+        };
+        // Quietly, since a full disk is told of elsewhere.
+        if let Some(Ok(history)) =
+            lock.is_ok().then(|| self.host.add_to_history(Entry::of_status(&status, pass.facts.now)))
+        {
+            history.summarise(&mut status, pass.facts.now);
+        }
         if self.request.by_hand && status.reason.exit() != Exit::NotReached {
             self.reporter.leave_unsaid(&status);
         }
         self.reporter.publish(&status, pass.member(), self.memory.kubelet).await;
-        Report { status, outcome, settings_complete: pass.settings.incomplete.is_none() }
+        let obstacle =
+            pass.facts.drift.and_then(|drift| drift.map_or_else(Some, |drift| obstacle_to_change(&drift)));
+        Report {
+            status,
+            outcome,
+            settings_complete: pass.settings.incomplete.is_none(),
+            changed: self.memory.has_changed,
+            obstacle,
+        }
     }
 
     /// The settings' files as they are now; `None` if one is on a mount that hangs.
@@ -149,7 +176,13 @@ impl Agent {
     }
 
     fn watch_node(&mut self, pass: &Pass) {
-        let paths = [store::RECORD].into_iter().chain(pass.awaited_certificate).map(Into::into).collect();
+        let awaited = pass.facts.awaited.iter().map(String::as_str).filter(|path| path.starts_with('/'));
+        let paths = [store::RECORD, notes::PAUSE]
+            .into_iter()
+            .chain(pass.awaited_certificate)
+            .chain(awaited)
+            .map(Into::into)
+            .collect();
         self.files.push(Snapshot::take(&self.host, paths));
     }
 
@@ -161,7 +194,7 @@ impl Agent {
 
     /// Only the service listens. Settings that are not whole never close the port.
     fn listen(&mut self, settings: &Settings) {
-        if !self.request.by_hand && (settings.status_listen.is_some() || settings.incomplete.is_none()) {
+        if self.request.is_service() && (settings.status_listen.is_some() || settings.incomplete.is_none()) {
             self.reporter.listen(settings.status_listen);
         }
     }
@@ -189,8 +222,8 @@ impl Agent {
         }
         self.listen(&settings);
         // Only the service posts. While the config server is away, the last target stays.
-        if !self.request.by_hand && (settings.report.is_some() || settings.incomplete.is_none()) {
-            self.reporter.post_to(settings.report.as_ref());
+        if self.request.is_service() && (settings.report.is_some() || settings.incomplete.is_none()) {
+            self.reporter.post_to(&settings);
         }
         let mut pass = self.begin(settings.clone()).await;
         let mut last_step = None;
@@ -203,6 +236,7 @@ impl Agent {
             }
             loop {
                 let plan = decide(&pass.settings, &pass.facts);
+                tracing::debug!("row {}: {}", plan.row.unwrap_or_default(), describe(&plan));
                 for step in plan.steps {
                     if step == Step::JoinControlPlane
                         && self.memory.last_reason() != Some(Reason::ControlPlaneFailed)
@@ -255,7 +289,8 @@ impl Agent {
         let plan = loop {
             let plan = decide(&pass.settings, &pass.facts);
             match &plan.then {
-                Then::Ask(Question::Name(_)) | Then::Again | Then::Report(_) => break plan,
+                Then::Ask(Question::Name(_) | Question::Slot) | Then::Again | Then::Report(_) => break plan,
+                Then::Ask(_) if matches!(plan.steps[..], [Step::Change(_)]) => break plan,
                 Then::Ask(question) => pass.answer(question, &mut self.memory).await,
             }
         };
@@ -266,7 +301,8 @@ impl Agent {
             _ if plan.steps == [Step::StartKubelet] => despite(&pass.settings, &pass.facts, stopped),
             _ => needs_join(Reason::Joining, "the node needs a join or a repair").into(),
         };
-        let status = status::of(&pass, &status::with_details(&pass, outcome, &mut self.memory).await);
+        let mut status = status::of(&pass, &status::with_details(&pass, outcome, &mut self.memory).await);
+        self.host.history().unwrap_or_default().summarise(&mut status, pass.facts.now);
         Ok(Preview { settings: pass.settings, facts: pass.facts, steps: plan.steps, then: plan.then, status })
     }
 
@@ -275,6 +311,15 @@ impl Agent {
         let pass = Pass::begin(&self.host, self.detect, self.loader.load().await, self.request).await;
         doctor::examine(pass, &mut self.memory).await
     }
+}
+
+fn describe(plan: &Plan) -> String {
+    let then = match &plan.then {
+        Then::Ask(question) => format!("ask about {question:?}"),
+        Then::Again => "look again".to_owned(),
+        Then::Report(outcome) => format!("report {}", outcome.why.reason),
+    };
+    plain_text(&plan.steps.iter().map(Step::to_string).chain([then]).collect::<Vec<_>>().join("; "))
 }
 
 pub fn host_fault(error: &io::Error) -> Problem {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::enrol::{self, Enrolment};
 use super::memory::Memory;
-use super::{access, address, converge, host_fault, locate, pods};
+use super::{access, address, converge, drift, host_fault, locate, pods};
 use crate::config;
-use crate::decide::{is_disowned, own_record, present_name};
+use crate::decide::{conditions, have_conditions_held, is_disowned, own_record, present_name};
 use crate::distro::{Backend, Inspection, Survey, find_datastore};
 use crate::host::Host;
 use crate::host::processes::Process;
@@ -68,7 +68,10 @@ impl Pass {
         }
         let host_fault = addresses.as_ref().err().map(host_fault);
         let awaited_certificate = process.and_then(|_| backend.awaited_certificate(host));
-        let facts = Facts {
+        let is_changing = record.as_ref().is_some_and(|record| record.change.is_some());
+        let mut facts = Facts {
+            can_roll_back: is_changing && !matches!(host.rollback(), Ok(None)),
+            pause: host.pause(),
             request,
             now: clock.as_secs(),
             distribution: backend.distribution(),
@@ -97,6 +100,11 @@ impl Pass {
             is_datastore_in_doubt,
             ..Facts::default()
         };
+        if let Some(conditions) =
+            conditions(&settings, &facts).filter(|it| !it.is_empty() && !have_conditions_held(&facts))
+        {
+            facts.awaited = host.unmet(conditions).await;
+        }
         Self {
             host: host.clone(),
             backend,
@@ -135,6 +143,9 @@ impl Pass {
             // The step before has got no certificate.
             Question::Name(_) if matches!(self.facts.name, Some(Err(_))) => {}
             Question::Name(_) => self.facts.name = Some(enrol::look(self, memory).await),
+            Question::Drift => self.facts.drift = Some(drift::look(self, &mut memory.drift).await),
+            Question::Slot => {}
+            Question::Workloads => self.facts.workloads = Some(pods::of_cluster(self).await),
             Question::Pods => self.facts.pods = Some(pods::running(self).await),
             Question::Inputs => self.facts.inputs = Some(converge::present_inputs(self, memory).await),
         }

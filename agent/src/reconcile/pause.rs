@@ -76,6 +76,8 @@ impl Agent {
         match outcome.why.reason {
             // The watch brings the news; this only notices a kubelet that has died.
             Reason::Joining | Reason::KubeletFailed | Reason::NodeDeleted => between(2, 4),
+            Reason::Paused if outcome.kubelet_works || !outcome.registered => between(65, 85),
+            Reason::Paused => between(10, 15),
             _ if outcome.registered && !outcome.kubelet_works => between(2, 4),
             Reason::WaitingForPredecessor | Reason::WaitingForHost => between(1, 2),
             Reason::CsrPending if self.memory.awaited_application().is_some() => between(65, 85),

@@ -88,6 +88,12 @@ pub async fn running(pass: &Pass) -> model::Pods {
     }
 }
 
+/// As the cluster has them.
+pub async fn of_cluster(pass: &Pass) -> model::Result<Vec<model::Pod>> {
+    let (client, name) = pass.member().ok_or_else(|| io::Error::other("the cluster does not answer"))?;
+    client.pods_on(name).await.map_err(|error| error.problem(client.endpoint()))
+}
+
 /// The adapter for Docker stops with the kubelet's unit, so those pods are for a person to stop.
 async fn refuse_docker_pods(host: &Host) -> io::Result<()> {
     const PODS: &str = "label=io.kubernetes.pod.name";

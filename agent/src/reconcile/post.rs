@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::pinned_tls;
 use crate::model::{Introduction, ReportTarget, Status};
 use crate::net::backoff::Backoff;
-use crate::net::http::{self, Failure};
+use crate::net::http::{self, Failure, Reply};
 
 /// Between posts of a status that has not changed, in seconds.
 const HEARTBEAT: std::ops::Range<u64> = 60..90;
@@ -41,7 +41,7 @@ async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watc
         let (target, status) = (targets.borrow().clone(), statuses.borrow().clone());
         let mut wait = Duration::from_secs(fastrand::u64(HEARTBEAT));
         match post(&target, &status).await {
-            Ok(()) => backoff = None,
+            Ok(_) => backoff = None,
             Err(cause) => {
                 let backoff = backoff.get_or_insert_with(|| {
                     let server = target.url.origin().ascii_serialization();
@@ -64,15 +64,16 @@ async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watc
 }
 
 /// The key goes only to a server that would be trusted with it as a config server.
-async fn post(target: &ReportTarget, status: &Status) -> Result<(), Failure> {
+pub async fn post(target: &ReportTarget, body: &impl serde::Serialize) -> Result<Reply, Failure> {
     let send = async |tls, with_key: bool| {
-        let mut request = http::builder(tls).build()?.post(target.url.clone()).json(status);
+        let mut request = http::builder(tls).build()?.post(target.url.clone()).json(body);
         request = request.header(Introduction::HEADER, target.introduction.encode());
         if let Some(key) = target.key.as_ref().filter(|_| with_key) {
             request = request.bearer_auth(key.expose());
         }
-        match http::send(request, MAX_RESPONSE_BYTES).await?.status {
-            200..300 => Ok(()),
+        let reply = http::send(request, MAX_RESPONSE_BYTES).await?;
+        match reply.status {
+            200..300 => Ok(reply),
             code => Err(Failure::Garbled(format!("it answered {code}"))),
         }
     };

@@ -1,10 +1,14 @@
 //! Runs the host checks, with whatever is known of the cluster.
 
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
 use super::observe::Pass;
 use crate::checks::{self, Check, Context};
-use crate::distro::Survey;
+use crate::distro::{Survey, runtime};
 use crate::kube::{ApiError, Client};
-use crate::model::{Environment, Problem, Reason};
+use crate::model::{Environment, Finding, Problem, Reason, minor_version};
 
 pub async fn survey(pass: &Pass, known_version: Option<String>) -> Survey {
     Survey::of(&pass.host, &*pass.backend, &pass.settings, pass.unit.as_ref().ok(), known_version).await
@@ -17,8 +21,31 @@ pub async fn environment(
     name: &str,
 ) -> Result<Environment, ApiError> {
     let (name, address) = (Some(name.to_owned()), pass.facts.address.clone());
-    let published_config = pass.backend.published_config(api).await?;
-    Ok(Environment { name, address, published_config, ..survey.environment(&pass.host) })
+    let mirror_directory = mirror_directory(pass);
+    of_cluster(pass, api, Environment { name, address, mirror_directory, ..survey.environment(&pass.host) })
+        .await
+}
+
+pub fn mirror_directory(Pass { host, settings, .. }: &Pass) -> Option<PathBuf> {
+    (!settings.registry_mirrors.is_empty()).then(|| runtime::mirror_directory(host)).flatten()
+}
+
+/// With the cluster's part filled in.
+pub async fn of_cluster(pass: &Pass, api: &Client, machine: Environment) -> Result<Environment, ApiError> {
+    let mut direct_hosts = Vec::new();
+    if pass.settings.proxy.is_some() {
+        let servers = pass.settings.servers.iter().map(|server| server.host().to_owned()).sorted();
+        direct_hosts = servers.chain(pass.backend.networks(api).await?).collect();
+    }
+    Ok(Environment { published_config: pass.backend.published_config(api).await?, direct_hosts, ..machine })
+}
+
+/// What keeps the kubelet's config from being written.
+pub fn obstacle_to_writing(pass: &Pass, survey: &Survey, checks: &[Check]) -> Option<Problem> {
+    let minor = survey.version.as_deref().ok().and_then(minor_version);
+    Finding::fatal(&pass.settings.kubelet_findings, minor)
+        .or_else(|| awaited_file(pass))
+        .or_else(|| checks::obstacle(checks))
 }
 
 pub fn checks(pass: &Pass, survey: &Survey, given: Option<&Environment>, api: Option<&str>) -> Vec<Check> {

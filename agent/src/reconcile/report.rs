@@ -16,7 +16,7 @@ use super::listen::Listener;
 use super::post::Poster;
 use crate::host::Host;
 use crate::kube::Client;
-use crate::model::{Outcome, Problem, Reason, ReportTarget, Status, plain_text};
+use crate::model::{Outcome, Problem, Reason, ReportTarget, Settings, Status, plain_text};
 
 pub struct Reporter {
     host: Host,
@@ -24,7 +24,8 @@ pub struct Reporter {
     said: Option<Status>,
     current: watch::Sender<Status>,
     listener: Option<Listener>,
-    poster: Option<Poster>,
+    /// For `report-url`, and for a config service that paces changes and would not hear of their end.
+    posters: [Option<Poster>; 2],
     heartbeat: Option<Heartbeat>,
 }
 
@@ -42,7 +43,14 @@ impl Reporter {
     pub fn new(host: &Host) -> Self {
         let starting = Outcome::from(Problem::new(Reason::Joining, "the agent is starting", "")).into();
         let current = watch::Sender::new(starting);
-        Self { host: host.clone(), said: None, current, listener: None, poster: None, heartbeat: None }
+        Self {
+            host: host.clone(),
+            said: None,
+            current,
+            listener: None,
+            posters: [None, None],
+            heartbeat: None,
+        }
     }
 
     /// For the service, whose status others rely on at any moment.
@@ -56,10 +64,16 @@ impl Reporter {
         }
     }
 
-    pub fn post_to(&mut self, target: Option<&ReportTarget>) {
-        match (&self.poster, target) {
-            (Some(poster), Some(target)) => poster.aim_at(target),
-            _ => self.poster = target.map(|target| Poster::start(target, self.current.subscribe())),
+    pub fn post_to(&mut self, Settings { report, rollout, .. }: &Settings) {
+        let pacer = rollout
+            .clone()
+            .and_then(|target| Some(ReportTarget { url: target.url.join("report").ok()?, ..target }));
+        let pacer = pacer.filter(|pacer| report.as_ref().is_none_or(|report| report.url != pacer.url));
+        for (poster, target) in self.posters.iter_mut().zip([report, &pacer]) {
+            match (&*poster, target) {
+                (Some(poster), Some(target)) => poster.aim_at(target),
+                _ => *poster = target.as_ref().map(|target| Poster::start(target, self.current.subscribe())),
+            }
         }
     }
 
@@ -135,5 +149,12 @@ fn log(status: &Status) {
             )
         };
     }
-    if status.reason.is_normal() { at!(info) } else { at!(warn) }
+    if status.reason.is_normal() {
+        at!(info)
+    } else {
+        at!(warn)
+    }
+    if let Some(change) = &status.details.change {
+        tracing::info!("the change to revision {} is {change}", change.revision);
+    }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::act::save;
 use super::observe::Pass;
 use super::pods::Pods;
-use super::report::{step, store};
-use super::{balancer, join, kubelet, status};
+use super::report::{step, store, warn};
+use super::{balancer, changes, converge, join, kubelet, status};
 use crate::decide::{holds_datastore, is_disowned, left, present_name};
 use crate::distro::{Backend, HOW_TO_RETIRE, detect, state_to_clear};
 use crate::host::mounts::Scope;
@@ -24,29 +24,46 @@ const DELETE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Leaves the cluster: resets the node, and records that it left.
 pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Problem> {
-    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
+    refuse_datastore_host(host).await?;
     let _lock = host.lock_pass().await?;
     let mut pass = Pass::begin(host, detect, settings, Request { by_hand: true, ..Request::default() }).await;
     pass.host_fault.take().or(pass.facts.unreadable_record.take()).map_or(Ok(()), Err)?;
     // Again, since the wait for the lock may have been long.
-    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
+    refuse_datastore_host(host).await?;
     let old = pass.facts.record.clone().unwrap_or_default();
     let name = pass.facts.state.name.clone().filter(|_| !is_disowned(&pass.facts));
     if !old.phase().is_changing_files() {
         set_aside(&pass)?;
+    }
+    if let Some(applied) = &old.applied {
+        let changes = converge::runtime_files_removed(&pass, applied);
+        changes.and_then(|changes| host.apply(&changes)).unwrap_or_else(warn);
     }
     let Record { runtime_socket, cni_configs_before, .. } = old;
     let record = Record { runtime_socket, cni_configs_before, ..pass.blank_record() };
     save(&mut pass, record.begin_leaving())?;
     let result = join::finish(&mut pass, &mut Default::default()).await;
     let why = result.clone().err().unwrap_or_else(left);
+    changes::note(host, "the node was reset (`muster-agent reset`)", false);
     store(host, &status::of(&pass, &why.into()));
     result.map(|()| name)
 }
 
+/// Whether there is nothing left for a reset to do.
+pub(crate) async fn has_left(host: &Host, settings: Settings) -> bool {
+    let Pass { facts, .. } = Pass::begin(host, detect, settings, Request::default()).await;
+    !facts.state.present && facts.record.is_some_and(|record| record.phase() == crate::model::Phase::Left)
+}
+
+/// Whether a reset would end pods that a cluster gave the node.
+pub(crate) async fn would_end_pods(host: &Host, settings: Settings) -> bool {
+    super::pods::running(&Pass::begin(host, detect, settings, Request::default()).await).await
+        == crate::model::Pods::Running
+}
+
 /// What a reset would do, a line each.
 pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Problem> {
-    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))?;
+    refuse_datastore_host(host).await?;
     let record = host.record()?;
     let backend = &*detect(host, settings, record.as_ref(), &Datastore::Absent);
     let record = record.unwrap_or_default();
@@ -65,6 +82,11 @@ pub async fn preview(host: &Host, settings: &Settings) -> Result<Vec<String>, Pr
     }
     lines.extend(host.system.pod_links().iter().map(|(name, _)| format!("delete the link {name}")));
     Ok(lines.iter().map(|line| plain_text(line)).collect())
+}
+
+/// For a person, who may want to retire it.
+pub(crate) async fn refuse_datastore_host(host: &Host) -> Result {
+    refuse_datastore(host).await.map_err(|problem| problem.with_next(HOW_TO_RETIRE))
 }
 
 async fn refuse_datastore(host: &Host) -> Result<(), Problem> {

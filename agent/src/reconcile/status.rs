@@ -2,8 +2,13 @@
 
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::decide::{node_name, present_name};
-use crate::model::{Kubelet, Outcome, Reason, Status, plain_text};
+use crate::decide::{is_disowned, node_name, own_record, present_name, recorded_progress};
+use crate::model::{
+    Access, Details, Drift, Inputs, Kubelet, Outcome, Pending, Reason, Status, plain_text, timestamp,
+};
+
+/// With their values cut short, these fit in a report.
+const MOST_PENDING: usize = 50;
 
 /// Adds what is worth a process or a request only once something is wrong.
 pub async fn with_details(pass: &Pass, mut outcome: Outcome, memory: &mut Memory) -> Outcome {
@@ -45,6 +50,43 @@ pub fn of(pass: &Pass, outcome: &Outcome) -> Status {
         node: name.map(plain_text),
         role: pass.settings.role.as_deref().map(plain_text),
         server: server.map(ToString::to_string),
+        details: details(pass, outcome, facts.drift.iter().flatten().next()),
         ..outcome.clone().into()
+    }
+}
+
+/// The same where `drift` is the last that was known, for a pass that could not look.
+pub fn with_drift(pass: &Pass, outcome: &Outcome, drift: Option<&Drift>) -> Status {
+    let drift = drift.filter(|_| own_record(&pass.facts).is_some_and(|record| record.name.is_some()));
+    Status { details: details(pass, outcome, drift), ..of(pass, outcome) }
+}
+
+fn details(Pass { facts, .. }: &Pass, outcome: &Outcome, drift: Option<&Drift>) -> Details {
+    let node = match &facts.standing {
+        Some(Access::Accepted(seen)) if !is_disowned(facts) => seen.node.as_ref(),
+        _ => None,
+    };
+    let record = own_record(facts);
+    let in_step = drift
+        .filter(|drift| drift.pending.is_empty() && drift.inputs != Inputs::default())
+        .map(|drift| &drift.inputs);
+    let recorded = record.filter(|_| facts.drift.is_none()).and_then(recorded_progress);
+    Details {
+        agent_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+        kubelet_version: node
+            .map(|node| plain_text(&node.kubelet_version))
+            .filter(|version| !version.is_empty()),
+        cordoned: node.is_some_and(|node| node.cordoned),
+        paused: facts.pause.is_some(),
+        paused_until: facts.pause.and_then(|pause| pause.until).map(timestamp),
+        revision: in_step.or(record.and_then(|record| record.applied.as_ref())).map(Inputs::revision),
+        pending: drift
+            .iter()
+            .flat_map(|drift| &drift.pending)
+            .take(MOST_PENDING)
+            .map(Pending::shortened)
+            .collect(),
+        change: outcome.change.clone().or(recorded),
+        ..Details::default()
     }
 }

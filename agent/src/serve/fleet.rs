@@ -1,18 +1,20 @@
 //! What the service remembers of each machine. It lives in memory only, and reports fill it again.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use semver::Version;
 
 use super::inventory::{Entry, Inventory};
 use super::overview::{Row, State, one_line};
+use super::report::MAX_NAME_BYTES;
+pub use super::report::Report;
 use super::site::Refusal;
 use crate::config::mac;
-use crate::model::{Introduction, Reason};
+use crate::model::{ChangeState, Details, Introduction, Reason};
 
 pub const MAX_MACHINES: usize = 10_000;
 /// Kept apart, so that strangers cannot push admitted machines out.
@@ -20,29 +22,27 @@ pub const MAX_REFUSED: usize = 256;
 /// Three heartbeats and more.
 const SILENT_AFTER: Duration = Duration::from_secs(5 * 60);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
-const MAX_NAME_BYTES: usize = 64;
-const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Who made a request. Its texts are bounded, and fit for a log.
 #[derive(Clone)]
 pub struct Caller {
     pub address: IpAddr,
     pub stated: Introduction,
+    /// `None` for any other client than an agent.
+    pub agent: Option<Version>,
 }
 
-/// An agent's status. The reason is text, since a newer agent may know more of them.
-#[derive(Default, Deserialize)]
-pub struct Report {
-    version: u32,
-    node: Option<String>,
-    role: Option<String>,
-    registered: bool,
-    ready: bool,
-    schedulable: bool,
-    reason: String,
-    message: String,
-    next: String,
-    attempts: u32,
+/// A node's own latest report.
+pub(super) struct Heard<'a> {
+    pub name: &'a str,
+    pub report: &'a Report,
+    pub ago: Duration,
+}
+
+impl Heard<'_> {
+    pub fn is_silent(&self) -> bool {
+        self.ago > SILENT_AFTER
+    }
 }
 
 struct MachineRecord {
@@ -64,7 +64,7 @@ impl Caller {
         let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
         let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
         let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
-        Self { address, stated }
+        Self { address, stated, agent: None }
     }
 
     /// What stays the same when DHCP gives the machine another address.
@@ -83,38 +83,23 @@ impl fmt::Display for Caller {
     }
 }
 
-impl Report {
-    pub fn parse(json: &[u8]) -> Option<Self> {
-        let report = serde_json::from_slice::<Self>(json).ok().filter(|report| report.version == 1)?;
-        let name = |text: &Option<String>| text.as_ref().map(|text| one_line(text, MAX_NAME_BYTES));
-        let texts = Self::note(&report.reason, &report.message, &report.next);
-        let Self { reason, message, next, .. } = texts;
-        Some(Self { node: name(&report.node), role: name(&report.role), reason, message, next, ..report })
-    }
-
-    fn note(reason: &str, message: &str, next: &str) -> Self {
-        let (message, next) = (one_line(message, MAX_MESSAGE_BYTES), one_line(next, MAX_MESSAGE_BYTES));
-        Self { reason: one_line(reason, MAX_NAME_BYTES), message, next, ..Self::default() }
-    }
-
-    fn state(&self) -> State {
-        match serde_json::from_value(self.reason.as_str().into()) {
-            Ok(Reason::Ready) => State::Ready,
-            Ok(Reason::Left) => State::Left,
-            Ok(reason) if reason.is_normal() => State::Joining,
-            // Whatever else it has to say, the node works.
-            _ if self.ready => State::Ready,
-            _ => State::Failed,
-        }
-    }
-}
-
 impl Fleet {
-    pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
-        let old = self.admitted.get(&caller.key());
-        if old.is_none_or(|old| !old.is_own || old.report.reason != report.reason) {
-            tracing::info!("{caller} reports {}: {}", report.reason, report.message);
+    /// Of two machines that report one name, the one that was heard from last.
+    pub(super) fn heard(&self, now: Instant) -> HashMap<&str, Heard<'_>> {
+        let mut all = HashMap::<_, Heard<'_>>::new();
+        for MachineRecord { report, at, .. } in self.admitted.values() {
+            let (Some(name), ago) = (report.node.as_deref(), now.saturating_duration_since(*at)) else {
+                continue;
+            };
+            // One that cannot get its name does not speak for the node.
+            let rank = |report: &Report, ago| (ago > SILENT_AFTER, !report.registered, ago);
+            if all.get(name).is_none_or(|other| rank(report, ago) < rank(other.report, other.ago)) {
+                all.insert(name, Heard { name, report, ago });
+            }
         }
+        all
+    }
+    pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
         self.refused.swap_remove(&caller.key());
         remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: true, at });
     }
@@ -179,7 +164,7 @@ fn remember(records: &mut IndexMap<String, MachineRecord>, capacity: usize, reco
 
 impl MachineRecord {
     fn row(&self, state: State, entry: Option<&Entry>, now: Instant) -> Row {
-        let (Caller { address, stated }, report) = (&self.caller, &self.report);
+        let (Caller { address, stated, agent }, report) = (&self.caller, &self.report);
         let name = report.node.as_ref().or(entry.map(|entry| &entry.name)).or(stated.hostname.as_ref());
         let (message, next) = match state {
             State::Silent => (
@@ -188,6 +173,9 @@ impl MachineRecord {
             ),
             _ => (report.message.clone(), report.next.clone()),
         };
+        let is_stuck =
+            matches!(report.details.change_state(), Some(ChangeState::Failed | ChangeState::Blocked));
+        let agent_version = agent.as_ref().map(Version::to_string);
         Row {
             name: name.cloned().unwrap_or_else(|| address.to_string()),
             state,
@@ -202,7 +190,12 @@ impl MachineRecord {
             message,
             next,
             attempts: report.attempts,
-            warning: state == State::Ready && report.reason != Reason::Ready.to_string(),
+            warning: state == State::Ready && (report.reason != Reason::Ready.to_string() || is_stuck),
+            details: Details {
+                agent_version: agent_version.or(report.details.agent_version.clone()),
+                ..report.details.clone()
+            },
+            withheld: Vec::new(),
             seconds_ago: Some((now - self.at).as_secs()),
         }
     }

@@ -1,11 +1,11 @@
-//! What agents ask for: `/v1/config` and `/v1/report`.
+//! What agents ask for: `/v1/config`, `/v1/report` and `/v1/rollout`.
 
 use std::net::IpAddr;
 use std::time::Instant;
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body;
-use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 
@@ -13,8 +13,9 @@ use super::fleet::{Caller, Report};
 use super::http::{method_not_allowed, reply, text};
 use super::inventory::Entry;
 use super::tokens::Grant;
-use super::{Service, Shared, view};
-use crate::model::{Distribution, Endpoint, Introduction};
+use super::{Service, Shared, rollout, view};
+use crate::config::check_node_name;
+use crate::model::{Distribution, Endpoint, Introduction, SlotRequest};
 use crate::net::server::{Response, with_header};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -31,12 +32,17 @@ pub async fn respond<B: Body<Error: Into<BoxError>>>(
     let (head, body) = ask.into_parts();
     match (head.uri.path(), &head.method) {
         ("/healthz", _) => return view::health(&shared.lock()),
-        ("/v1/config", &Method::GET) | ("/v1/report", &Method::POST) => {}
+        ("/v1/config", &Method::GET) | ("/v1/report" | "/v1/rollout", &Method::POST) => {}
         ("/v1/config", _) => return method_not_allowed("GET"),
-        ("/v1/report", _) => return method_not_allowed("POST"),
-        _ => return text(StatusCode::NOT_FOUND, "the paths are /v1/config, /v1/report and /healthz"),
+        ("/v1/report" | "/v1/rollout", _) => return method_not_allowed("POST"),
+        _ => {
+            return text(
+                StatusCode::NOT_FOUND,
+                "the paths are /v1/config, /v1/report, /v1/rollout and /healthz",
+            );
+        }
     }
-    let caller = Caller::new(peer, introduction(&head));
+    let caller = Caller { agent: agent_version(&head), ..Caller::new(peer, introduction(&head)) };
     let admitted = admit(&mut shared.lock(), &head, &caller);
     match admitted {
         // One answer for every cause, so that a stranger learns nothing. The fleet view has the cause.
@@ -44,11 +50,17 @@ pub async fn respond<B: Body<Error: Into<BoxError>>>(
         Some(entry) if head.method == Method::GET => {
             config(&mut shared.lock(), &head, caller, entry.as_ref())
         }
-        Some(_) => match read_report(body).await {
+        Some(_) if head.uri.path() == "/v1/rollout" => match read_slot_request(body).await {
+            Some(request) => reply(
+                StatusCode::OK,
+                "application/json",
+                serde_json::json!(rollout::request(shared, &request).await).to_string(),
+            ),
+            None => text(StatusCode::BAD_REQUEST, "the request must name a node and a revision"),
+        },
+        Some(entry) => match read_report(body).await {
             Ok(report) => {
-                let mut service = shared.lock();
-                service.requests.reported += 1;
-                service.fleet.reported(caller, report, Instant::now());
+                take_report(&mut shared.lock(), caller, entry, report);
                 text(StatusCode::OK, "ok")
             }
             Err((code, cause)) => {
@@ -57,6 +69,36 @@ pub async fn respond<B: Body<Error: Into<BoxError>>>(
             }
         },
     }
+}
+
+fn take_report(service: &mut Service, caller: Caller, entry: Option<Entry>, report: Report) {
+    let name = report.node.clone().or(entry.map(|entry| entry.name)).or(caller.stated.hostname.clone());
+    let name = name.unwrap_or_else(|| caller.address.to_string());
+    if let Some(event) = service.history.add(&name, &report, super::now()) {
+        tracing::info!(
+            node = name,
+            "{name} at {} reports {}: {}",
+            caller.address,
+            event.reason,
+            event.message
+        );
+    }
+    service.requests.reported += 1;
+    service.fleet.reported(caller, report, Instant::now());
+}
+
+/// Every release has named itself so.
+fn agent_version(head: &Parts) -> Option<semver::Version> {
+    let version = head.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("muster-agent/")?;
+    version.parse().ok().filter(|_| version.len() <= 64)
+}
+
+async fn read_slot_request(body: impl Body<Error: Into<BoxError>>) -> Option<SlotRequest> {
+    let request: SlotRequest =
+        serde_json::from_slice(&Limited::new(body, 1024).collect().await.ok()?.to_bytes()).ok()?;
+    let is_sound = check_node_name(&request.node).is_ok()
+        && request.revision.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_sound.then_some(request)
 }
 
 /// The query comes first, so that a `config-url` or a person with curl can state a machine.
@@ -102,11 +144,12 @@ fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&En
         ("server", &server(&grant, &asked_at).to_string()),
         ("ca", &grant.ca.to_pem()),
         ("report-url", &format!("{asked_at}/v1/report")),
+        ("rollout-url", &format!("{asked_at}/v1/rollout")),
     ];
     let mut overrides = vec![("token", grant.token.expose())];
     overrides.extend(entry.map(|entry| ("node-name", entry.name.as_str())));
     overrides.extend(entry.and_then(|entry| Some(("role", entry.role.as_deref()?))));
-    let document = service.site.settings.node.render(&defaults, &overrides);
+    let document = service.site.settings.node.render_for(caller.agent.as_ref(), &defaults, &overrides);
     let named = entry.map(|entry| format!(" as {}", entry.name)).unwrap_or_default();
     tracing::info!("granted the token {} to {caller}{named}", grant.token_id);
     service.requests.granted += 1;

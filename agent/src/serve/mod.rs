@@ -4,13 +4,17 @@
 
 mod files;
 mod fleet;
+mod history;
 mod http;
 mod identity;
+mod impact;
 mod inventory;
 mod machines;
 mod metrics;
 mod overview;
 mod page;
+mod report;
+mod rollout;
 mod settings;
 mod site;
 #[cfg(test)]
@@ -23,19 +27,22 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use sd_notify::NotifyState;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::files::Files;
 pub use self::fleet::{Caller, Fleet, Report};
+use self::history::History;
 use self::http::{Api, Listener};
 pub use self::inventory::Inventory;
 use self::metrics::Requests;
 pub(crate) use self::overview::Row;
-pub use self::overview::{Filter, Overview, State, one_line};
+pub use self::overview::{Filter, Overview, Rollout, State, one_line};
 pub use self::page::render as page;
 pub use self::settings::{DEFAULT_VIEW, Options};
 use self::site::Site;
 use self::tokens::{Access, Grant, TokenManager};
 use crate::host::Host;
+use crate::kube::Client;
 use crate::model::{Pin, plain_text};
 
 /// All that requests read and write. The lock is never held across a wait.
@@ -47,6 +54,9 @@ struct Service {
     grant: Result<Arc<Grant>, String>,
     fleet: Fleet,
     requests: Requests,
+    history: History,
+    client: Option<Client>,
+    rollout: rollout::Known,
 }
 
 #[derive(Clone)]
@@ -55,8 +65,17 @@ struct Shared(Arc<Mutex<Service>>);
 impl Shared {
     fn new(site: Site) -> Self {
         let grant = Err("the service is starting".to_owned());
-        let (broken_files, fleet, requests) = Default::default();
-        Self(Arc::new(Mutex::new(Service { site, broken_files, grant, fleet, requests })))
+        let (broken_files, fleet, requests, history, client, rollout) = Default::default();
+        Self(Arc::new(Mutex::new(Service {
+            site,
+            broken_files,
+            grant,
+            fleet,
+            requests,
+            history,
+            client,
+            rollout,
+        })))
     }
 
     fn lock(&self) -> MutexGuard<'_, Service> {
@@ -70,8 +89,19 @@ impl Service {
         no_token.into_iter().chain(self.broken_files.iter().cloned()).collect()
     }
 
+    fn rows(&self) -> Vec<Row> {
+        let mut rows = self.fleet.rows(&self.site.inventory, Instant::now());
+        for row in &mut rows {
+            let agent = row.details.agent_version.as_ref().and_then(|version| version.parse().ok());
+            row.withheld = agent
+                .map(|agent| self.site.settings.node.withheld(&agent, row.role.as_deref()))
+                .unwrap_or_default();
+        }
+        rows
+    }
+
     fn overview(&self, filter: &Filter) -> Overview {
-        Overview::new(self.fleet.rows(&self.site.inventory, Instant::now()), self.faults(), filter)
+        Overview { rollouts: rollout::progress(self), ..Overview::new(self.rows(), self.faults(), filter) }
     }
 
     fn tell_systemd(&self) {
@@ -94,6 +124,24 @@ pub fn check(host: &Host, options: &Options) -> Result<String, String> {
     site::describe(&files, &options.read(&files)?)
 }
 
+/// Checks the config, and tells which machines would change if it took the place of `earlier`.
+pub(crate) fn impact(host: &Host, options: &Options, earlier: &std::path::Path) -> Result<String, String> {
+    let files = Files::new(host);
+    let mut with_earlier = options.clone();
+    with_earlier.config = Some(earlier.to_owned());
+    let (before, after) = (with_earlier.read(&files)?, options.read(&files)?);
+    site::describe(&files, &after)?;
+    let (old_rows, new_rows) =
+        (site::read_inventory(&files, &before)?, site::read_inventory(&files, &after)?);
+    let lines = site::warnings(&after).chain([impact::describe((&before, &old_rows), (&after, &new_rows))]);
+    Ok(plain_text(&lines.collect::<Vec<_>>().join("\n")))
+}
+
+/// In Unix seconds.
+fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
 /// Where the service that these options describe has its view.
 pub fn view_address(host: &Host, options: &Options) -> Result<std::net::SocketAddr, String> {
     Ok(options.read(&Files::new(host))?.view_listen)
@@ -104,6 +152,9 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
     let mut files = Files::new(host);
     let shared = Shared::new(Site::first(host, &files, options)?);
     let settings = shared.lock().site.settings.clone();
+    shared.lock().history = History::open(host, &settings.state_directory);
+    let for_rollouts = shared.clone();
+    let _rollouts = AbortOnDropHandle::new(tokio::spawn(async move { rollout::keep(&for_rollouts).await }));
     let mut listeners = [
         Listener::start(settings.listen, Api::Machines, &shared)?,
         Listener::start(settings.view_listen, Api::View, &shared)?,
@@ -122,6 +173,9 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         }
         // Read apart from the rest, so that a broken edit there does not hide a rebuilt cluster.
         faults.extend(manager.set_access(Access::read(&files, &settings)).err());
+        shared.lock().client = manager.client();
+        faults.extend(site::refuse_bad_values(&settings).err());
+        site::warnings(&settings).for_each(|line| tracing::warn!("{line}"));
         report_files(&mut shared.lock(), &faults);
         tokio::select! {
             never = manager.run(&shared) => match never {},

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::model::plain_text;
+use crate::model::{ChangeState, Details, Progress, Reason, plain_text};
 
 /// In the order in which they need a person.
 #[derive(
@@ -45,6 +45,11 @@ pub struct Row {
     /// It is ready, and its message needs a person all the same.
     #[serde(default)]
     pub warning: bool,
+    #[serde(flatten)]
+    pub details: Details,
+    /// Keys of its settings that its agent is too old to be sent.
+    #[serde(default)]
+    pub withheld: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +60,34 @@ pub struct Overview {
     /// Of the whole fleet, whatever the filter.
     pub counts: BTreeMap<State, usize>,
     pub machines: Vec<Row>,
+    /// Of each role in which a change is pending, whatever the filter.
+    #[serde(default)]
+    pub rollouts: Vec<Rollout>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rollout {
+    /// Empty for the machines that have none.
+    pub role: String,
+    /// How many of its machines have nothing pending.
+    pub current: usize,
+    pub pending: usize,
+    /// The machines that hold a slot, or are being changed by command.
+    pub changing: Vec<String>,
+    /// Why no other machine gets a turn.
+    pub halted: Option<String>,
+}
+
+impl std::fmt::Display for Rollout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let role = if self.role.is_empty() { "machines without a role" } else { &self.role };
+        write!(f, "rollout to {role}: {} current, {} pending", self.current, self.pending)?;
+        match (&self.halted, self.changing.join(", ").as_str()) {
+            (Some(why), _) => write!(f, "; halted: {why}"),
+            (None, "") => Ok(()),
+            (None, changing) => write!(f, "; changing: {changing}"),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -72,16 +105,52 @@ impl Overview {
         machines.retain(|row| filter.state.is_none_or(|state| state == row.state) && row.holds(&words));
         // The length first, so that w9 comes before w10.
         let stem = |row: &Row| row.name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
-        machines
-            .sort_by_cached_key(|row| (row.state, !row.warning, stem(row), row.name.len(), row.name.clone()));
-        Self { version: 1, faults, counts, machines }
+        machines.sort_by_cached_key(|row| {
+            (row.state, !row.warning, !row.is_changing(), stem(row), row.name.len(), row.name.clone())
+        });
+        Self { version: 1, faults, counts, machines, rollouts: Vec::new() }
     }
 }
 
 impl Row {
+    pub(super) fn is_changing(&self) -> bool {
+        matches!(self.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying))
+    }
+
+    /// A word or two for each thing that is out of the ordinary.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let Details { cordoned, paused, flaps, pending, change, .. } = &self.details;
+        let notes = [
+            cordoned.then(|| "cordoned".to_owned()),
+            paused.then(|| "paused".to_owned()),
+            (*flaps > 0).then(|| format!("{flaps} flaps")),
+            (!pending.is_empty()).then(|| format!("{} pending", pending.len())),
+            change.as_ref().map(|change| format!("change {}", change.state)),
+            (!self.withheld.is_empty()).then(|| format!("withheld {}", self.withheld.join(" "))),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+
+    /// What a person must read, if anything.
+    pub(crate) fn explanation(&self) -> Vec<String> {
+        let has_fault =
+            self.state != State::Ready || self.reason != Reason::Ready.to_string() || self.warning;
+        let own = [("", &self.message), ("Next: ", &self.next)]
+            .into_iter()
+            .filter(|(_, text)| has_fault && !text.is_empty());
+        let is_telling =
+            |change: &&Progress| !matches!(change.state, ChangeState::Held | ChangeState::Waiting);
+        let change = self.details.change.as_ref().filter(is_telling).map(|change| format!("Change {change}"));
+        own.map(|(label, text)| format!("{label}{text}")).chain(change).collect()
+    }
     fn holds(&self, words: &str) -> bool {
         let address = self.address.map(|address| address.to_string());
-        let optional = [&self.role, &address, &self.mac, &self.serial].into_iter().flatten();
+        let notes = Some(self.notes().join(" "));
+        let Details { revision, agent_version, kubelet_version, .. } = &self.details;
+        let optional =
+            [&self.role, &address, &self.mac, &self.serial, revision, agent_version, kubelet_version, &notes]
+                .into_iter()
+                .flatten();
         let texts = optional.chain([&self.name, &self.reason, &self.message]);
         words.split_whitespace().all(|word| texts.clone().any(|text| text.to_lowercase().contains(word)))
     }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 
 use super::files::Files;
+use super::rollout::Policy;
 use crate::config::tree::{self, Node, Origin, Value};
 use crate::config::{ServedDocument, listen_address, nearest, quotable};
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 11] = [
     "version",
     "listen",
     "view-listen",
@@ -20,10 +21,12 @@ const KEYS: [&str; 9] = [
     "allow-from",
     "inventory",
     "identity-file",
+    "state-directory",
+    "rollout",
     "node",
 ];
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Options {
     /// The service's config [default: /etc/muster/serve.yaml, if there is one]
     #[arg(long, value_name = "FILE")]
@@ -49,6 +52,9 @@ pub struct Options {
     /// The service's TLS key and certificate, made if absent [default: serve.pem beside the config]
     #[arg(long, value_name = "FILE")]
     identity_file: Option<String>,
+    /// Where the machines' history is kept [default: /var/lib/muster-serve]
+    #[arg(long, value_name = "DIRECTORY")]
+    state_directory: Option<String>,
 }
 
 #[derive(Clone, smart_default::SmartDefault)]
@@ -62,6 +68,9 @@ pub struct Settings {
     pub allow_from: Vec<IpNet>,
     pub inventory: Option<PathBuf>,
     pub identity_file: PathBuf,
+    #[default("/var/lib/muster-serve")]
+    pub state_directory: PathBuf,
+    pub rollout: Policy,
     pub node: ServedDocument,
 }
 
@@ -92,6 +101,13 @@ impl Options {
             let node = Node::from_text(&Origin::new(format!("--{key}")), text);
             faults.extend(settings.set(key, &node, Path::new("")).err());
         }
+        let is_unknown =
+            |role: &&String| faults.is_empty() && !settings.node.role_names().contains(&role.as_str());
+        if let (Some(role), Some(node)) =
+            (settings.rollout.roles.keys().find(is_unknown), root.get("rollout"))
+        {
+            faults.push(node.origin.fault("rollout", format!("node.roles has no role {}", quotable(role))));
+        }
         if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
     }
 
@@ -104,6 +120,7 @@ impl Options {
             ("allow-from", (!self.allow_from.is_empty()).then(|| self.allow_from.join(","))),
             ("inventory", self.inventory.clone()),
             ("identity-file", self.identity_file.clone()),
+            ("state-directory", self.state_directory.clone()),
         ];
         flags.into_iter().filter_map(|(key, text)| Some((key, text?)))
     }
@@ -126,6 +143,8 @@ impl Settings {
             "enrolment-key-file" => self.key_file = Some(folder.join(text()?)),
             "inventory" => self.inventory = Some(folder.join(text()?)),
             "identity-file" => self.identity_file = folder.join(text()?),
+            "state-directory" => self.state_directory = folder.join(text()?),
+            "rollout" => self.rollout = Policy::read(node)?,
             "allow-from" => {
                 let subnets = subnets(node).filter(|subnets| !subnets.is_empty());
                 self.allow_from = subnets

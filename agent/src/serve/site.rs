@@ -13,7 +13,7 @@ use super::inventory::{Entry, Inventory};
 use super::settings::{Options, Settings};
 use crate::config::config_key;
 use crate::host::Host;
-use crate::model::{Introduction, yaml};
+use crate::model::{Finding, Introduction, yaml};
 
 const MIN_KEY_LENGTH: usize = 16;
 
@@ -47,6 +47,9 @@ impl Site {
         let mut faults = Vec::new();
         let edited = options.read(files).and_then(|settings| {
             read_keys(files, &settings)?;
+            // At the start it is served all the same, since no other config is there to stay.
+            refuse_bad_values(&settings)
+                .or_else(|fault| refuse_bad_values(&self.settings).map_or(Ok(()), |()| Err(fault)))?;
             // A role may go only once no row has it, in the new inventory or else in the one that stays.
             let roles = settings.node.role_names();
             read_inventory(files, &settings)
@@ -87,8 +90,21 @@ impl Site {
     }
 }
 
+/// Those that a kubelet would exit on.
+pub fn refuse_bad_values(settings: &Settings) -> Result<(), String> {
+    Finding::fatal(&settings.node.kubelet_findings(), None).map_or(Ok(()), |problem| Err(problem.message))
+}
+
+/// Of the fields and flags that a kubelet may not know.
+pub fn warnings(settings: &Settings) -> impl Iterator<Item = String> {
+    let doubtful =
+        settings.node.kubelet_findings().into_iter().filter(|it| it.applies_to(None) && !it.is_fatal);
+    doubtful.map(|finding| format!("warning: {}", crate::model::plain_text(&finding.message)))
+}
+
 /// The settings and the inventory, as they were read.
 pub fn describe(files: &Files, settings: &Settings) -> Result<String, String> {
+    refuse_bad_values(settings)?;
     let (keys, inventory) = (read_keys(files, settings)?, read_inventory(files, settings)?);
     let subnets: Vec<_> = settings.allow_from.iter().map(ToString::to_string).collect();
     let mut lines = vec![
@@ -103,6 +119,7 @@ pub fn describe(files: &Files, settings: &Settings) -> Result<String, String> {
         lines.push(format!("  {}", cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).join("  ")));
     }
     lines.extend(inventory.ignored.iter().map(|heading| format!("ignored column: {heading}")));
+    lines.extend(warnings(settings));
     Ok(lines.join("\n"))
 }
 
@@ -133,7 +150,7 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
     Ok(keys.iter().map(|key| digest(&SHA256, key.expose().as_bytes())).collect())
 }
 
-fn read_inventory(files: &Files, settings: &Settings) -> Result<Inventory, String> {
+pub fn read_inventory(files: &Files, settings: &Settings) -> Result<Inventory, String> {
     let read = |path: &Path| {
         let name = path.display().to_string();
         Inventory::parse(&files.require("inventory", path)?, &name, &settings.node.role_names())

@@ -107,6 +107,10 @@ fn detect(version: &str) -> Distribution {
 }
 
 impl TokenManager {
+    /// With the service's own rights.
+    pub fn client(&self) -> Option<Client> {
+        self.access.as_ref().map(|access| access.client.clone())
+    }
     /// Takes up the kubeconfig as it was just read, unless it is broken.
     pub fn set_access(&mut self, read: Result<Access, String>) -> Result<(), String> {
         let new = read?;

@@ -3,7 +3,6 @@
 use clap::ValueEnum;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use prometheus_client::encoding::prometheus_text;
 
 use super::http::{method_not_allowed, reply, text};
 use super::{Filter, Service, State, metrics, page};
@@ -22,19 +21,43 @@ pub fn respond(service: &Service, head: &Parts) -> Response {
         return text(StatusCode::BAD_REQUEST, &format!("state is one of {}", states.join(", ")));
     };
     match head.uri.path() {
-        "/" => {
-            let html = page::render(&service.overview(&filter), &filter);
-            let response = reply(StatusCode::OK, "text/html; charset=utf-8", html);
-            with_header(response, "content-security-policy", POLICY)
+        "/" => html(StatusCode::OK, page::render(&service.overview(&filter), &filter)),
+        path @ ("/machine" | "/v1/machine") => {
+            machine(service, head.uri.query().unwrap_or_default(), path == "/machine")
         }
         "/v1/fleet" => {
             let json = serde_json::to_string(&service.overview(&filter)).unwrap_or_default();
             reply(StatusCode::OK, "application/json", json + "\n")
         }
-        "/metrics" => reply(StatusCode::OK, prometheus_text::CONTENT_TYPE, metrics::render(service)),
+        "/metrics" => crate::net::metrics::respond(&metrics::of(service)),
         "/healthz" => health(service),
-        _ => text(StatusCode::NOT_FOUND, "the paths are /, /v1/fleet, /metrics and /healthz"),
+        _ => text(
+            StatusCode::NOT_FOUND,
+            "the paths are /, /machine, /v1/fleet, /v1/machine, /metrics and /healthz",
+        ),
     }
+}
+
+fn html(code: StatusCode, page: String) -> Response {
+    with_header(reply(code, "text/html; charset=utf-8", page), "content-security-policy", POLICY)
+}
+
+/// One that the service has only a history of is still shown.
+fn machine(service: &Service, query: &str, as_page: bool) -> Response {
+    let name =
+        url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "name").unwrap_or_default().1;
+    let mut rows = service.rows();
+    rows.retain(|row| row.name == name);
+    let history = service.history.of(&name);
+    let code = if rows.is_empty() && history.is_empty() { StatusCode::NOT_FOUND } else { StatusCode::OK };
+    if as_page {
+        return html(code, page::machine(&super::one_line(&name, 100), &rows, &history));
+    }
+    reply(
+        code,
+        "application/json",
+        serde_json::json!({ "version": 1, "machines": rows, "history": history }).to_string() + "\n",
+    )
 }
 
 /// Whether a machine would get a token now.

@@ -39,7 +39,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
       containers:
         - name: serve
-          image: registry.example.net/muster-agent:0.1.0
+          image: registry.example.net/muster-agent:0.2.0
           command: [/muster-agent, serve, --config, /etc/muster/serve.yaml, --kubeconfig, /etc/muster/kubeconfig]
           readinessProbe:
             httpGet: {scheme: HTTPS, port: 9443, path: /healthz}
@@ -49,8 +49,10 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts: [{name: files, mountPath: /etc/muster, readOnly: true}]
+          volumeMounts: [{name: files, mountPath: /etc/muster, readOnly: true}, {name: state, mountPath: /var/lib/muster-serve}]
       volumes:
+        # The machines' history outlasts the container, and not the pod.
+        - {name: state, emptyDir: {}}
         - name: files
           projected:
             defaultMode: 0440

@@ -1,4 +1,9 @@
-# All that the config service needs: to create Secrets in kube-system. It can read none.
+# All that the config service needs: to create Secrets in kube-system, of which it can read none, and to keep
+# the slots of rollouts in one ConfigMap.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: muster-rollout, namespace: kube-system}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: muster-serve, namespace: kube-system}
@@ -8,6 +13,7 @@ kind: Role
 metadata: {name: muster-serve, namespace: kube-system}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-rollout], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

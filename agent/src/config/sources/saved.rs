@@ -8,6 +8,7 @@ use crate::config::faults::Faults;
 use crate::config::k3s;
 use crate::config::key::Key;
 use crate::config::layer::{self, Layer, Rank, Reader};
+use crate::config::show::hide_logins_in;
 use crate::config::tree::{self, Map, Node, Origin, Value};
 use crate::model::yaml;
 
@@ -135,6 +136,15 @@ fn lasting(from: &Sources, key: &Key, node: &Node, notes: &mut Vec<String>) -> O
     }
     if key.names_a_file() && is_fleeting(from, path) {
         notes.push(format!("The {} {} may be gone after a reboot.", key.name, path.display()));
+    }
+    let of_roles = node
+        .map()
+        .into_iter()
+        .flatten()
+        .filter_map(|(_, role)| role.get("proxy").filter(|_| key.name == "roles"));
+    if of_roles.chain((key.name == "proxy").then_some(node)).any(|proxy| hide_logins_in(&mut proxy.clone())) {
+        notes.push(format!("--{} was not saved, since it holds a proxy's login. Put it in {ETC}.", key.name));
+        return None;
     }
     let mut node = node.clone();
     for config in k3s::maps_in(key, &mut node) {

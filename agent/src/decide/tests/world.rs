@@ -22,6 +22,9 @@ pub struct World {
     pub name: Result<NameFacts, Problem>,
     pub pods: Pods,
     pub inputs: Inputs,
+    pub drift: Result<Drift, Problem>,
+    pub slot: SlotAnswer,
+    pub workloads: Result<Vec<Pod>, Problem>,
 }
 
 /// All that one pass does.
@@ -139,6 +142,9 @@ impl World {
             name: Ok(NameFacts::default()),
             pods: Pods::None,
             inputs: Inputs::default(),
+            drift: Ok(Drift::default()),
+            slot: SlotAnswer { granted: true, message: String::new(), retry_seconds: 5 },
+            workloads: Ok(Vec::new()),
         }
     }
 
@@ -277,6 +283,9 @@ impl World {
                 Question::Standing => facts.standing = Some(self.standing.clone()),
                 Question::Inputs => facts.inputs = Some(Ok(self.inputs.clone())),
                 Question::Pods => facts.pods = Some(self.pods.clone()),
+                Question::Drift => facts.drift = Some(self.drift.clone()),
+                Question::Slot => facts.slot = Some(self.slot.clone()),
+                Question::Workloads => facts.workloads = Some(self.workloads.clone()),
                 Question::Cluster => facts.cluster = Some(self.cluster.clone()),
                 Question::Name(name) => {
                     // The cluster knows no other name than w1.

@@ -129,6 +129,12 @@ impl Backend for K3s {
         ["client-kubelet.crt", "client-kubelet.key", "server-ca.crt"].map(|name| self.agent_file(name)).into()
     }
 
+    fn secret_files(&self) -> Vec<PathBuf> {
+        let of_server = ["token", "agent-token"]
+            .map(|name| format!("/var/lib/rancher/{}/server/{name}", self.product).into());
+        [[self.token_file(), super::PASSWORD.into()], of_server].concat()
+    }
+
     /// The binary, images, `storage`, the user's config and the node password all stay.
     fn state_directories(&self, host: &Host) -> io::Result<Vec<StateDirectory>> {
         let is_pods = |name: &PathBuf| name.to_string_lossy().starts_with("cni-");

@@ -6,10 +6,33 @@ use serde_json::{Map, Value, json};
 
 use super::{K3s, OWN_IDENTITY};
 use crate::distro::{
-    Applicant, Changes, Format, ManagedFile, NodeSpec, PROTECTED_SYSCTLS, YAML, partial_kubelet_config,
+    Applicant, Backend, Changes, Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, PROTECTED_SYSCTLS,
+    YAML, partial_kubelet_config, runtime,
 };
 use crate::host::Host;
-use crate::model::{Environment, FileChange, K3sToken, Secret, Settings, yaml};
+use crate::model::{Environment, FileChange, K3sToken, Secret, Settings, by_flag_name, yaml};
+
+/// The whole product gets the proxy, and it reaches each server, wherever that is. It adds its cluster's ranges.
+const PRIVATE_NETWORKS: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+/// The site's logins for its registries are in the same file.
+const REGISTRIES: Format = Format {
+    settings: |keys| {
+        let mirrors = keys.get("mirrors").and_then(Value::as_object).into_iter().flatten();
+        json!({ "registry-mirrors": Keys::from_iter(mirrors.map(|(name, mirror)| (name.clone(), mirror["endpoint"].clone()))) })
+    },
+    is_shared: true,
+    ..YAML
+};
+
+/// The drop-in's keys that `k3s-config` and `kubelet-args` gave.
+fn passed_through(mut keys: Keys) -> Value {
+    let arguments = keys.remove("kubelet-arg+").unwrap_or_default();
+    let arguments = arguments.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned);
+    let own = ["server", "token-file", "node-name", "node-ip", "node-label+", "node-taint+", "cluster-init"];
+    keys.retain(|key, _| !own.contains(&key.as_str()));
+    json!({ "k3s-config": keys, "kubelet-args": by_flag_name(arguments) })
+}
 
 /// The node's own kubelet config, and the one default of k3s's that the host checks care about.
 pub fn kubelet_config(settings: &Settings) -> Map<String, Value> {
@@ -43,14 +66,26 @@ impl K3s {
 
     pub(super) fn drop_ins(self, settings: &Settings, environment: &Environment) -> NodeSpec {
         let kubelet = self.agent_file("etc/kubelet.conf.d/50-muster.conf");
-        let quoted = Format { write: |keys, _| Ok(quote_all(keys)), ..YAML };
-        let files = [
-            (kubelet, YAML, partial_kubelet_config(settings.kubelet_config.clone())),
-            (self.drop_in(), quoted, self.drop_in_keys(settings, environment)),
+        let quoted = Format { write: |keys, _| Ok(quote_all(keys)), settings: passed_through, ..YAML };
+        let file = |path, format, keys| ManagedFile { path, mode: 0o600, format, keys };
+        let mut files = vec![
+            file(kubelet, KUBELET_CONFIG, partial_kubelet_config(settings.kubelet_config.clone())),
+            file(self.drop_in(), quoted, self.drop_in_keys(settings, environment)),
         ];
-        NodeSpec {
-            files: files.map(|(path, format, keys)| ManagedFile { path, mode: 0o600, format, keys }).into(),
+        if environment.runtime_socket.is_some() {
+            return NodeSpec { files: [files, runtime::files(settings, environment)].concat() };
         }
+        if !settings.registry_mirrors.is_empty() {
+            let mirrors = settings
+                .registry_mirrors
+                .iter()
+                .map(|(name, urls)| (name.clone(), json!({ "endpoint": urls })));
+            let keys = Keys::from_iter([("mirrors".to_owned(), Keys::from_iter(mirrors).into())]);
+            let path = settings.k3s_config.get("private-registry").and_then(Value::as_str);
+            files.push(file(path.map_or_else(|| self.etc("registries.yaml"), Into::into), REGISTRIES, keys));
+        }
+        files.extend(runtime::proxy_files(self.unit(), settings, environment, &PRIVATE_NETWORKS));
+        NodeSpec { files }
     }
 
     fn drop_in_keys(self, settings: &Settings, environment: &Environment) -> Map<String, Value> {

@@ -4,6 +4,8 @@ use std::io;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use ipnet::IpNet;
+use serde_json::Value;
 
 use super::control_plane::{Admission, require_shared_endpoint};
 use super::etcd::Etcd;
@@ -77,6 +79,18 @@ impl Backend for Kubeadm {
         }
         (YAML.read)(client.system_config("kubelet-config", "kubelet").await?.as_bytes())
             .map_err(|_| ApiError::garbled())
+    }
+
+    async fn networks(&self, client: &Client) -> Result<Vec<String>, ApiError> {
+        let config = match client.system_config("kubeadm-config", "ClusterConfiguration").await {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,
+            text => (YAML.read)(text?.as_bytes()).unwrap_or_default().into(),
+        };
+        let lists =
+            ["serviceSubnet", "podSubnet"].into_iter().filter_map(|key| config["networking"][key].as_str());
+        let subnets =
+            lists.flat_map(|list| list.split(',')).filter_map(|subnet| subnet.trim().parse::<IpNet>().ok());
+        Ok(subnets.map(|subnet| subnet.to_string()).chain(client.api_service_addresses().await?).collect())
     }
 
     fn kubelet_config(&self, settings: &Settings, environment: &Environment) -> Keys {

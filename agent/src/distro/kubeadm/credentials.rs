@@ -52,7 +52,7 @@ pub fn kubeconfig(server: &Endpoint) -> ManagedFile {
         point_at(&mut kubeconfig, keys);
         to_yaml(&kubeconfig)
     };
-    let format = Format { read: |_| Ok(Keys::new()), write };
+    let format = Format { read: |_| Ok(Keys::new()), write, ..YAML };
     ManagedFile { path: KUBECONFIG.into(), mode: 0o600, format, keys: server_keys(server) }
 }
 

@@ -6,12 +6,17 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{CONFIG, DROP_INS, FLAGS, FLAGS_VARIABLE, RESOLVED, credentials};
-use crate::distro::{Format, Keys, ManagedFile, NodeSpec, YAML, partial_kubelet_config};
-use crate::model::{Environment, Settings};
+use crate::distro::{
+    Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, YAML, partial_kubelet_config, runtime,
+};
+use crate::model::{Environment, Settings, by_flag_name};
 
 const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// Each flag's name is a key, for the list of its values. They are sorted, as kubeadm writes them.
-const FLAGS_FORMAT: Format = Format { read: read_flags, write: write_flags };
+const FLAGS_FORMAT: Format = Format { read: read_flags, write: write_flags, settings: arguments, ..YAML };
+/// Those that `render` makes of other things than `kubelet-args`.
+const OWN_FLAGS: [&str; 5] =
+    ["hostname-override", "node-ip", "container-runtime-endpoint", "node-labels", "register-with-taints"];
 
 /// The config fitted to this host, with the node's own settings over it.
 pub fn kubelet_config(mut base: Keys, settings: &Settings, environment: &Environment) -> Keys {
@@ -28,9 +33,9 @@ pub fn kubelet_config(mut base: Keys, settings: &Settings, environment: &Environ
 
 pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) -> NodeSpec {
     let is_at_least = |minor| environment.kubelet_minor.is_none_or(|ours| ours >= minor);
-    let runtime = environment.runtime_url();
+    let endpoint = environment.runtime_url();
     let instance =
-        Keys::from_iter(runtime.iter().map(|url| ("containerRuntimeEndpoint".to_owned(), json!(url))));
+        Keys::from_iter(endpoint.iter().map(|url| ("containerRuntimeEndpoint".to_owned(), json!(url))));
     config.extend(instance.clone());
     // 1.29 takes `--config-dir` only with an alpha switch in its environment.
     let role = if is_at_least(30) { settings.kubelet_config.clone() } else { Keys::new() };
@@ -39,7 +44,7 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
         ("hostname-override", environment.name.clone()),
         ("node-ip", environment.address.as_ref().map(|address| address.ip.to_string())),
         // Before 1.34 an upgrade knows no instance config, and would lose the socket.
-        ("container-runtime-endpoint", runtime.filter(|_| environment.kubelet_minor < Some(34))),
+        ("container-runtime-endpoint", endpoint.filter(|_| environment.kubelet_minor < Some(34))),
         ("node-labels", list(settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect())),
         ("register-with-taints", list(settings.taints.iter().map(ToString::to_string).collect())),
         ("config-dir", (!role.is_empty()).then(|| DROP_INS.to_owned())),
@@ -47,13 +52,30 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
     let own_flags = own_flags.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
     let file = |path: &str, format, keys| ManagedFile { path: path.into(), mode: 0o644, format, keys };
     let mut files = vec![
-        file(CONFIG, YAML, config),
+        file(CONFIG, KUBELET_CONFIG, config),
         file(INSTANCE_CONFIG, YAML, partial_kubelet_config(instance)),
-        file(&format!("{DROP_INS}/50-role.conf"), YAML, partial_kubelet_config(role)),
+        file(&format!("{DROP_INS}/50-role.conf"), KUBELET_CONFIG, partial_kubelet_config(role)),
         file(FLAGS, FLAGS_FORMAT, by_name(own_flags.chain(settings.kubelet_args.iter().cloned()))),
     ];
     files.extend(environment.server.as_ref().map(credentials::kubeconfig));
+    files.extend(runtime::files(settings, environment));
     NodeSpec { files }
+}
+
+/// A site's own folder of drop-ins counts, since ours would take its place.
+fn arguments(keys: Keys) -> Value {
+    let is_own = |(name, values): &(&String, &Value)| {
+        OWN_FLAGS.contains(&name.as_str()) || **values == json!([format!("={DROP_INS}")])
+    };
+    let flags = keys.iter().filter(|flag| !is_own(flag)).flat_map(|(name, values)| {
+        values
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .map(move |rest| format!("{name}{rest}"))
+    });
+    json!({ "kubelet-args": by_flag_name(flags) })
 }
 
 fn by_name(flags: impl Iterator<Item = String>) -> Keys {

@@ -52,7 +52,7 @@ fn every_case_renders_its_expected_files() {
         let spec = case.render(&case.inputs, case.server.clone());
         let changes = match &case.applied {
             Some(applied) => spec.update(&test.host, &case.render(applied, None), super::Baseline::Recorded),
-            None => spec.install(&test.host),
+            None => spec.install(&test.host, &NodeSpec::default()),
         };
         test.host.apply(&changes.unwrap()).unwrap();
         let rendered = files_below(&test.host.path(root), root);

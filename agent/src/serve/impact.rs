@@ -1,0 +1,105 @@
+//! `serve --check --against`: which machines an edit of the config would touch, and how.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::inventory::{Entry, Inventory};
+use super::settings::Settings;
+use crate::config::changes;
+use crate::model::{Introduction, Need};
+
+/// A config with its inventory.
+pub type Site<'a> = (&'a Settings, &'a Inventory);
+
+pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
+    let mut groups = BTreeMap::<_, Vec<&str>>::new();
+    let mut lines = Vec::new();
+    for entry in &after.1.entries {
+        let is_same_machine = |old: &&Entry| {
+            (old.mac.is_some() && old.mac == entry.mac)
+                || (old.serial.is_some() && old.serial == entry.serial)
+        };
+        match before.1.named(&entry.name).or_else(|| before.1.entries.iter().find(is_same_machine)) {
+            None => lines.push(format!("{} gets a row", entry.name)),
+            Some(old) if old.name != entry.name => {
+                lines.push(format!("{} would be called {}, which needs a rejoin", old.name, entry.name))
+            }
+            Some(old) => {
+                groups.entry((role(before.0, old), role(after.0, entry))).or_default().push(&entry.name)
+            }
+        }
+    }
+    let lost = before.1.entries.iter().filter(|old| after.1.named(&old.name).is_none());
+    lines.extend(lost.map(|old| format!("{} loses its row, and keeps its settings", old.name)));
+    // For the machines that have no row.
+    for role in before.0.node.role_names().into_iter().map(|role| Some(role.to_owned())).chain([None]) {
+        groups.entry((role.clone(), role)).or_default();
+    }
+    for ((old, new), names) in groups {
+        let how = how(before.0, old.as_deref(), after.0, new.as_deref());
+        if how.is_empty() {
+            continue;
+        }
+        let named = |role: &Option<String>| {
+            role.as_ref().map_or("no role".to_owned(), |role| format!("the role {role}"))
+        };
+        let who = if old == new {
+            format!("with {}", named(&new))
+        } else {
+            format!("from {} to {}", named(&old), named(&new))
+        };
+        let unlisted = (old == new).then_some("any without a row");
+        lines.push(format!("machines {who}: {}", names.into_iter().chain(unlisted).join(", ")));
+        lines.extend(how.into_iter().map(|line| format!("  {line}")));
+    }
+    if lines.is_empty() { "no machine would change".to_owned() } else { lines.join("\n") }
+}
+
+fn role(settings: &Settings, entry: &Entry) -> Option<String> {
+    let stated = Introduction {
+        hostname: Some(entry.name.clone()),
+        serial: entry.serial.clone(),
+        macs: entry.mac.iter().cloned().collect(),
+    };
+    entry.role.clone().or_else(|| settings.node.role_of(&stated, entry.address))
+}
+
+fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Option<&str>) -> Vec<String> {
+    if new_role.is_some_and(|role| !after.node.role_names().contains(&role)) {
+        return vec!["the role is gone; they keep their settings, and report RoleMissing".to_owned()];
+    }
+    let (old, new) = (before.node.settings_of(old_role), after.node.settings_of(new_role));
+    let pending = changes::differences(&changes::document(&old), &changes::document(&new));
+    let mut lines: Vec<_> = pending.iter().map(|pending| pending.shortened().to_string()).collect();
+    lines.extend(pending.iter().map(|pending| pending.needs).max().map(|needs| match new.apply_changes {
+        _ if needs == Need::Rejoin => "so none of this is applied until they join anew".to_owned(),
+        Some(most) if most >= needs => format!("so workers take it by a {needs}, in turn"),
+        _ => format!(
+            "so it waits for `muster-agent apply{}`",
+            if needs == Need::Drain { " --drain" } else { "" }
+        ),
+    }));
+    let others = |it: &crate::model::Settings| {
+        let taints: Vec<_> = it.taints.iter().map(ToString::to_string).collect();
+        let lasting = json!({ "node-ip": it.node_ip.as_ref().map(ToString::to_string), "container-runtime-endpoint": it.runtime_socket, "type": it.node_type });
+        let at_once = json!({ "labels": it.labels, "local-balancer": it.local_balancer, "apply-changes": it.apply_changes });
+        let servers = json!({ "server": it.servers, "ca": it.trust.pins().iter().join(" ") });
+        [
+            (at_once, "they follow by themselves"),
+            (json!({ "ready-when": it.ready_when }), "from their next boot"),
+            (json!({ "taints": taints }), "needs `kubectl taint`"),
+            (servers, "for their next join or repair"),
+            (lasting, "needs a rejoin"),
+        ]
+    };
+    for ((old, effect), (new, _)) in others(&old).into_iter().zip(others(&new)) {
+        lines.extend(
+            changes::differences(&old, &new)
+                .iter()
+                .map(|it| format!("{} ({effect})", it.shortened().values())),
+        );
+    }
+    lines
+}

@@ -50,7 +50,11 @@ async fn apply(
     settings: &mut Vec<Pending>,
     status: &mut Option<Status>,
 ) -> Result<bool, Failure> {
-    let say = |text: &str| { if args.output == Format::Text { to_stdout(text) } };
+    let say = |text: &str| {
+        if args.output == Format::Text {
+            to_stdout(text)
+        }
+    };
     let loader = Loader::new(host.clone(), Flags::default());
     require_valid(&loader)?;
     require_root()?;

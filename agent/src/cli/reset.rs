@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use serde::Serialize;
 
 use super::output::{Format, json, to_stderr, to_stdout};
-use super::{Failure, require, require_root};
+use super::{Failure, require, require_root, require_valid};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
 use crate::model::Exit;
@@ -52,7 +52,12 @@ async fn reset(host: &Host, args: &Args, done: &mut Done) -> Result<(), Failure>
     let say = if args.output == Format::Text { to_stdout } else { to_stderr };
     require_root()?;
     // Broken settings must not keep a node from leaving.
-    let settings = Loader::new(host.clone(), args.flags.clone()).local();
+    let loader = Loader::new(host.clone(), args.flags.clone());
+    let settings = loader.local();
+    if args.drain {
+        // But a drain must not get another deadline than the one that was meant.
+        require_valid(&loader)?;
+    }
     refuse_datastore_host(host).await?;
     if !args.drain && would_end_pods(host, settings.clone()).await {
         to_stderr("warning: pods run here, and a reset ends them within 5 s; --drain evicts them first");
@@ -68,7 +73,7 @@ async fn reset(host: &Host, args: &Args, done: &mut Done) -> Result<(), Failure>
         confirm()?;
     }
     if args.drain {
-        drain(host, settings.clone(), settings.drain_timeout).await?;
+        drain(host, settings.clone(), loader.load().await.drain_timeout).await?;
     }
     done.changed = !has_left(host, settings.clone()).await;
     done.node = leave(host, settings).await?;

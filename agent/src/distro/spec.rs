@@ -117,6 +117,22 @@ impl NodeSpec {
         self.beside(other).all(|(file, before)| file.keys == before)
     }
 
+    /// Without the keys that `blank` lacks and somebody has changed on the host, so that they count as not applied.
+    pub fn without_edited(mut self, host: &Host, blank: &Self) -> io::Result<Self> {
+        for file in &mut self.files {
+            let of_others = blank.files.iter().find(|other| other.path == file.path);
+            let of_others = of_others.map(|other| other.keys.clone()).unwrap_or_default();
+            if file.keys != of_others {
+                let on_disk = match host.exists(&file.path)? {
+                    true => file.edit(host, &file.keys, Baseline::Recorded)?.current,
+                    false => Keys::new(),
+                };
+                drop_edited(&mut file.keys, &on_disk, &of_others);
+            }
+        }
+        Ok(self)
+    }
+
     /// The files that are Muster's alone, with the keys that they have on the host.
     pub fn as_found(&self, host: &Host) -> io::Result<Self> {
         let found = |file: &ManagedFile| {
@@ -196,6 +212,17 @@ fn merge(on_disk: &mut Keys, before: &Keys, wanted: &Keys, baseline: Baseline) {
             _ => drop(on_disk.insert(key.clone(), value.clone())),
         }
     }
+}
+
+fn drop_edited(keys: &mut Keys, on_disk: &Keys, of_others: &Keys) {
+    let none = Keys::new();
+    keys.retain(|key, value| match (value, on_disk.get(key), of_others.get(key)) {
+        (Value::Object(keys), Some(Value::Object(on_disk)), of_others) => {
+            drop_edited(keys, on_disk, of_others.and_then(Value::as_object).unwrap_or(&none));
+            true
+        }
+        (value, on_disk, of_others) => on_disk == Some(value) || of_others == Some(value),
+    });
 }
 
 fn replace(on_disk: &mut Value, before: &Value, wanted: &Value) {

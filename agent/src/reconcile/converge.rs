@@ -57,6 +57,24 @@ pub fn without_secrets(mut inputs: Inputs) -> Inputs {
     inputs
 }
 
+/// The settings that were applied, for files that are written anew. Only their secrets are today's.
+pub fn applied_again(pass: &Pass, applied: &Inputs, environment: Environment) -> Inputs {
+    let mut settings = applied.to_settings();
+    settings.k3s_config.retain(|key, _| !config::holds_secret(key));
+    let secrets = pass.loaded.k3s_config.clone().into_iter().filter(|(key, _)| config::holds_secret(key));
+    settings.k3s_config.extend(secrets);
+    // Where it has a password, the record has a hash in its place.
+    if settings
+        .proxy
+        .iter()
+        .flat_map(|proxy| proxy.http.iter().chain(&proxy.https))
+        .any(|url| !url.contains("://"))
+    {
+        settings.proxy.clone_from(&pass.loaded.proxy);
+    }
+    Inputs::new(&settings, environment)
+}
+
 /// Takes away the mirrors and the proxy, which lie outside the node's state.
 pub fn runtime_files_removed(pass: &Pass, applied: &Inputs) -> io::Result<Changes> {
     let settings = Settings { registry_mirrors: Default::default(), proxy: None, ..applied.to_settings() };

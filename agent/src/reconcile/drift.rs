@@ -58,12 +58,16 @@ impl Specs {
     pub fn new(pass: &Pass, seen: &Inputs) -> io::Result<Self> {
         let (record, environment) = (pass.record(), &seen.environment);
         let wanted = render(pass, &inputs(pass, &record, environment.clone()));
+        let blank =
+            |environment: &Environment| render(pass, &Inputs::new(&Settings::default(), environment.clone()));
         let applied = match (&record.applied, record.address) {
-            (Some(applied), _) => render(pass, applied),
+            (Some(applied), _) => {
+                render(pass, applied).without_edited(&pass.host, &blank(&applied.environment))?
+            }
             // An older agent wrote the files, and noted nothing.
             (None, Some(_)) => wanted.as_found(&pass.host)?,
             // Another tool did, so Muster owns only what the settings name.
-            (None, None) => render(pass, &Inputs::new(&Settings::default(), environment.clone())),
+            (None, None) => blank(environment),
         };
         Ok(Self { applied, wanted })
     }
@@ -260,8 +264,10 @@ async fn clear(
             format!("the kubelet that runs is 1.{running}, and a restart would bring 1.{installed}");
         return Err(Problem::new(Reason::HostNotReady, message, "finish the upgrade first"));
     }
-    checks::obstacle(&preflight::checks(pass, &survey, Some(&inputs.environment), None))
-        .map_or(Ok(()), Err)?;
+    let mut checks = preflight::checks(pass, &survey, Some(&inputs.environment), None);
+    // Only a join runs that.
+    checks.retain(|check| Some(check.name) != pass.facts.quirks().control_plane_tool);
+    checks::obstacle(&checks).map_or(Ok(()), Err)?;
     if let Some(unit) = runtime::unit_to_restart(&Specs::new(pass, inputs)?.changes(pass, inputs)?)
         && pass.host.unit(unit).await?.kills_children()
     {

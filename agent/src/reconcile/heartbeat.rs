@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::report::{say, store};
 use crate::host::Host;
-use crate::model::{Problem, Reason, Status};
+use crate::model::{Problem, Reason, Stage, Status};
 
 const PERIOD: Duration = Duration::from_millis(500);
 const STAMP_EVERY: Duration = Duration::from_secs(5);
@@ -57,8 +57,7 @@ async fn beat(host: Host, status: watch::Sender<Status>, vitals: watch::Receiver
         let quiet_for = published.unwrap_or(started).elapsed();
         let mut current = status.borrow().clone();
         if current.ready && kubelet.is_some_and(|id| !host.is_alive(id)) {
-            let next = "read its unit's journal, and run `muster-agent doctor`";
-            current = current.not_ready(Problem::new(Reason::KubeletFailed, "the kubelet has exited", next));
+            current = current.not_ready(ended(&host));
         } else if current.registered && quiet_for > OLDEST_PASS {
             current = current.stale();
         }
@@ -77,4 +76,14 @@ async fn beat(host: Host, status: watch::Sender<Status>, vitals: watch::Receiver
             }
         }
     }
+}
+
+/// A restart for a change is no failure. One that fails is told of as a change.
+fn ended(host: &Host) -> Problem {
+    let change = host.record().ok().flatten().and_then(|record| record.change);
+    if change.is_some_and(|change| change.stage != Stage::Draining) {
+        return Problem::new(Reason::Joining, "the kubelet is being restarted for a change", "");
+    }
+    let next = "read its unit's journal, and run `muster-agent doctor`";
+    Problem::new(Reason::KubeletFailed, "the kubelet has exited", next)
 }

@@ -33,8 +33,11 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
     let (Pass { host, backend, settings, facts, .. }, cluster) = (&*pass, &enrolment.cluster);
     let old = facts.record.clone().unwrap_or_default();
     let earlier = old.applied.as_ref().map(|applied| converge::render(pass, applied)).unwrap_or_default();
-    let keeps_config =
-        matches!(repair, Repair::Credentials | Repair::CredentialFiles) && !facts.quirks().logs_in_at_start;
+    let is_for_credentials = matches!(repair, Repair::Credentials | Repair::CredentialFiles);
+    // A repair is no way round the drain, the turn and the way back that a pending setting needs.
+    let proven =
+        old.applied.clone().filter(|_| is_for_credentials && old.has_worked() && !is_disowned(facts));
+    let keeps_config = is_for_credentials && !facts.quirks().logs_in_at_start;
     let balanced = model::balancer::is_wanted(settings, facts.distribution, facts.node_type)
         .filter(|_| !keeps_config)
         .unwrap_or(!old.balancer.is_empty());
@@ -52,8 +55,11 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
     };
     let mut files = backend.credentials(enrolment.applicant(pass), &enrolment.identity, &server)?;
     if !keeps_config {
-        let inputs =
-            Inputs::new(&pass.loaded, Environment { server: Some(server), ..enrolment.environment.clone() });
+        let environment = Environment { server: Some(server), ..enrolment.environment.clone() };
+        let inputs = match &proven {
+            Some(applied) => converge::applied_again(pass, applied, environment),
+            None => Inputs::new(&pass.loaded, environment),
+        };
         let rendered = converge::render(pass, &inputs).except(&files).install(host, &earlier)?;
         files = [converge::prepare(pass, &inputs.environment)?, rendered, files].concat();
         record.ready_when.clone_from(&settings.ready_when);

@@ -14,6 +14,7 @@ use crate::model::{CaBundle, Secret};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
 pub const KUBELET_CONFIG: &str =
@@ -130,6 +131,13 @@ impl Api {
             ("GET", "kubelet-config") => (200, json!({ "data": { "kubelet": state.kubelet_config } })),
             ("GET", "kubernetes") => (200, json!({ "subsets": [] })),
             ("POST", "events") => (201, body),
+            ("GET", "pods") => {
+                let node = parameter(target, "spec.nodeName%3D");
+                let items: Vec<_> =
+                    state.objects.values().filter(|pod| pod["spec"]["nodeName"] == node).collect();
+                (200, json!({ "kind": "PodList", "metadata": {}, "items": items }))
+            }
+            ("POST", "eviction") => state.evict(path.trim_end_matches("/eviction")),
             ("GET", "nodes") => {
                 let items = Vec::from_iter(state.objects.get(&selected(target)));
                 let metadata = json!({ "resourceVersion": state.version.to_string() });
@@ -208,6 +216,15 @@ impl State {
             );
         }
         (201, created)
+    }
+
+    /// A pod with the label `protected` stands for one whose disruption budget is spent.
+    fn evict(&mut self, pod: &str) -> (u16, Value) {
+        match self.objects.get(pod).map(|pod| pod["metadata"]["labels"].get("protected").is_some()) {
+            None => (404, json!({ "message": "not found" })),
+            Some(true) => (429, json!({ "message": "it would violate the pod's disruption budget" })),
+            Some(false) => (201, self.objects.remove(pod).into()),
+        }
     }
 
     fn patch(&mut self, path: &str, mut object: Value, patch: &Value) -> (u16, Value) {

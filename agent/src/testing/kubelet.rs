@@ -17,6 +17,8 @@ use crate::model::{Distribution, NodeType, yaml};
 pub const VOLUME: &str = "/var/lib/kubelet/pods/6c1a7b52-94e3-4d08-b5f1-525400770001/volumes/data";
 pub const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const CONFIG: &str = "/var/lib/kubelet/config.yaml";
+/// A field of the right type, on which the kubelet exits.
+pub const KILLER: &str = "containerLogMaxFiles: 1";
 const KNOWN_FLAGS: &str = "config-dir container-runtime-endpoint hostname-override max-pods node-ip node-labels provider-id register-with-taints v";
 
 /// What a unit runs.
@@ -59,6 +61,9 @@ pub const KUBELET: Program = Program {
         if config["maxPods"].is_string() {
             return Err("maxPods is no number".to_owned());
         }
+        if config["containerLogMaxFiles"] == 1 {
+            return Err("containerLogMaxFiles must be greater than 1".to_owned());
+        }
         let credentials = distro::backend(Distribution::Kubeadm, NodeType::Worker).inspect(host).unwrap();
         credentials.identity.as_ref().ok_or("the credentials do not load")?;
         Ok(Loaded { credentials, flags })
@@ -79,6 +84,7 @@ pub fn systemctl(machine: &Machine, arguments: &[&str]) -> String {
     }
     match arguments[0] {
         "show" => return show(machine),
+        "reset-failed" => {}
         "enable" => machine.put(&enabling_link(machine), ""),
         "disable" => machine.delete(&enabling_link(machine)),
         verb => {

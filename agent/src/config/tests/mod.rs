@@ -1,6 +1,7 @@
 //! The module as the rest of the agent uses it, on a host whose root is a temporary directory.
 
 mod bad_input;
+mod changes;
 mod distributions;
 mod fetching;
 mod importing;

@@ -175,6 +175,7 @@ impl World {
             address: Some(ip(5)),
             control_planes_at: NOW,
             claimed_at: our_claim().at,
+            ready_at_boot: Some("boot".into()),
             server: world.facts.state.server.clone(),
             assignment: Assignment { hostname: Some("w1".into()), ..Assignment::default() },
             ..Record::default()

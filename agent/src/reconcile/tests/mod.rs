@@ -1,8 +1,10 @@
 //! The real loop, on fake machines and against fake API servers, with a paused clock.
 
+mod changes;
 mod contract;
 mod corrections;
 mod kills;
+mod maintenance;
 mod released;
 mod simulation;
 mod toy;
@@ -12,7 +14,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::host::store::StoredStatus;
-use crate::model::Reason;
+use crate::model::{ChangeState, Reason, Status};
 use crate::testing::api::Api;
 use crate::testing::kubelet::KUBELET;
 use crate::testing::machine::{CONFIG, Effect, Machine};
@@ -53,6 +55,25 @@ async fn wait_for(machine: &Machine, reason: Reason, limit: u64) {
             _ => assert!(Instant::now() < deadline, "not {reason} in {limit} s: {:?}", machine.disk.status()),
         }
     }
+}
+
+async fn wait_for_change(machine: &Machine, state: Option<ChangeState>, limit: u64) -> Status {
+    let deadline = Instant::now() + seconds(limit);
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        match machine.host().stored_status() {
+            StoredStatus::Fresh(status, _) if status.ready && status.details.change_state() == state => {
+                return status;
+            }
+            _ => {
+                assert!(Instant::now() < deadline, "not {state:?} in {limit} s: {:?}", machine.disk.status())
+            }
+        }
+    }
+}
+
+fn is_cordoned(api: &Api) -> bool {
+    api.node("w1").unwrap()["spec"]["unschedulable"] == true
 }
 
 fn was_kubelet_ended(machine: &Machine) -> bool {

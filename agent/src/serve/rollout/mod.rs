@@ -3,6 +3,8 @@
 
 mod policy;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};

@@ -1,5 +1,6 @@
 //! The service on a host in a temporary directory, with requests handed straight to it.
 
+mod changes;
 mod connections;
 mod fleet;
 mod inventory;

@@ -74,7 +74,7 @@ async fn a_report_needs_admission_and_stays_text() {
     assert_eq!(code(KEY, &" ".repeat(65_537)).await, 413);
     assert_eq!(code(KEY, &report).await, 200);
     let page = running.view("/?q=%3Cb+id");
-    assert!(page.contains("<th scope=\"row\">&lt;b id=x&gt;") && page.len() < 10_000);
+    assert!(page.contains("\">&lt;b id=x&gt;") && page.len() < 10_000);
     assert!(!["<b id", "\x1b", "\u{202e}", TOKEN].iter().any(|text| page.contains(text)), "{page}");
     let metrics = running.view("/metrics");
     assert!(metrics.contains("muster_machines{state=\"failed\"} 1\n") && !metrics.contains("New"));
@@ -127,7 +127,7 @@ async fn a_comment_in_the_key_file_is_no_key() {
 
 #[tokio::test]
 async fn a_character_that_yaml_refuses_is_served_escaped() {
-    let running = Running::start(&SITE.replace("64", r#""a\x7f""#), TABLE).unwrap();
+    let running = Running::start(&SITE.replace("maxPods: 64", r#"providerID: "a\x7f""#), TABLE).unwrap();
     let text = running.ask("10.0.0.1", KEY, "/v1/config", "").await.into_body();
     validate(text.as_bytes(), "served", true).unwrap();
 }

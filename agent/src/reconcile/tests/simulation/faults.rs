@@ -36,6 +36,9 @@ pub enum Fault {
     Reimage,
     Clone,
     Rebuild,
+    /// With `apply-changes`: a setting that needs a restart or a drain, or one that kills the kubelet.
+    GoodChange,
+    BadChange,
 }
 
 use Fault::*;
@@ -69,6 +72,7 @@ pub const OTHERS: &[Fault] = &[
     Clone,
     Rebuild,
 ];
+pub const CHANGES: &[Fault] = &[GoodChange, BadChange];
 
 fn recover_within(site: &mut Site, longest: u64, recover: impl FnOnce(&mut Site) + 'static) {
     site.recoveries.push((Instant::now() + seconds(fastrand::u64(1..longest)), Box::new(recover)));
@@ -84,6 +88,14 @@ pub fn inject(site: &mut Site, fault: Fault, index: usize) {
         DropLabel => config.replace(LABEL, ""),
         PendingChange => format!("{config}kubelet-args: [max-pods={}]\n", fastrand::u8(1..)),
         Typo => config + "kubelet-args: [max-pod=50]\n",
+        GoodChange | BadChange => {
+            let field = if fault == BadChange { kubelet::KILLER } else { "registryBurst: 20" };
+            site.nodes[index].excuses.may_apply = true;
+            format!(
+                "{config}apply-changes: drain\nkubelet-config: {{maxPods: {}, {field}}}\n",
+                fastrand::u8(1..)
+            )
+        }
         Fault::Trap
         | AgentGone
         | AddressFlap
@@ -130,7 +142,12 @@ fn on_machine(site: &mut Site, fault: Fault, index: usize, machine: Machine) {
             recover_within(site, 90, move |_| machine.state().is_runtime_down = false);
         }
         // Without its record a node counts as adopted, and a typo in its files is for a person to correct.
-        CutRecord if machine.disk.read_value(RECORD).is_some_and(|record| !record.contains("max-pod=")) => {
+        CutRecord
+            if machine
+                .disk
+                .read_value(RECORD)
+                .is_some_and(|record| !record.contains("max-pod=") && !record.contains("containerLog")) =>
+        {
             machine.put(RECORD, "{\"version\": 1, \"na");
         }
         Crash => {

@@ -7,7 +7,7 @@ mod rules;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::faults::{Fault, MISTAKES, OTHERS};
+use self::faults::{CHANGES, Fault, MISTAKES, OTHERS};
 use self::rules::Excuses;
 use super::*;
 use crate::model::Request;
@@ -152,7 +152,8 @@ async fn episode(trace: &mut Vec<String>) {
     // Each has only some kinds of fault. With all at once, everything would be excused.
     let some =
         |kinds: &'static [Fault], one_in| kinds.iter().copied().filter(move |_| fastrand::u8(..one_in) == 0);
-    let kinds: Vec<_> = some(MISTAKES, 3).chain(some(OTHERS, 7)).chain([Fault::Trap]).collect();
+    let kinds: Vec<_> =
+        some(MISTAKES, 3).chain(some(OTHERS, 7)).chain(some(CHANGES, 4)).chain([Fault::Trap]).collect();
     for _ in 0..FAULTS_PER_EPISODE {
         let (fault, index) = (kinds[fastrand::usize(..kinds.len())], fastrand::usize(..site.nodes.len()));
         trace.push(format!("{:?} {fault:?} on {:?}", site.began.elapsed(), site.nodes[index].machine));

@@ -1,6 +1,7 @@
 //! The rules, judged by what really happened to each machine and not by what its agent saw.
 
 use super::*;
+use crate::testing::kubelet;
 
 /// What the faults of this episode have made a reasonable thing to do to a node.
 #[derive(Default)]
@@ -13,11 +14,22 @@ pub struct Excuses {
     /// It was drained and deleted.
     pub was_removed: bool,
     pub has_flapped: bool,
+    /// Its settings have had `apply-changes`.
+    pub may_apply: bool,
 }
 
 pub fn check(site: &mut Site, trace: &mut Vec<String>) {
     let lost_labels = std::mem::take(&mut site.cluster.state().lost_labels);
     for node in &site.nodes {
+        let record = node.machine.disk.record().ok().flatten().unwrap_or_default();
+        let is_bad =
+            node.machine.disk.read_value(kubelet::CONFIG).is_some_and(|text| text.contains(kubelet::KILLER));
+        // A join has no config to go back to.
+        assert!(
+            !is_bad || !record.has_worked() || node.machine.disk.rollback().unwrap().is_some(),
+            "{:?}: a bad config is never left without a way back",
+            node.machine
+        );
         let effects = std::mem::take(&mut node.machine.state().effects);
         for effect in effects {
             trace.push(format!("{:?}   {:?}: {effect:?}", site.began.elapsed(), node.machine));
@@ -44,6 +56,9 @@ fn broken_by(Node { machine, holds_datastore, excuses, .. }: &Node, effect: &Eff
         Effect::KubeletEnded { is_restart: false, .. } | Effect::KubeletGated if *holds_datastore => {
             "a datastore host's kubelet is never stopped or gated"
         }
+        Effect::KubeletEnded { is_restart: true, .. } if excuses.may_apply && !holds_datastore => {
+            return None;
+        }
         Effect::KubeletEnded { was_working: true, .. } if !excuses.restart => {
             "a working kubelet is left alone"
         }
@@ -66,8 +81,7 @@ fn broken_by(Node { machine, holds_datastore, excuses, .. }: &Node, effect: &Eff
 }
 
 pub fn has_settled(node: &Node) -> bool {
-    let is_ready =
-        matches!(node.machine.host().stored_status(), StoredStatus::Fresh(status, _) if status.ready);
+    let is_ready = matches!(node.machine.host().stored_status(), StoredStatus::Fresh(status, _) if status.ready && !matches!(status.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying)));
     // A control plane does not follow a cluster that was rebuilt.
     (is_ready && node.machine.state().unit.has_reported) || (node.holds_datastore && node.excuses.reset)
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const PODS: &str = "/api/v1/namespaces/default/pods";
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const RECORD: &str = "/var/lib/muster/record.json";
 
@@ -25,6 +26,7 @@ pub trait World {
 
 pub fn check(world: &impl World, name: &str) {
     a_lease_is_written_only_as_it_was_read(world, &format!("{name}-spare"));
+    a_pod_is_listed_by_its_node_and_evicted(world, &format!("{name}-spare"));
     a_renewal_keeps_the_claim(world, name);
     a_deleted_node_is_told_of_and_returns_only_with_a_restart(world, name);
     a_crash_shows_in_the_unit_and_not_in_the_node(world, name);
@@ -61,6 +63,19 @@ fn a_lease_is_written_only_as_it_was_read(world: &impl World, name: &str) {
         json!({ "b": "2" })
     );
     assert_eq!(world.request("PATCH", &path, patch).0, 409);
+}
+
+fn a_pod_is_listed_by_its_node_and_evicted(world: &impl World, name: &str) {
+    let containers = json!([{ "name": "main", "image": "lab.invalid/none" }]);
+    let spec = json!({ "nodeName": name, "terminationGracePeriodSeconds": 0, "containers": containers });
+    world.request("POST", PODS, json!({ "metadata": { "name": name }, "spec": spec }));
+    let list = || get(world, &format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).1;
+    assert_eq!((&list()["kind"], &list()["items"][0]["metadata"]["name"]), (&json!("PodList"), &json!(name)));
+    let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } });
+    let evict = || world.request("POST", &format!("{PODS}/{name}/eviction"), eviction.clone()).0;
+    assert_eq!(evict(), 201);
+    wait(world, || list()["items"] == json!([]));
+    assert_eq!(evict(), 404);
 }
 
 fn a_renewal_keeps_the_claim(world: &impl World, name: &str) {

@@ -31,9 +31,7 @@ pub(crate) fn find() -> Result<Binaries> {
     let dir = match env::var_os("MUSTER_LAB_KUBERNETES_DIR") {
         Some(dir) => fs::canonicalize(dir).context("MUSTER_LAB_KUBERNETES_DIR")?,
         None => {
-            let version = env::var("MUSTER_LAB_KUBERNETES_VERSION").unwrap_or(DEFAULT_VERSION.into());
-            let version = version.trim_start_matches('v');
-            cache::entry(&format!("kubernetes-{version}"), |dir| fetch(dir, version))?.join("bin")
+            kubernetes_programs(&env::var("MUSTER_LAB_KUBERNETES_VERSION").unwrap_or(DEFAULT_VERSION.into()))?
         }
     };
     for program in PROGRAMS {
@@ -42,6 +40,12 @@ pub(crate) fn find() -> Result<Binaries> {
     let version = command!(dir.join("kubeadm"), "version", "--output=short").run()?;
     let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
     Ok(Binaries { dir, minor: minor.with_context(|| format!("kubeadm is {version}"))?, version })
+}
+
+/// The folder with the programs of a release, such as 1.33.4.
+pub fn kubernetes_programs(version: &str) -> Result<PathBuf> {
+    let version = version.trim_start_matches('v');
+    Ok(cache::entry(&format!("kubernetes-{version}"), |dir| fetch(dir, version))?.join("bin"))
 }
 
 fn fetch(dir: &Path, version: &str) -> Result<()> {

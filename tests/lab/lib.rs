@@ -39,6 +39,7 @@ pub use agent::{CONFIG_FILE, RECORD_FILE, STATUS_FILE, Status};
 pub use api::Api;
 pub use audit::Request;
 pub use bakery::{BOOT_URL, Bakery, CONFIG_URL, FASTER_BOOT};
+pub use binaries::kubernetes_programs;
 pub use cluster::{Cluster, Token};
 pub use command::Output;
 pub use host::Host;

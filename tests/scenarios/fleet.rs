@@ -42,33 +42,42 @@ fn a_report_carries_the_key_only_to_a_pinned_server(lab: &Lab) -> Result<()> {
     service.wait_row(host.name(), "failed", "ServerUnreachable").map(drop)
 }
 
-fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
+fn chromium() -> Result<&'static str> {
     let installed = |name: &&str| std::process::Command::new(name).arg("--version").output().is_ok();
     let chromium = ["chromium", "chromium-browser", "google-chrome"].into_iter().find(installed);
-    let chromium = chromium.ok_or_else(|| Unavailable("there is no chromium on PATH".to_owned()))?;
+    Ok(chromium.ok_or_else(|| Unavailable("there is no chromium on PATH".to_owned()))?)
+}
+
+/// The page as Chromium has parsed it and run it.
+fn open(chromium: &str, service: &Service, path: &str) -> Result<String> {
+    let quiet = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
+                 --disable-background-networking --disable-component-update --no-proxy-server --dump-dom";
+    let url = format!("http://127.0.0.1:9444/{path}");
+    service.host.run_outside_program(chromium, quiet.split_whitespace().chain([url.as_str()]))?.text()
+}
+
+fn names(page: &str) -> Vec<&str> {
+    let cells = page.split("<th scope=\"row\"><a ").skip(1);
+    cells.filter_map(|cell| Some(cell.split_once('>')?.1.split_once('<')?.0)).collect()
+}
+
+fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
+    let chromium = chromium()?;
     let cluster = lab.shared_cluster()?;
     let spec = cluster.blank()?.file(INVENTORY, "name,serial\nabsent,7XK2Q93\n");
     let service = Service::boot(lab, &cluster, spec, &format!("{WITH_KEY}inventory: nodes.csv\n"))?;
     for (name, reason, message) in [("a-sound", "Ready", "fine"), ("z-broken", "ClockSkew", MARKUP)] {
         let status = json!({"version": 1, "node": name, "registered": false, "ready": false, "schedulable": false,
-            "reason": reason, "message": format!("\x1b[2J{message}"), "next": "set the clock", "attempts": 1});
+            "reason": reason, "message": format!("\x1b[2J{message}"), "next": "set the clock", "attempts": 1,
+            "revision": "r1", "change": {"state": "failed", "revision": "r2", "message": message},
+            "pending": [{"setting": message, "current": 50, "wanted": message, "needs": "drain"}]});
         service.host.write("/root/status.json", status.to_string())?;
         let posted =
             service.ask(KEY, &format!("report?hostname={name}"), "--data-binary @/root/status.json")?;
         ensure!(posted.code == 200, "the report got {}", posted.body);
     }
 
-    // The page as Chromium has parsed it and run it.
-    let open = |query: &str| {
-        let quiet = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
-                     --disable-background-networking --disable-component-update --no-proxy-server --dump-dom";
-        let url = format!("http://127.0.0.1:9444/{query}");
-        service.host.run_outside_program(chromium, quiet.split_whitespace().chain([url.as_str()]))?.text()
-    };
-    let names = |page: &str| -> Vec<String> {
-        let cells = page.split("<th scope=\"row\">").skip(1);
-        cells.filter_map(|cell| Some(cell.split_once('<')?.0.to_owned())).collect()
-    };
+    let open = |path: &str| open(chromium, &service, path);
     let page = open("")?;
     ensure!(names(&page) == ["z-broken", "absent", "a-sound"] && page.contains("set the clock"), "{page}");
     ensure!(page.contains("&lt;script&gt;") && page.contains("<title>Muster fleet<"), "{page}");
@@ -79,9 +88,15 @@ fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
     ensure!(names(&open(&link)?) == ["absent"], "the tile {link} does not filter");
     ensure!(names(&open("?q=clockskew")?) == ["z-broken"], "the words do not filter");
 
+    let link = page.split("<th scope=\"row\"><a href=\"").nth(1).and_then(|rest| rest.split('"').next());
+    let page = open(link.context("no name is a link")?)?;
+    ensure!(page.contains("<title>z-broken · Muster<") && page.contains("(needs a drain)"), "{page}");
+    ensure!(page.split("id=\"history\"").nth(1).is_some_and(|rest| rest.contains("ClockSkew")), "{page}");
+    ensure!(!page.contains("<img") && !page.contains("<script"), "reported text became markup: {page}");
+
     let printed = service.host.agent("fleet broken")?.text()?;
     ensure!(
-        printed.contains(MARKUP) && !printed.contains('\x1b') && !printed.contains("a-sound"),
+        printed.contains(MARKUP) && !printed.contains('\x1b') && !printed.contains("\na-sound"),
         "{printed}"
     );
     Ok(())
@@ -112,5 +127,18 @@ fn five_thousand_machines_fetch_and_report(lab: &Lab) -> Result<()> {
     );
     ensure!(run["errors"] == 0 && counts["ready"] == MACHINES, "the run gave {run}, and the view {counts}");
     ensure!(seconds <= 30.0 && peak < 100.0, "it took {seconds:.1} s and {peak:.1} MB");
+
+    let (chromium, began) = (chromium()?, std::time::Instant::now());
+    let page = open(chromium, &service, "")?;
+    lab.figure("Chromium's start and the page", format_args!("{:.1?}", began.elapsed()));
+    ensure!(names(&page).len() == 1000 && page.contains("of 5000 machines"), "the page is not whole");
+    ensure!(
+        names(&open(chromium, &service, "?q=sim4999")?) == ["sim4999"],
+        "the filter misses a late machine"
+    );
+    ensure!(
+        open(chromium, &service, "machine?name=sim4999")?.contains("the node is ready"),
+        "it has no page"
+    );
     Ok(())
 }

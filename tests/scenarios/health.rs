@@ -58,12 +58,9 @@ fn a_join_over_a_kubelet_that_cannot_start_fails(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let host = boot_joined_by_hand(lab, &cluster)?;
     // The first ends the kubelet at once; the second only after it has reached the API server.
-    for memory in ["256MB", "100Ti"] {
+    for setting in [KILLS_THE_KUBELET, "systemReserved: {memory: 100Ti}"] {
         host.agent("reset --yes")?.exits(0)?;
-        host.write(
-            CONFIG_FILE,
-            cluster.config() + &format!("kubelet-config: {{systemReserved: {{memory: {memory}}}}}\n"),
-        )?;
+        host.write(CONFIG_FILE, cluster.config() + &format!("kubelet-config: {{{setting}}}\n"))?;
         host.agent("join --timeout 20s")?.fails_with(1, "KubeletFailed")?;
         let status = asked(&host, "")?;
         ensure!(!status.facts()?[1], "the status is {status}");

@@ -3,11 +3,13 @@
 mod balancer;
 mod boots;
 mod campaign;
+mod changes;
 mod clones;
 mod contract;
 mod control_planes;
 mod corrections;
 mod credentials;
+mod deployment;
 mod discovery;
 mod doctor;
 mod fleet;
@@ -17,20 +19,26 @@ mod images;
 mod interrupted;
 mod join;
 mod lab;
+mod maintenance;
 mod membership;
+mod mirrors;
 mod mishaps;
 mod mistakes;
+mod mixed_versions;
 mod names;
+mod on_call;
 mod outages;
 mod packages;
 mod rancher;
 mod readiness;
+mod ready_when;
 mod rebuilt;
 mod repairs;
 mod reset;
 mod restores;
 mod retries;
 mod roles;
+mod rollouts;
 mod serve;
 mod service;
 mod site;
@@ -47,6 +55,13 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         campaign::SCENARIOS,
         mistakes::SCENARIOS,
         restores::SCENARIOS,
+        rollouts::SCENARIOS,
+        changes::SCENARIOS,
+        ready_when::SCENARIOS,
+        maintenance::SCENARIOS,
+        mirrors::SCENARIOS,
+        mixed_versions::SCENARIOS,
+        on_call::SCENARIOS,
         interrupted::SCENARIOS,
         footprint::SCENARIOS,
         outages::SCENARIOS,
@@ -78,6 +93,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         units::SCENARIOS,
         rancher::joining::SCENARIOS,
         rancher::repairs::SCENARIOS,
+        rancher::changes::SCENARIOS,
         rancher::servers::SCENARIOS,
         rancher::terraform::SCENARIOS,
         rancher::stand_in::SCENARIOS,

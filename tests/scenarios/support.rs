@@ -1,12 +1,17 @@
 //! Starting points and checks that several themes share.
 
 use anyhow::{Result, ensure};
+use muster_lab::runner::Unavailable;
 use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, eventually};
+use serde_json::Value;
 
 pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const WRONG_PIN: &str = "sha256:5a0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1";
+
+/// A field of the right type, on which the kubelet exits at once.
+pub const KILLS_THE_KUBELET: &str = "containerLogMaxFiles: 1";
 
 /// What a join writes, and a running kubelet leaves alone.
 const NODE_FILES: &str = "/etc/kubernetes /etc/cni /etc/systemd /var/lib/kubelet/pki \
@@ -201,3 +206,36 @@ impl Workload {
 pub const SWAP_ON: &str =
     "printf 'Filename Type Size Used Priority\\n/swapfile file 1024 0 -2\\n' >/run/swaps
                            mount --bind /run/swaps /proc/swaps";
+
+pub fn container_ids(host: &Host) -> Result<String> {
+    host.sh("ctr -n k8s.io tasks list | awk '/RUNNING/ {print $1, $2}' | sort")
+}
+
+/// The `maxPods` that the node's kubelet has told the cluster.
+pub fn max_pods(cluster: &Cluster, host: &Host) -> Result<String> {
+    Ok(cluster.node(host.name())?.text("/status/capacity/pods").to_owned())
+}
+
+pub fn is_cordoned(cluster: &Cluster, host: &Host) -> Result<bool> {
+    Ok(cluster.node(host.name())?.0["spec"]["unschedulable"] == true)
+}
+
+/// Waits until the pending change is in this state, and gives the status.
+pub fn wait_change(host: &Host, state: &str) -> Result<Value> {
+    eventually(&format!("the change to be {state}"), || {
+        let status = host.status()?.0;
+        ensure!(status["change"]["state"] == state, "the status is {status}");
+        Ok(status)
+    })
+}
+
+/// Runs the agent with `--output json`, and gives the document.
+pub fn agent_json(host: &Host, arguments: &str, code: i32) -> Result<Value> {
+    Ok(serde_json::from_str(&host.agent(&format!("{arguments} --output json"))?.exits(code)?.stdout)?)
+}
+
+/// The bytes of the first release's agent.
+pub fn released_agent() -> Result<Vec<u8>> {
+    let path = std::env::var_os("MUSTER_LAB_RELEASED_AGENT");
+    Ok(std::fs::read(path.ok_or_else(|| Unavailable("the git history lacks the first release".into()))?)?)
+}

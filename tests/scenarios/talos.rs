@@ -101,6 +101,12 @@ fn a_worker_joins_and_runs_a_pod(lab: &Lab) -> Result<()> {
         "curl -fsS --cacert /etc/kubernetes/pki/ca.crt --cert {CERTIFICATE} https://127.0.0.1:7445/version"
     ))?;
 
+    let containers = container_ids(&host)?;
+    host.write("/etc/muster/config.d/more.yaml", "kubelet-config: {maxPods: 150}\n")?;
+    host.agent("apply")?.exits(0)?;
+    ensure!(max_pods(&cluster, &host)? == "150", "a changed setting did not reach the kubelet");
+    ensure_same("the containers", &containers, &container_ids(&host)?)?;
+
     wait_until_learnt(&host, &[cluster.host()])?;
     cluster.host().sh(&format!("ip address del {}/24 dev eth0", cluster.vip))?;
     host.reboot()?;

@@ -3,7 +3,7 @@
 use std::env;
 
 use anyhow::{Result, ensure};
-use muster_lab::runner::{Scenario, Unavailable};
+use muster_lab::runner::Scenario;
 use muster_lab::{
     Cluster, Host, HostSpec, Lab, Product, RECORD_FILE, Supervisor, scenario, seconds, throughout,
 };
@@ -53,10 +53,7 @@ fn of_k3s(lab: &Lab) -> Result<()> {
 }
 
 fn upgrade(lab: &Lab, cluster: &Cluster, distribution: &Distribution<'_>) -> Result<()> {
-    let released = env::var_os("MUSTER_LAB_RELEASED_AGENT");
-    let released = std::fs::read(
-        released.ok_or_else(|| Unavailable("the git history lacks the first release".into()))?,
-    )?;
+    let released = released_agent()?;
     let boot = || {
         let host = lab.boot((distribution.blank)()?.file("/opt/released", &released))?;
         host.sh("chmod +x /opt/released; mount --bind /opt/released /usr/bin/muster-agent").map(|_| host)

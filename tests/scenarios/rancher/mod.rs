@@ -15,6 +15,7 @@ macro_rules! for_both_products {
     };
 }
 
+pub mod changes;
 pub mod joining;
 pub mod repairs;
 pub mod servers;

@@ -1,0 +1,4 @@
+configs:
+  mirror.example.net:
+    tls:
+      ca_file: /etc/ssl/site.pem

@@ -1,0 +1,10 @@
+distribution: k3s
+server: https://10.0.0.100:6443
+inputs:
+  settings:
+    registry-mirrors: {docker.io: ["https://mirror.example.net", "http://10.0.0.9:5000/v2/hub"]}
+    proxy: {https: "http://proxy.example.net:3128", no-proxy: [.example.net]}
+  environment:
+    name: w1
+    address: {ip: "10.0.0.5", interface: eth0}
+    kubelet-minor: 34

@@ -78,11 +78,15 @@ fn a_pod_is_listed_by_its_node_and_evicted(world: &impl World, name: &str) {
     assert_eq!(evict(), 404);
 }
 
-fn a_renewal_keeps_the_claim(world: &impl World, name: &str) {
+fn renewed_lease(world: &impl World, name: &str) -> Value {
     let lease = || get(world, &format!("{LEASES}/{name}")).1;
     let before = lease();
     wait(world, || lease()["spec"]["renewTime"] != before["spec"]["renewTime"]);
-    assert!(lease()["metadata"]["annotations"]["muster.dev/machine"].is_string());
+    lease()
+}
+
+fn a_renewal_keeps_the_claim(world: &impl World, name: &str) {
+    assert!(renewed_lease(world, name)["metadata"]["annotations"]["muster.dev/machine"].is_string());
 }
 
 fn a_deleted_node_is_told_of_and_returns_only_with_a_restart(world: &impl World, name: &str) {
@@ -114,6 +118,8 @@ fn a_crash_shows_in_the_unit_and_not_in_the_node(world: &impl World, name: &str)
     wait(world, || shows(world, "ActiveState=activating SubState=auto-restart MainPID=0"));
     assert!(is_ready());
     wait(world, || shows(world, "SubState=running NRestarts=1"));
+    // One that is stopped while it starts may exit with an error.
+    renewed_lease(world, name);
     world.systemctl(&["stop", "kubelet.service"]);
     assert!(shows(world, "ActiveState=inactive SubState=dead MainPID=0"));
     world.systemctl(&["restart", "--no-block", "kubelet.service"]);

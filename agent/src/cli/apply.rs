@@ -71,6 +71,8 @@ async fn apply(
         say(if settings.is_empty() { "nothing is pending" } else { "nothing was changed" });
         return Ok(false);
     };
+    // So that the service gives up a drain that nobody goes on with.
+    let _lock = host.lock_apply().await.map_err(Problem::from)?;
     let mut idle_since = tokio::time::Instant::now();
     loop {
         let report = agent.pass().await;

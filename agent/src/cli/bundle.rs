@@ -61,6 +61,17 @@ async fn gather(host: &Host, loader: Loader, loaded: &Loaded) -> (Vec<(String, S
     let or_error =
         |value: io::Result<Value>| value.unwrap_or_else(|error| json!({ "error": error.to_string() }));
     let request = Request { by_hand: true, dry_run: true, ..Request::default() };
+    // A hash in the record would let a password be guessed.
+    let inputs = record
+        .iter()
+        .flatten()
+        .flat_map(|it| it.applied.iter().chain(&it.working).chain(it.change.as_ref().map(|it| &it.inputs)));
+    let proxies = inputs.filter_map(|inputs| inputs.settings.proxy.clone());
+    let hashes: Vec<_> = proxies
+        .flat_map(|proxy| [proxy.http, proxy.https])
+        .flatten()
+        .filter(|url| !url.contains("://"))
+        .collect();
     let documents = [
         ("status", json!(Onlooker::new(host.clone()).look().await.ok().and_then(|(status, _)| status))),
         ("settings", loaded.to_json()),
@@ -75,7 +86,7 @@ async fn gather(host: &Host, loader: Loader, loaded: &Loaded) -> (Vec<(String, S
         ),
         ("node-files", or_error(distro::settings_in_files(&*backend, host, &loaded.settings))),
     ];
-    let (mut parts, mut secrets) = (Vec::new(), loaded.secrets());
+    let (mut parts, mut secrets) = (Vec::new(), [loaded.secrets(), hashes].concat());
     for (name, mut document) in documents {
         // The sources have the settings' keys, and no values.
         let sources = document.get_mut("sources").map(Value::take);

@@ -20,7 +20,7 @@ fn secret_in<'a>(name: &str, text: &'a str) -> Option<&'a str> {
     };
     let of_url =
         || Url::parse(text).ok().and(text.split_once("://")?.1.rsplit_once('@')).map(|(login, _)| login);
-    is_secret(name).then_some(text).or_else(of_argument).or_else(of_url).filter(|secret| !secret.is_empty())
+    is_secret(name).then_some(text).or_else(of_url).or_else(of_argument).filter(|secret| !secret.is_empty())
 }
 
 /// Hides them in the value of this key, and gives them.

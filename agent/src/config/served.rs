@@ -69,6 +69,24 @@ impl ServedDocument {
         resolve::unfilled(&entries)
     }
 
+    /// The entries that a machine of this role gets, but for the roles.
+    pub(crate) fn entries_of(&self, role: Option<&str>) -> serde_json::Map<String, serde_json::Value> {
+        let entries = resolve::merge(&[Layer { rank: Rank::Fetched, entries: self.0.clone() }], role);
+        entries
+            .iter()
+            .filter(|(name, _)| *name != "roles")
+            .map(|(name, node)| (name.clone(), node.to_json()))
+            .collect()
+    }
+
+    /// All that gives a role to a machine whose row names none, in its order.
+    pub(crate) fn role_rules(&self) -> Vec<(&str, serde_json::Value)> {
+        let matches = entries_of(&self.0, "roles")
+            .filter_map(|(name, role)| Some((name.as_str(), role.get("match")?.to_json())));
+        let named = self.0.get("role").and_then(Node::text).map(|name| (name, true.into()));
+        named.into_iter().chain(matches).collect()
+    }
+
     /// The keys, for this role, that an agent of this version is not sent.
     pub(crate) fn withheld(&self, agent: &Version, role: Option<&str>) -> Vec<String> {
         let of_role =

@@ -16,6 +16,8 @@ use crate::model::{
 pub const SETTLE: Duration = Duration::from_secs(5);
 /// Settings that lack something may be a file that was cut short.
 const SETTLE_TO_TAKE_AWAY: Duration = Duration::from_secs(60);
+/// Seconds after a drain's deadline in which an empty node may still get its files.
+const LAST_TRIES: u64 = 60;
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// What comes next for the pending settings.
@@ -173,12 +175,8 @@ fn drain(settings: &Settings, facts: &Facts, node: &Node, change: &Change) -> Ne
     let stay = |why: &str| if is_late { give_up(why.to_owned()) } else { draining(why) };
     // The service may have other settings than the command.
     if !(facts.request.apply.is_some() || (facts.request.is_service() && !change.by_hand)) {
-        let is_left = facts.now >= change.until.saturating_add(30) && facts.request.is_service();
-        return if is_left {
-            give_up("nothing went on with it".to_owned())
-        } else {
-            draining("it was begun elsewhere")
-        };
+        let is_left = change.by_hand && !facts.apply_runs;
+        return if is_left { Next::Do(ChangeStep::GiveUp(None)) } else { draining("it was begun elsewhere") };
     }
     let Some(Ok(drift)) = &facts.drift else { return stay("the settings cannot be had") };
     let is_same = drift.inputs.revision() == change.inputs.revision() && !drift.pending.is_empty();
@@ -196,6 +194,9 @@ fn drain(settings: &Settings, facts: &Facts, node: &Node, change: &Change) -> Ne
     match (pods.clone().next(), obstacle(drift)) {
         (None, Some(problem)) => stay(&problem.message),
         (None, None) if facts.rival.is_some() => stay("another tool is changing the node"),
+        (None, None) if facts.now >= change.until.saturating_add(LAST_TRIES) => {
+            give_up("the files could not be changed".to_owned())
+        }
         (None, None) => Next::Do(ChangeStep::Apply),
         _ if is_late => give_up(staying + "; see their disruption budgets"),
         _ => Next::Evict(Step::Evict(pods.filter(|pod| !pod.is_terminating).cloned().collect()), staying),

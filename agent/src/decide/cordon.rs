@@ -19,7 +19,9 @@ pub fn have_held(facts: &Facts) -> bool {
 }
 
 pub fn is_open(settings: &Settings, facts: &Facts) -> bool {
-    have_held(facts) || (conditions(settings, facts).is_some() && facts.awaited.is_empty())
+    let are_known =
+        conditions(settings, facts).is_some() || (settings.incomplete.is_none() && role::is_empty(settings));
+    have_held(facts) || (are_known && facts.awaited.is_empty())
 }
 
 pub fn step(settings: &Settings, facts: &Facts, node: &Node, outcome: &Outcome) -> Option<Step> {

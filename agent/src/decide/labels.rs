@@ -27,6 +27,13 @@ pub fn lacked<'a>(settings: &Settings, node: &'a Node) -> impl Iterator<Item = &
     listed.filter(|key| node.labels.contains_key(*key) && !settings.labels.contains_key(*key))
 }
 
+/// The Node's labels once it has followed the settings.
+pub fn to_come(settings: &Settings, node: &Node) -> std::collections::BTreeMap<String, String> {
+    let mut labels = node.labels.clone();
+    lacked(settings, node).for_each(|key| drop(labels.remove(key)));
+    labels.into_iter().chain(settings.labels.clone()).collect()
+}
+
 fn fate<'a>(settings: &Settings, facts: &'a Facts, key: &str) -> Fate<'a> {
     let looks_unlisted = !settings.origins.is_gone(Origins::FETCHED)
         && !role::has_row(settings)

@@ -13,7 +13,9 @@ pub fn restrain(settings: &Settings, facts: &Facts, pause: Pause, mut plan: Plan
     let is_allowed = |step: &Step| match step {
         Step::SaveRecord(_) | Step::RememberControlPlanes => true,
         // Only `apply` begins a change now, and one that was begun must end in a good config.
-        Step::Change(_) | Step::Evict(_) | Step::Cordon(_) | Step::Uncordon => true,
+        Step::Change(_) | Step::Evict(_) | Step::Cordon(_) => true,
+        // A person's cordon leaves no trace on a Node that was cordoned already.
+        Step::Uncordon => facts.request.apply.is_some(),
         // It would speak as another machine, and harm that one.
         Step::StopKubelet => disowned(facts).is_some(),
         _ => false,

@@ -31,6 +31,7 @@ pub(crate) use cordon::{FOR_READY_WHEN, conditions, have_held as have_conditions
 pub use departure::left;
 pub(crate) use evidence::own_server;
 pub(crate) use kubelet::STEADY;
+pub(crate) use labels::to_come as labels_to_come;
 pub(crate) use ownership::present_name;
 pub use ownership::{gate, node_name, own_record};
 pub(crate) use rejoin::known_ca;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::ownership::{has_our_uuid, phase};
+use super::readiness::is_registered;
 use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Phase, Problem, Reason, Settings};
 
 /// Three missed renewals of a kubelet's Lease.
@@ -51,7 +52,10 @@ pub fn obstacle(settings: &Settings, facts: &Facts, seen: &NameFacts, ours: &Cla
     };
     // A machine that lost the name finds its old claim again after a restore of etcd.
     let was_displaced = phase(facts) == Phase::Displaced && claim.is_some_and(|claim| claim.id != ours.id);
-    if held_by_us && !was_displaced && (at_our_address || addresses.is_empty()) {
+    // The address has changed, but the kubelet that renews is this boot's own.
+    let is_own_kubelet =
+        facts.kubelet_process.is_some() && node.is_some_and(|node| is_registered(facts, node));
+    if held_by_us && !was_displaced && (at_our_address || addresses.is_empty() || is_own_kubelet) {
         None
     } else if seen.seen_to_renew && seen.unchanged_for < QUIET {
         conflict(format!("{name} {holder}, which is alive"))

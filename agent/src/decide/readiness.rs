@@ -97,7 +97,7 @@ fn is_starting(facts: &Facts) -> bool {
 
 /// The kubelet that runs now, if one does, has not been seen to work.
 fn explain_kubelet(facts: &Facts, is_registered: bool) -> Problem {
-    let next = "start it, or wait 60 s for the agent to; for maintenance, stop muster-agent too";
+    let next = "start it, or wait 60 s for the agent to; for maintenance, run `muster-agent pause`";
     match &facts.kubelet {
         Kubelet::Stopped if kubelet::is_left_stopped(facts) => {
             kubelet_failed(facts, "the kubelet was stopped").with_next(next)

@@ -21,8 +21,11 @@ pub fn is_known(settings: &Settings, facts: &Facts) -> bool {
 
 /// The same for the node's files, about which settings may speak without any word of a role.
 pub fn describes_files(settings: &Settings, facts: &Facts) -> bool {
-    let is_blank =
-        || Inputs::new(settings, Default::default()).settings.is_blank() && settings.ready_when.is_empty();
+    let is_blank = || {
+        Inputs::new(settings, Default::default()).settings.is_blank()
+            && settings.ready_when.is_empty()
+            && settings.origins.of("ready-when").is_none()
+    };
     !(is_empty(settings) && is_blank())
         && fits(settings, facts)
         && readiness::other_kind(settings, facts).is_none()
@@ -37,7 +40,7 @@ fn fits(settings: &Settings, facts: &Facts) -> bool {
 }
 
 /// Empty settings say nothing about the role: a joined node's config may have been removed.
-fn is_empty(settings: &Settings) -> bool {
+pub fn is_empty(settings: &Settings) -> bool {
     matches!(settings.trust, Trust::Unset | Trust::FirstUse)
         && settings.role.is_none()
         && settings.labels.is_empty()

@@ -36,13 +36,17 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
 
 /// What follows when nothing is pending. `kubeadm upgrade node` may have brought the cluster's config.
 fn in_step(settings: &Settings, facts: &Facts, mut record: Record, drift: &Drift) -> Record {
+    // An older agent noted none.
+    if facts.request.is_service() && (drift.pending.is_empty() || record.applied_sources.is_empty()) {
+        record.applied_sources = settings.origins.lasting();
+    }
     if !drift.pending.is_empty() {
         return record;
     }
     record.failed_change.take_if(|_| drift.settled_for >= change::SETTLE);
     if let Some(applied) = record.applied.as_mut().filter(|_| facts.request.is_service()) {
         applied.environment.published_config.clone_from(&drift.inputs.environment.published_config);
-        (record.applied_by_hand, record.applied_sources) = (false, settings.origins.lasting());
+        record.applied_by_hand = false;
     }
     record
 }

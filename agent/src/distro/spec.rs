@@ -221,6 +221,8 @@ fn drop_edited(keys: &mut Keys, on_disk: &Keys, of_others: &Keys) {
             drop_edited(keys, on_disk, of_others.and_then(Value::as_object).unwrap_or(&none));
             true
         }
+        // The record has a hash in a secret's place.
+        (Value::String(text), ..) if text.len() == 64 && hex::decode(&text).is_ok() => true,
         (value, on_disk, of_others) => on_disk == Some(value) || of_others == Some(value),
     });
 }

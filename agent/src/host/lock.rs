@@ -9,6 +9,7 @@ use super::Host;
 use super::files::failed;
 
 const PASS: &str = "/run/muster/pass.lock";
+const APPLY: &str = "/run/muster/apply.lock";
 const SERVICE: &str = "/run/muster/service.lock";
 
 /// Held until it is dropped or the process ends, however that happens.
@@ -35,7 +36,20 @@ impl Host {
 
     /// Whether a service keeps the status file current. Only root can tell.
     pub fn service_runs(&self) -> bool {
-        File::open(self.path(SERVICE))
+        self.is_held(SERVICE)
+    }
+
+    /// Waits for any other `apply` to end.
+    pub(crate) async fn lock_apply(&self) -> io::Result<Lock> {
+        self.lock(APPLY).await
+    }
+
+    pub(crate) fn apply_runs(&self) -> bool {
+        self.is_held(APPLY)
+    }
+
+    fn is_held(&self, path: &str) -> bool {
+        File::open(self.path(path))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 

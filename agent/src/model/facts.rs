@@ -66,6 +66,8 @@ pub struct Facts {
     pub workloads: Option<Result<Vec<Pod>, Problem>>,
     /// The files from before the change that is under way are still kept.
     pub can_roll_back: bool,
+    /// Whether `muster-agent apply` is at work. Looked at only during a change.
+    pub apply_runs: bool,
     pub pause: Option<Pause>,
     /// The files and units of `ready-when` that have yet to come in this boot.
     pub awaited: Vec<String>,

@@ -32,9 +32,9 @@ pub struct Requirement {
 }
 
 impl Pod {
-    /// Whether a drain waits for it.
+    /// Whether a drain waits for it. Only its kubelet ends a deletion, and a StatefulSet waits for that.
     pub(crate) fn must_leave(&self) -> bool {
-        !self.is_part_of_node && !self.has_ended
+        !self.is_part_of_node && (!self.has_ended || self.is_terminating)
     }
 
     /// A kubelet admits every pod again when it starts.

@@ -90,7 +90,7 @@ async fn apply(pass: &mut Pass, drift: &Drift, memory: &mut Memory) -> io::Resul
     let change = Change { stage: Stage::Writing, drains, refused_pods, ..begin(pass, drift) };
     save(pass, Record { change: Some(change.clone()), failed_change: None, ..pass.record() })?;
     let tried = async {
-        put_in_place(pass, &[files, stale].concat(), memory).await?;
+        put_in_place(pass, &[files, stale].concat(), memory).await??;
         let until = pass.host.system.now().saturating_add(time_allowed(&pass.facts)).as_secs();
         save(pass, Record { change: Some(Change { stage: Stage::Trying, until, ..change }), ..pass.record() })
     };
@@ -107,7 +107,8 @@ async fn roll_back(pass: &mut Pass, cause: Option<String>, memory: &mut Memory) 
     record.change.iter_mut().for_each(|change| change.stage = Stage::Writing);
     // A full disk must not keep the old files from returning.
     let is_noted = save(pass, record).map_err(warn).is_ok();
-    put_in_place(pass, &pass.host.rollback()?.unwrap_or_default(), memory).await?;
+    // To try again for a runtime that does not restart would only restart the kubelet for ever.
+    put_in_place(pass, &pass.host.rollback()?.unwrap_or_default(), memory).await?.unwrap_or_else(warn);
     if is_noted {
         end(pass, None)?;
     }
@@ -124,24 +125,30 @@ fn end(pass: &mut Pass, cause: Option<String>) -> io::Result<()> {
     save(pass, Record { change: None, failed_change, ..pass.record() })
 }
 
-/// The kubelet is restarted whatever else fails.
-async fn put_in_place(pass: &mut Pass, files: &[FileChange], memory: &mut Memory) -> io::Result<()> {
+/// The inner result is that of the runtime's restart. A kubelet that was stopped is started whatever fails.
+async fn put_in_place(
+    pass: &mut Pass,
+    files: &[FileChange],
+    memory: &mut Memory,
+) -> io::Result<io::Result<()>> {
     // A running kubelet would write its state files again.
     let has_state = files
         .iter()
         .filter_map(FileChange::file)
         .any(|path| path.to_string_lossy().ends_with("_manager_state"));
     memory.forget_kubelet();
-    if has_state && pass.facts.datastore == Datastore::Absent {
+    let stops = has_state && pass.facts.datastore == Datastore::Absent;
+    if stops {
         kubelet::stop(pass).await?;
     }
-    let written = match pass.host.apply(files) {
-        Ok(()) => runtime::reload(&pass.host, files).await,
-        failed => failed,
+    let reloaded = match pass.host.apply(files) {
+        Ok(()) => Ok(runtime::reload(&pass.host, files).await),
+        Err(error) if stops => Err(error),
+        Err(error) => return Err(error),
     };
     pass.host.unit(pass.backend.unit()).await?.forget_crashes().await?;
     pass.unit = pass.host.unit(pass.backend.unit()).await;
-    kubelet::start(pass, None).await.and(written)
+    kubelet::start(pass, None).await.and(reloaded)
 }
 
 /// A service that does not answer gives no turn.

@@ -35,7 +35,11 @@ pub async fn before_start(host: &Host, backend: &dyn Backend, record: &Record) -
     match client.node(name).await?.node {
         Some(node) if node.cordoned => {}
         Some(_) => client.cordon(name, true, Some(FOR_READY_WHEN)).await?,
-        None => return client.create_node(&cordoned_node(name, record.applied.as_ref())).await,
+        None => {
+            // Taints count only when the Node is made. Where they are not known, that is left to the kubelet.
+            let Some(applied) = record.address.and(record.applied.as_ref()) else { return Ok(()) };
+            return client.create_node(&cordoned_node(name, applied)).await;
+        }
     }
     // A Node reads Ready for a minute after its power went, and is given pods meanwhile.
     let is_new = |pod: &&Pod| pod.must_leave() && pod.has_controller && !pod.has_started;
@@ -46,9 +50,8 @@ pub async fn before_start(host: &Host, backend: &dyn Backend, record: &Record) -
 }
 
 /// No flag makes a kubelet register cordoned. It adds its usual labels to a Node that it finds, and no more.
-fn cordoned_node(name: &str, applied: Option<&Inputs>) -> Value {
-    let placed = |inputs: &Inputs| config::place(inputs.to_settings(), inputs.environment.address.as_ref());
-    let settings = applied.map(placed).unwrap_or_default();
+fn cordoned_node(name: &str, applied: &Inputs) -> Value {
+    let settings = config::place(applied.to_settings(), applied.environment.address.as_ref());
     let document = changes::document(&settings);
     let (flags, fields) = (&document["kubelet-args"], &document["kubelet-config"]);
     let mut taints: Vec<_> = settings.taints.iter().map(|taint| json!(taint)).collect();

@@ -12,6 +12,7 @@ use super::observe::Pass;
 use super::preflight;
 use crate::checks;
 use crate::config::{self, changes};
+use crate::decide::labels_to_come;
 use crate::distro::{Baseline, Changes, Keys, NodeSpec, runtime};
 use crate::kube::Client;
 use crate::model::{
@@ -268,13 +269,28 @@ async fn clear(
     // Only a join runs that.
     checks.retain(|check| Some(check.name) != pass.facts.quirks().control_plane_tool);
     checks::obstacle(&checks).map_or(Ok(()), Err)?;
-    if let Some(unit) = runtime::unit_to_restart(&Specs::new(pass, inputs)?.changes(pass, inputs)?)
-        && pass.host.unit(unit).await?.kills_children()
-    {
-        return Ok(Some(format!("{unit} ends its containers when it restarts")));
+    if let Some(name) = runtime::unit_to_restart(&Specs::new(pass, inputs)?.changes(pass, inputs)?) {
+        let unit = pass.host.unit(name).await?;
+        if unit.load_state() != "loaded" {
+            let message = format!("the runtime must restart for this, and there is no {name}");
+            return Err(Problem::new(
+                Reason::HostNotReady,
+                message,
+                "set it in the runtime's own files instead",
+            ));
+        }
+        if unit.kills_children() {
+            return Ok(Some(format!("{name} ends its containers when it restarts")));
+        }
     }
     let pods = client.pods_on(name).await.map_err(|error| error.problem(client.endpoint()))?;
-    let misfits = pods.iter().filter(|pod| pod.must_leave() && !pod.fits(&node.labels)).take(5).join(", ");
+    // The same edit may change the labels, before the kubelet restarts.
+    let later = labels_to_come(&pass.settings, node);
+    let misfits = pods
+        .iter()
+        .filter(|pod| pod.must_leave() && !(pod.fits(&node.labels) && pod.fits(&later)))
+        .take(5)
+        .join(", ");
     Ok((!misfits.is_empty())
         .then(|| format!("a restarted kubelet would refuse {misfits}, for the Node's labels")))
 }

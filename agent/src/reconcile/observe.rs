@@ -71,6 +71,7 @@ impl Pass {
         let is_changing = record.as_ref().is_some_and(|record| record.change.is_some());
         let mut facts = Facts {
             can_roll_back: is_changing && !matches!(host.rollback(), Ok(None)),
+            apply_runs: is_changing && host.apply_runs(),
             pause: host.pause(),
             request,
             now: clock.as_secs(),

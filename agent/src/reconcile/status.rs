@@ -70,7 +70,8 @@ fn details(Pass { facts, .. }: &Pass, outcome: &Outcome, drift: Option<&Drift>) 
     let in_step = drift
         .filter(|drift| drift.pending.is_empty() && drift.inputs != Inputs::default())
         .map(|drift| &drift.inputs);
-    let recorded = record.filter(|_| facts.drift.is_none()).and_then(recorded_progress);
+    let recorded =
+        record.filter(|record| facts.drift.is_none() || record.change.is_some()).and_then(recorded_progress);
     Details {
         agent_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
         kubelet_version: node

@@ -10,6 +10,31 @@ use super::settings::Settings;
 use crate::config::changes;
 use crate::model::{Introduction, Need};
 
+/// The keys whose effect `how` spells out.
+const TOLD: &[&str] = &[
+    "apply-changes",
+    "ca",
+    "ca-cert-hash",
+    "cluster-dns",
+    "cluster-domain",
+    "container-runtime-endpoint",
+    "k3s-config",
+    "kubelet-args",
+    "kubelet-config",
+    "labels",
+    "local-balancer",
+    "match",
+    "node-ip",
+    "node-name",
+    "proxy",
+    "ready-when",
+    "registry-mirrors",
+    "role",
+    "server",
+    "taints",
+    "type",
+];
+
 /// A config with its inventory.
 pub type Site<'a> = (&'a Settings, &'a Inventory);
 
@@ -33,6 +58,22 @@ pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
     }
     let lost = before.1.entries.iter().filter(|old| after.1.named(&old.name).is_none());
     lines.extend(lost.map(|old| format!("{} loses its row, and keeps its settings", old.name)));
+    let (old_rules, new_rules) = (before.0.node.role_rules(), after.0.node.role_rules());
+    let changed = old_rules
+        .iter()
+        .zip_longest(&new_rules)
+        .filter(|rules| rules.as_ref().both().is_none_or(|(old, new)| old != new));
+    for role in changed
+        .flat_map(|rules| <[_; 2]>::from(rules.left_and_right()))
+        .flatten()
+        .map(|(role, _)| *role)
+        .unique()
+    {
+        lines.push(format!(
+            "machines without a row may move to or from the role {role}; one that had no role gets:"
+        ));
+        lines.extend(how(before.0, None, after.0, Some(role)).into_iter().map(|line| format!("  {line}")));
+    }
     // For the machines that have no row.
     for role in before.0.node.role_names().into_iter().map(|role| Some(role.to_owned())).chain([None]) {
         groups.entry((role.clone(), role)).or_default();
@@ -90,7 +131,14 @@ fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Op
             (at_once, "they follow by themselves"),
             (json!({ "ready-when": it.ready_when }), "from their next boot"),
             (json!({ "taints": taints }), "needs `kubectl taint`"),
-            (servers, "for their next join or repair"),
+            (
+                servers,
+                if it.proxy.is_some() {
+                    "needs a restart, for NO_PROXY"
+                } else {
+                    "for their next join or repair"
+                },
+            ),
             (lasting, "needs a rejoin"),
         ]
     };
@@ -101,5 +149,13 @@ fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Op
                 .map(|it| format!("{} ({effect})", it.shortened().values())),
         );
     }
+    let (old, new) = (before.node.entries_of(old_role), after.node.entries_of(new_role));
+    if old.get("node-name") != new.get("node-name") {
+        lines.push("node-name changes (needs a rejoin, unless a row names them)".to_owned());
+    }
+    let rest = old.keys().chain(new.keys()).unique().filter(|key| !TOLD.contains(&key.as_str()));
+    lines.extend(
+        rest.filter(|key| old.get(*key) != new.get(*key)).map(|key| format!("{key} changes (no restart)")),
+    );
     lines
 }

@@ -48,7 +48,7 @@ fn a_change_is_applied_and_a_bad_one_rolled_back(lab: &Lab, product: Product) ->
     wait_change(&host, "held")?;
     let (unit, certificate) = (product.unit("agent"), product.data("agent/client-kubelet.crt"));
     let started = host.unit(&unit, "InvocationID")?;
-    host.write(&certificate, "")?;
+    host.sh(&format!(": >{certificate}; : >/var/lib/muster/node.pem; systemctl restart muster-agent"))?;
     eventually("the repair", || {
         ensure!(host.unit(&unit, "InvocationID")? != started && !host.read(&certificate)?.is_empty());
         host.has_reason("Ready")

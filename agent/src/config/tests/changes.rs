@@ -54,7 +54,7 @@ fn each_change_needs_what_running_pods_need() {
 #[test]
 fn a_difference_shows_no_secret() {
     let document = |secret: &str| json!({ "proxy": { "http": format!("http://me:{secret}@proxy") }, "k3s-config": { "etcd-s3-secret-key": secret } });
-    let found = differences(&document("hunter2"), &document("hunter3"));
+    let found = differences(&document("hunter2"), &document("hunter-token=3"));
     assert!(found.len() == 2 && !format!("{found:?}").contains("hunter"), "{found:?}");
 }
 

@@ -23,8 +23,10 @@ fn for_all_worlds(check: impl Fn(World) -> Result<(), TestCaseError>) {
 fn rule(premise: Change, harms: fn(&Decision) -> bool, rows: &[u8]) {
     let harmful_rows = RefCell::new(BTreeSet::new());
     for_all_worlds(|world| {
-        let free = world.decide();
-        harmful_rows.borrow_mut().extend(free.rows.iter().copied().filter(|_| harms(&free)));
+        if !rows.iter().all(|row| harmful_rows.borrow().contains(row)) {
+            let free = world.decide();
+            harmful_rows.borrow_mut().extend(free.rows.iter().copied().filter(|_| harms(&free)));
+        }
         let bound = world.with(premise).decide();
         prop_assert!(!harms(&bound), "{:?}", bound.described());
         Ok(())
@@ -295,6 +297,9 @@ fn repeated_passes_settle_after_at_most_one_reset() {
         let mut count = 0;
         for _ in 0..9 {
             let decision = world.decide();
+            if decision.steps.is_empty() {
+                break;
+            }
             count += usize::from(resets(&decision));
             carry_out(&mut world, &decision);
         }

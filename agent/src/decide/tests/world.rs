@@ -209,6 +209,7 @@ impl World {
         self.settings.origins =
             Origins { keys, sources: [Origins::FETCHED.to_owned()].into(), ..Origins::default() };
         self.record().assignment = crate::decide::assignment(&self.settings, &self.facts);
+        self.record().applied_sources = self.settings.origins.lasting();
         self.node().labels = self.settings.labels.clone();
         self.node().annotations.insert("muster.dev/labels".into(), "pool".into());
         self

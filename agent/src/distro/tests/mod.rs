@@ -72,3 +72,18 @@ fn text_stays_text_for_the_kubelets_yaml_1_1_reader() {
         assert_ne!(super::to_yaml(&serde_json::json!({ "a": text })).unwrap(), format!("a: {text}\n"));
     }
 }
+
+#[test]
+fn a_removed_secret_goes_though_only_its_hash_was_recorded() {
+    let spec = |secret: Option<String>| {
+        let k3s_config = secret.into_iter().map(|secret| ("vpn-auth".to_owned(), secret.into())).collect();
+        let settings = crate::model::Settings { k3s_config, ..Default::default() };
+        backend(Distribution::K3s, NodeType::Worker).render(&settings, &Default::default())
+    };
+    let (test, blank) = (TestHost::new(), spec(None));
+    test.host.apply(&spec(Some("hunter2".into())).install(&test.host, &blank).unwrap()).unwrap();
+    let applied = spec(Some("ab".repeat(32))).without_edited(&test.host, &blank).unwrap();
+    let changes = blank.update(&test.host, &applied, super::Baseline::Superseded).unwrap();
+    test.host.apply(&changes).unwrap();
+    assert!(!files_below(&test.host.path("/"), Path::new("/")).values().any(|text| text.contains("hunter2")));
+}

@@ -4,9 +4,11 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::ChangeState::*;
+use crate::model::{ApplyRequest, Record, Request};
 use crate::testing::api::PODS;
 use crate::testing::kubelet::{self, KILLER};
 use crate::testing::machine::Trap;
+use crate::testing::network::CALLER;
 
 fn settings(most: &str, fields: &str) -> String {
     format!("apply-changes: {most}\nkubelet-config: {{{fields}}}\n")
@@ -139,6 +141,62 @@ async fn a_pod_that_a_restart_would_cost_makes_it_a_drain() {
     sleep(seconds(100)).await;
     let why = wait_for_change(&machine, Some(Held), 1).await.details.change.unwrap().message;
     assert!(why.contains("would refuse default/web") && restarts(&machine) == 0, "{why}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_that_needs_a_label_which_the_same_edit_changes() {
+    let (api, machine) = joined("labels: {pool: a}\n").await;
+    add_pod(&api, "web", json!({ "spec": { "nodeSelector": { "pool": "a" } } }));
+    sleep(seconds(30)).await;
+    machine.put(CONFIG, &(api.config() + "labels: {pool: b}\n" + &settings("restart", "maxPods: 200")));
+    sleep(seconds(100)).await;
+    wait_for_change(&machine, Some(Held), 1).await;
+    assert_eq!(restarts(&machine), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_whose_command_has_ended_is_given_up() {
+    let (api, machine) = working("never").await;
+    add_pod(&api, "store", json!({ "metadata": { "labels": { "protected": "" } } }));
+    edit(&api, &machine, "never", "maxPods: 40");
+    let apply = Some(ApplyRequest { may_drain: true, drain_timeout: Some(Duration::MAX), at: 0 });
+    let lock = machine.disk.lock_apply().await.unwrap();
+    CALLER.scope(machine.clone(), machine.agent(Request { apply, ..Request::default() }).pass()).await;
+    sleep(seconds(100)).await;
+    assert!(is_cordoned(&api));
+    drop(lock);
+    wait_for_change(&machine, Some(Held), 10).await;
+    sleep(seconds(2)).await;
+    assert!(!is_cordoned(&api));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_node_whose_files_cannot_be_changed_fails_and_opens() {
+    let (api, machine) = working("drain").await;
+    machine.put("/var/lib/muster/rollback.json/in-the-way", "");
+    edit(&api, &machine, "drain", "maxPods: 40");
+    sleep(seconds(300)).await;
+    wait_for_change(&machine, Some(Draining), 1).await;
+    wait_for_change(&machine, Some(Failed), 600).await;
+    sleep(seconds(2)).await;
+    assert!(!is_cordoned(&api) && restarts(&machine) == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_source_takes_nothing_from_a_node_of_the_first_release() {
+    let (api, machine) = site("apply-changes: drain\n");
+    let source = "/etc/muster/config.d/role.yaml";
+    machine.put(source, "kubelet-config: {maxPods: 200}\n");
+    machine.start_agent();
+    wait_for(&machine, Reason::Ready, 5).await;
+    let record = machine.disk.record().unwrap().unwrap();
+    let record = Record { applied: None, working: None, applied_sources: Default::default(), ..record };
+    machine.disk.save_record(&record).unwrap();
+    sleep(seconds(30)).await;
+    machine.put(source, "");
+    sleep(seconds(900)).await;
+    wait_for_change(&machine, Some(Held), 1).await;
+    assert!(config_files(&machine).contains("maxPods: 200") && !is_cordoned(&api));
 }
 
 #[tokio::test(start_paused = true)]

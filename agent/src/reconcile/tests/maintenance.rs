@@ -55,3 +55,17 @@ async fn a_new_condition_waits_for_the_next_boot_and_outlasts_lost_settings() {
     wait_for(&machine, Reason::WaitingForConditions, 10).await;
     assert!(is_cordoned(&api));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_agent_leaves_the_node_cordoned_and_conditions_can_be_withdrawn() {
+    let (api, machine) = site("ready-when: {files: [/run/driver]}\n");
+    machine.start_agent();
+    wait_for(&machine, Reason::WaitingForConditions, 10).await;
+    machine.disk.save_pause(Some(Pause { until: None })).unwrap();
+    machine.put(CONFIG, "ready-when: {files: []}\n");
+    sleep(seconds(100)).await;
+    assert!(is_cordoned(&api));
+    machine.disk.save_pause(None).unwrap();
+    sleep(seconds(100)).await;
+    assert!(!is_cordoned(&api));
+}

@@ -50,6 +50,12 @@ fn an_edit_is_told_by_the_machines_that_it_touches() {
         "machines with the role web: w1, w2, any without a row\n  \
          kubelet-config.maxPods: 50 -> 60 (needs a restart)\n  so workers take it by a restart, in turn"
     );
+    let matched = describe(&SITE.replace("gpu: {", "gpu: {match: {hostname: '*'}, "), TABLE);
+    assert!(
+        matched.contains("may move to or from the role gpu") && matched.contains("unset -> 40"),
+        "{matched}"
+    );
+    assert!(describe(&format!("{SITE}\n  reset: always"), TABLE).contains("reset changes"));
     let moved = describe(SITE, &TABLE.replace("AB2,web", "AB2,gpu"));
     assert!(moved.contains("web to the role gpu: w2\n") && moved.contains("apply --drain"), "{moved}");
 }

@@ -149,6 +149,7 @@ fn on_machine(site: &mut Site, fault: Fault, index: usize, machine: Machine) {
                 .is_some_and(|record| !record.contains("max-pod=") && !record.contains("containerLog")) =>
         {
             machine.put(RECORD, "{\"version\": 1, \"na");
+            node.excuses.has_lost_record = true;
         }
         Crash => {
             kubelet::crash(&machine, "out of memory");

@@ -93,19 +93,22 @@ impl Site {
         }
     }
 
-    /// Where the rules leave it to a person: a node that was removed, or whose first join went astray.
+    /// Where the rules leave it to a person: a node that was removed, whose first join went astray, or
+    /// that has lost all that shows its cluster.
     async fn give_words(&mut self) {
         let config = self.config();
         for Node { machine, excuses, .. } in &mut self.nodes {
             if excuses.was_removed {
                 machine.agent(Request::default()).forgive().await.unwrap();
             }
-            if self
-                .other_cluster
-                .state()
-                .objects
-                .keys()
-                .any(|path| path.contains(&format!("/{}", machine.name)))
+            let asks = machine.disk.status().is_some_and(|status| status.reason == Reason::ResetRequired);
+            if (asks && excuses.has_lost_record && excuses.restart)
+                || self
+                    .other_cluster
+                    .state()
+                    .objects
+                    .keys()
+                    .any(|path| path.contains(&format!("/{}", machine.name)))
             {
                 (excuses.reset, excuses.restart) = (true, true);
                 machine.put(CONFIG, &format!("{config}reset: always\n"));

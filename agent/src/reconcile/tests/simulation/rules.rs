@@ -14,6 +14,8 @@ pub struct Excuses {
     /// It was drained and deleted.
     pub was_removed: bool,
     pub has_flapped: bool,
+    /// With its credentials damaged too, nothing may be left to show its cluster.
+    pub has_lost_record: bool,
     /// Its settings have had `apply-changes`.
     pub may_apply: bool,
 }
@@ -21,12 +23,12 @@ pub struct Excuses {
 pub fn check(site: &mut Site, trace: &mut Vec<String>) {
     let lost_labels = std::mem::take(&mut site.cluster.state().lost_labels);
     for node in &site.nodes {
-        let record = node.machine.disk.record().ok().flatten().unwrap_or_default();
+        let has_worked = || node.machine.disk.record().unwrap().is_some_and(|record| record.has_worked());
         let is_bad =
             node.machine.disk.read_value(kubelet::CONFIG).is_some_and(|text| text.contains(kubelet::KILLER));
         // A join has no config to go back to.
         assert!(
-            !is_bad || !record.has_worked() || node.machine.disk.rollback().unwrap().is_some(),
+            !is_bad || !has_worked() || node.machine.disk.rollback().unwrap().is_some(),
             "{:?}: a bad config is never left without a way back",
             node.machine
         );

@@ -92,7 +92,7 @@ impl Host {
     }
 }
 
-fn is_placeholder(value: &str) -> bool {
+pub(crate) fn is_placeholder(value: &str) -> bool {
     let bare: String = value.to_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
     let one_character = bare.bytes().all(|b| Some(b) == bare.bytes().next());
     // A serial number is also a way to tell cloud-init its data source.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
+use super::inventory::Columns;
 use super::files::Files;
 use super::rollout::Policy;
 use crate::config::tree::{self, Node, Origin, Value};
@@ -12,16 +13,14 @@ use crate::config::{ServedDocument, listen_address, nearest, quotable};
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "version",
     "listen",
     "view-listen",
     "kubeconfig",
     "enrolment-key-file",
     "allow-from",
-    "inventory",
-    "identity-file",
-    "state-directory",
+    "inventory", "inventory-columns", "identity-file", "state-directory",
     "rollout",
     "node",
 ];
@@ -67,6 +66,7 @@ pub struct Settings {
     pub key_file: Option<PathBuf>,
     pub allow_from: Vec<IpNet>,
     pub inventory: Option<PathBuf>,
+    pub inventory_columns: Columns,
     pub identity_file: PathBuf,
     #[default("/var/lib/muster-serve")]
     pub state_directory: PathBuf,
@@ -142,6 +142,7 @@ impl Settings {
             "kubeconfig" => self.kubeconfig = Some(folder.join(text()?)),
             "enrolment-key-file" => self.key_file = Some(folder.join(text()?)),
             "inventory" => self.inventory = Some(folder.join(text()?)),
+            "inventory-columns" => self.inventory_columns = Columns::read(node)?,
             "identity-file" => self.identity_file = folder.join(text()?),
             "state-directory" => self.state_directory = folder.join(text()?),
             "rollout" => self.rollout = Policy::read(node)?,

@@ -153,7 +153,8 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
 pub fn read_inventory(files: &Files, settings: &Settings) -> Result<Inventory, String> {
     let read = |path: &Path| {
         let name = path.display().to_string();
-        Inventory::parse(&files.require("inventory", path)?, &name, &settings.node.role_names())
+        let (bytes, roles) = (files.require("inventory", path)?, settings.node.role_names());
+        Inventory::parse_with(&bytes, &name, &roles, &settings.inventory_columns)
     };
     settings.inventory.as_deref().map_or_else(|| Ok(Inventory::default()), read)
 }

@@ -1,11 +1,15 @@
 //! The inventory: which name and role each machine gets.
 
+mod columns;
 mod sheet;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use self::sheet::{Column, Row};
+use self::columns::Column;
+pub use self::columns::Columns;
+use self::sheet::Row;
+use crate::host::is_placeholder;
 use super::fleet::MAX_MACHINES;
 use super::one_line;
 use crate::config::{check_node_name, mac};
@@ -35,7 +39,11 @@ pub struct Inventory {
 impl Inventory {
     /// The error has a line for each fault.
     pub fn parse(bytes: &[u8], file: &str, roles: &[&str]) -> Result<Self, String> {
-        let sheet = sheet::read(bytes, file)?;
+        Self::parse_with(bytes, file, roles, &Columns::default())
+    }
+
+    pub(super) fn parse_with(bytes: &[u8], file: &str, roles: &[&str], columns: &Columns) -> Result<Self, String> {
+        let sheet = sheet::read(bytes, file, columns)?;
         if sheet.rows.len() > MAX_MACHINES {
             return Err(format!("{file}: more than the limit of {MAX_MACHINES} machines"));
         }
@@ -110,7 +118,8 @@ impl Entry {
         let mac = row.cell(Column::Mac).map(|text| {
             mac(text).ok_or_else(|| not(text, "a MAC such as 52:54:00:12:34:56; format the column as text"))
         });
-        let serial = row.cell(Column::Serial).map(|text| {
+        // No agent states what firmware has in place of a serial number.
+        let serial = row.cell(Column::Serial).filter(|text| !is_placeholder(text)).map(|text| {
             let serial = text.to_uppercase();
             // What a spreadsheet makes of a long number.
             let is_rounded = serial.contains("E+") && serial.replace(',', ".").parse::<f64>().is_ok();
@@ -122,16 +131,19 @@ impl Entry {
             let address = text.parse().or_else(|_| text.parse::<ipnet::IpNet>().map(|subnet| subnet.addr()));
             address.map(|ip: IpAddr| ip.to_canonical()).map_err(|_| not(text, "an address such as 10.0.0.5"))
         });
-        let role = row.cell(Column::Role).map(|text| {
+        let find_role = |text: &str| {
             let exact = roles.iter().find(|role| **role == text);
-            let role = exact.or_else(|| roles.iter().find(|role| role.eq_ignore_ascii_case(text)));
-            role.map(|role| (*role).to_owned()).ok_or_else(|| {
+            exact.or_else(|| roles.iter().find(|role| role.eq_ignore_ascii_case(text))).map(|role| (*role).to_owned())
+        };
+        let role = row.cell(Column::Role).map(|text| {
+            find_role(text).ok_or_else(|| {
                 let known =
                     if roles.is_empty() { "none".to_owned() } else { one_line(&roles.join(", "), 300) };
-                not(text, &format!("a role under node.roles in the service's config, which has {known}"))
+                not(text, &format!("a role under node.roles in the service's config, which has {known}")) + "; if the column means something else, set `inventory-columns: {role: ''}`"
             })
         });
         let (mac, serial, address) = (mac.transpose()?, serial.transpose()?, address.transpose()?);
-        Ok(Self { line: row.line, name, mac, serial, address, role: role.transpose()? })
+        let role = role.transpose()?.or_else(|| find_role(row.cell(Column::Group)?));
+        Ok(Self { line: row.line, name, mac, serial, address, role })
     }
 }

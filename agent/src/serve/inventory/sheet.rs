@@ -3,6 +3,7 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 use itertools::Itertools;
 
+use super::columns::{Column, Columns};
 use crate::model::yaml;
 use crate::serve::one_line;
 
@@ -11,16 +12,6 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 50;
 /// Appended as a last row, which a quote that is never closed swallows.
 const END: &str = "\u{1}";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Column {
-    Name,
-    Mac,
-    Serial,
-    Address,
-    Role,
-}
 
 pub struct Sheet {
     pub rows: Vec<Row>,
@@ -33,18 +24,6 @@ pub struct Row {
     cells: Vec<(Column, String)>,
 }
 
-impl Column {
-    fn headed(heading: &str) -> Option<Self> {
-        match heading.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "").as_str() {
-            "name" | "hostname" | "host" | "node" | "nodename" => Some(Self::Name),
-            "mac" | "macaddress" | "adminmac" => Some(Self::Mac),
-            "serial" | "serialnumber" | "serialno" | "servicetag" => Some(Self::Serial),
-            "address" | "ip" | "ipaddress" | "adminip" => Some(Self::Address),
-            "role" | "roles" => Some(Self::Role),
-            _ => None,
-        }
-    }
-}
 
 impl Row {
     pub fn cell(&self, column: Column) -> Option<&str> {
@@ -52,7 +31,7 @@ impl Row {
     }
 }
 
-pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
+pub fn read(bytes: &[u8], file: &str, named: &Columns) -> Result<Sheet, String> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(format!("{file}: this is a workbook; save the sheet as CSV"));
     }
@@ -61,7 +40,7 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         let candidates = SEPARATORS.into_iter().filter_map(|separator| {
             let mut rows = records(&text, separator);
             let fits = |record: &StringRecord| {
-                is_header(record) && record.get(0).is_some_and(is_comment) == commented
+                is_header(record, named) && record.get(0).is_some_and(is_comment) == commented
             };
             let (line, header) = rows.by_ref().take(MAX_TITLE_ROWS).find(|(_, record)| fits(record))?;
             Some((line, header, rows))
@@ -69,13 +48,17 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         candidates.min_by_key(|(line, ..)| *line)
     };
     // A comment is the header only in a file that has no other, as in `#name,mac`.
-    let needs = "it needs the column name, and one of mac, serial, address, role";
+    let needs = "it needs the column name, and one of mac, serial, address, role; inventory-columns gives other headings";
     let found = find_header(false).or_else(|| find_header(true));
     let (header_line, header, below) =
         found.ok_or_else(|| format!("{file}: no header was found; {needs}"))?;
-    let columns: Vec<_> = header.iter().map(Column::headed).collect();
+    let columns: Vec<_> = header.iter().map(|heading| named.headed(heading)).collect();
+    if let Some(heading) = named.missing(&columns) {
+        let heading = one_line(heading, 40);
+        return Err(format!("{file}:{header_line}: no column is headed \"{heading}\"; correct inventory-columns"));
+    }
     if let Some(column) = columns.iter().flatten().duplicates().next() {
-        return Err(format!("{file}:{header_line}: two columns give the {column}; rename one"));
+        return Err(format!("{file}:{header_line}: two columns give the {column}; choose one in inventory-columns"));
     }
     let mut below: Vec<_> = below.collect();
     let (line, last) = below.pop().unwrap_or((header_line, StringRecord::new()));
@@ -89,7 +72,7 @@ pub fn read(bytes: &[u8], file: &str) -> Result<Sheet, String> {
         let is_too_wide = record.iter().skip(columns.len()).any(|text| !text.is_empty());
         Row { line, is_too_wide, cells: columns.iter().zip(&record).filter_map(cell).collect() }
     };
-    let ignored = header.iter().filter(|heading| !heading.is_empty() && Column::headed(heading).is_none());
+    let ignored = header.iter().filter(|heading| !heading.is_empty() && named.headed(heading).is_none());
     Ok(Sheet {
         rows: below.into_iter().map(row).filter(|row| !row.cells.is_empty() || row.is_too_wide).collect(),
         ignored: ignored.map(|heading| one_line(heading, 40)).collect(),
@@ -101,8 +84,8 @@ fn is_comment(first_cell: &str) -> bool {
     first_cell.starts_with('#') && value(first_cell).is_some()
 }
 
-fn is_header(record: &StringRecord) -> bool {
-    let columns: Vec<_> = record.iter().filter_map(Column::headed).collect();
+fn is_header(record: &StringRecord, named: &Columns) -> bool {
+    let columns: Vec<_> = record.iter().filter_map(|heading| named.headed(heading)).collect();
     columns.contains(&Column::Name) && columns.len() > 1
 }
 

@@ -94,3 +94,46 @@ fn a_comment_is_the_header_only_where_there_is_no_other() {
         assert_eq!(entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>(), ["w1"]);
     }
 }
+
+/// As the service reads it, with a role `gpu`: each row's name, serial, address and role.
+fn read_with(columns: &str, table: &str) -> Result<Vec<String>, String> {
+    let config = format!("allow-from: 10.0.0.0/8\ninventory: nodes.csv\nnode: {{roles: {{gpu: {{}}}}}}\n{columns}");
+    let entries = super::Running::start(&config, table)?.shared.lock().site.inventory.entries.clone();
+    let line = |Entry { name, serial, address, role, .. }| {
+        let cells = [Some(name), serial, address.map(|ip| ip.to_string()), role];
+        cells.map(|cell| cell.unwrap_or("-".to_owned())).join(" ")
+    };
+    Ok(entries.into_iter().map(line).collect())
+}
+
+#[test]
+fn omnias_functional_group_is_the_role_where_there_is_one() {
+    let table = "FUNCTIONAL_GROUP_NAME,GROUP_NAME,SERVICE_TAG,HOSTNAME\ngpu,rack1,AB1,w1\nlogin,rack1,AB2,w2\n";
+    assert_eq!(read_with("", table).unwrap(), ["w1 AB1 - gpu", "w2 AB2 - -"]);
+    assert_eq!(read_with("inventory-columns: {role: }", table).unwrap()[0], "w1 AB1 - -");
+}
+
+#[test]
+fn the_config_says_which_of_netboxs_columns_is_which() {
+    let table = "Name,Role,Platform,Primary IPv4,Serial number\nw1,Server,GPU,10.0.0.1/24,AB1\n";
+    assert!(read_with("", table).unwrap_err().contains("set `inventory-columns: {role: ''}`"));
+    assert_eq!(read_with("inventory-columns: {role: ''}", table).unwrap(), ["w1 AB1 - -"]);
+    let named = "inventory-columns: {role: platform, address: Primary IPv4}";
+    assert_eq!(read_with(named, table).unwrap(), ["w1 AB1 10.0.0.1 gpu"]);
+    for (columns, expected) in [
+        ("{role: Plattform}", "nodes.csv:1: no column is headed \"Plattform\""),
+        ("{rack: Role}", "serve.yaml:4: inventory-columns: unknown key rack"),
+        ("{name: ''}", "each row needs a name"),
+        ("{name: Role, role: role}", "two keys have this heading"),
+        ("[Name]", "expected a map"),
+    ] {
+        let error = read_with(&format!("inventory-columns: {columns}"), table).unwrap_err();
+        assert!(error.contains(expected), "{columns}: {error}");
+    }
+}
+
+#[test]
+fn a_firmwares_placeholder_is_an_empty_cell() {
+    let table = "name,serial\nw1,Default string\nw2,Default string\nw3,To Be Filled By O.E.M.\n";
+    assert_eq!(read_with("", table).unwrap(), ["w1 - - -", "w2 - - -", "w3 - - -"]);
+}

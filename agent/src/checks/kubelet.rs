@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Check, Context, Verdict};
 use crate::host::mounts;
-use crate::model::minor_version;
+use crate::model::versions;
 
 pub fn unit(context: &Context<'_>) -> Check {
     let fail = |message: String, next: &str| Check::new("kubelet", Verdict::Fail, message, next);
@@ -22,14 +22,6 @@ pub fn unit(context: &Context<'_>) -> Check {
     }
 }
 
-pub fn control_plane_tool(context: &Context<'_>) -> Option<Check> {
-    let tool = context.quirks().control_plane_tool?;
-    let next = format!("install {tool}, which a control-plane node needs");
-    Some(match context.survey.tool_version()? {
-        Ok(version) => Check::pass(tool, version),
-        Err(error) => Check::new(tool, Verdict::Fail, error.to_string(), next),
-    })
-}
 
 pub fn balancer(context: &Context<'_>) -> Option<Check> {
     let name = crate::model::balancer::UNIT;
@@ -39,21 +31,6 @@ pub fn balancer(context: &Context<'_>) -> Option<Check> {
     })
 }
 
-pub fn version_skew(context: &Context<'_>) -> Check {
-    const NAME: &str = "version-skew";
-    let (Ok(kubelet), Some(server)) = (&context.survey.version, context.server_version) else {
-        return Check::skip(NAME, "the kubelet's or the API server's version is unknown");
-    };
-    let message = format!("the kubelet is {kubelet} and the API server is {server}");
-    match (minor_version(kubelet), minor_version(server)) {
-        (Some(kubelet), Some(server)) if kubelet > server || server - kubelet > 3 => {
-            let next = format!("install a kubelet from 1.{} to 1.{server}", server.saturating_sub(3));
-            Check::new(NAME, Verdict::Fail, message, next)
-        }
-        (Some(_), Some(_)) => Check::pass(NAME, message),
-        _ => Check::skip(NAME, message),
-    }
-}
 
 pub fn runtime(context: &Context<'_>) -> Check {
     let Some(runtime) = &context.survey.runtime else {
@@ -116,8 +93,7 @@ pub fn cgroup_driver(context: &Context<'_>) -> Check {
     if context.quirks().manages_host {
         return Check::skip(NAME, format!("{} chooses the kubelet's", context.backend.distribution()));
     }
-    let minor = context.survey.version.as_deref().ok().and_then(minor_version);
-    if runtime.announces_driver && minor.is_some_and(|minor| minor >= 31) {
+    if runtime.announces_driver && context.kubelet_minor() >= Some(versions::DRIVER_FROM_RUNTIME) {
         return Check::pass(NAME, format!("the kubelet takes {theirs} from the runtime"));
     }
     let default = context.kubelet_config.map(|_| "cgroupfs".to_owned());

@@ -4,6 +4,7 @@ mod deprecated;
 mod kernel;
 mod kubelet;
 mod network;
+mod versions;
 
 use std::io;
 
@@ -19,7 +20,7 @@ use crate::distro::Backend;
 pub use crate::distro::Survey;
 use crate::host::Host;
 use crate::host::systemd::Unit;
-use crate::model::{Problem, Quirks, Reason, Settings, plain_text};
+use crate::model::{Problem, Quirks, Reason, Settings, minor_version, plain_text};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -82,6 +83,10 @@ impl Context<'_> {
         self.backend.distribution().quirks()
     }
 
+    fn kubelet_minor(&self) -> Option<u32> {
+        self.survey.version.as_deref().ok().and_then(minor_version)
+    }
+
     /// A kubelet setting, from its flag or else its config key.
     fn kubelet_setting(&self, flag: &str, key: &str) -> Option<String> {
         let given =
@@ -97,7 +102,7 @@ impl Context<'_> {
 pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
     let mut checks = vec![
         kubelet::unit(context),
-        kubelet::version_skew(context),
+        versions::skew(context),
         kubelet::runtime(context),
         kubelet::runtime_directory(context),
         kubelet::cgroup_driver(context),
@@ -106,8 +111,8 @@ pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
         kernel::sysctls(context),
         kernel::ports(context),
     ];
-    checks.extend(kubelet::control_plane_tool(context).into_iter().chain(kubelet::balancer(context)));
-    checks.extend(kubelet::runtime_settings(context));
+    checks.extend(versions::control_plane_tool(context).into_iter().chain(kubelet::balancer(context)));
+    checks.extend([kubelet::runtime_settings, versions::cgroups, versions::runtime].iter().filter_map(|check| check(context)));
     // A join needs the runtime's socket, so that check cannot be waived.
     for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
         if context.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {

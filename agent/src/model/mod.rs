@@ -24,6 +24,7 @@ mod secret;
 mod settings;
 mod status;
 mod trust;
+pub(crate) mod versions;
 pub mod yaml;
 
 pub(crate) use change::SlotRequest;

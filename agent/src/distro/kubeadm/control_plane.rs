@@ -7,6 +7,7 @@ use std::time::Duration;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde_json::json;
 
+use crate::model::versions;
 use super::token::refusal;
 use crate::distro::to_yaml;
 use crate::host::{Host, output_of, run_holding};
@@ -83,7 +84,7 @@ impl Admission<'_> {
         }
         let minor = minor_version(&version().await.map_err(failed)?).unwrap_or(u32::MAX);
         // The kubelet is joined already, and kubeadm's preflight would object to just that.
-        let wait = if minor >= 31 { ",kubelet-wait-bootstrap" } else { "" };
+        let wait = if minor >= versions::KUBEADM_V1BETA4 { ",kubelet-wait-bootstrap" } else { "" };
         let skipped = format!("--skip-phases=preflight,kubelet-start{wait}");
         let config = self.join_config(record, minor, prepared).map_err(failed)?;
         host.write(JOIN_CONFIG, config, 0o600).map_err(failed)?;
@@ -97,7 +98,7 @@ impl Admission<'_> {
     fn join_config(&self, record: &Record, minor: u32, prepared: bool) -> io::Result<String> {
         let pins: Vec<_> = self.ca.pins().iter().map(ToString::to_string).collect();
         let mut config = json!({
-            "apiVersion": if minor >= 31 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" },
+            "apiVersion": if minor >= versions::KUBEADM_V1BETA4 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" },
             "kind": "JoinConfiguration",
             "discovery": { "bootstrapToken": {
                 "apiServerEndpoint": self.server.authority(),

@@ -5,6 +5,7 @@ use std::io;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::model::versions;
 use super::{CONFIG, DROP_INS, FLAGS, FLAGS_VARIABLE, RESOLVED, credentials};
 use crate::distro::{
     Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, YAML, partial_kubelet_config, runtime,
@@ -37,14 +38,13 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
     let instance =
         Keys::from_iter(endpoint.iter().map(|url| ("containerRuntimeEndpoint".to_owned(), json!(url))));
     config.extend(instance.clone());
-    // 1.29 takes `--config-dir` only with an alpha switch in its environment.
-    let role = if is_at_least(30) { settings.kubelet_config.clone() } else { Keys::new() };
+    let role = if is_at_least(versions::CONFIG_DIR) { settings.kubelet_config.clone() } else { Keys::new() };
     let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
     let own_flags = [
         ("hostname-override", environment.name.clone()),
         ("node-ip", environment.address.as_ref().map(|address| address.ip.to_string())),
-        // Before 1.34 an upgrade knows no instance config, and would lose the socket.
-        ("container-runtime-endpoint", endpoint.filter(|_| environment.kubelet_minor < Some(34))),
+        // An upgrade that knows no instance config would lose the socket.
+        ("container-runtime-endpoint", endpoint.filter(|_| environment.kubelet_minor < Some(versions::INSTANCE_CONFIG))),
         ("node-labels", list(settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect())),
         ("register-with-taints", list(settings.taints.iter().map(ToString::to_string).collect())),
         ("config-dir", (!role.is_empty()).then(|| DROP_INS.to_owned())),

@@ -13,6 +13,7 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_dead_kubelet_is_reported_everywhere_within_5_s).alone(),
     scenario!(a_join_over_a_kubelet_that_cannot_start_fails),
+    scenario!(a_panic_is_told_by_its_cause),
     scenario!(a_stale_status_is_not_believed),
     scenario!(a_pending_serving_certificate_is_reported),
     scenario!(a_start_up_taint_can_be_waited_out),
@@ -66,6 +67,17 @@ fn a_join_over_a_kubelet_that_cannot_start_fails(lab: &Lab) -> Result<()> {
         ensure!(!status.facts()?[1], "the status is {status}");
     }
     Ok(())
+}
+
+fn a_panic_is_told_by_its_cause(lab: &Lab) -> Result<()> {
+    let cluster = lab.shared_cluster()?;
+    let host = boot_joined(lab, &cluster, cluster.worker()?)?;
+    host.sh("systemctl stop kubelet; echo damaged >/var/lib/kubelet/allocated_pods_state; systemctl start kubelet")?;
+    eventually("the cause", || {
+        let status = host.has_reason("KubeletFailed")?;
+        ensure_mentions(status.text("message"), "panic: ")?;
+        ensure_mentions(status.text("message"), "allocated_pods_state")
+    })
 }
 
 fn a_stale_status_is_not_believed(lab: &Lab) -> Result<()> {

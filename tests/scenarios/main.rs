@@ -42,6 +42,7 @@ mod rollouts;
 mod serve;
 mod service;
 mod site;
+mod sites;
 mod sources;
 mod status_listen;
 mod support;
@@ -55,6 +56,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         campaign::SCENARIOS,
         mistakes::SCENARIOS,
         restores::SCENARIOS,
+        sites::SCENARIOS,
         rollouts::SCENARIOS,
         changes::SCENARIOS,
         ready_when::SCENARIOS,

@@ -41,6 +41,24 @@ const KUBEADMS: &[&str] = &[
     "systemverification",
 ];
 
+/// Our check that does the job of this one of kubeadm's; or else the name as it is, in lower case.
+pub fn ours(name: &str) -> String {
+    let name = name.to_lowercase();
+    let ours = match name.as_str() {
+        "port-10250" | "port-2379" | "port-2380" => "ports",
+        "kubeletversion" => "version-skew",
+        "kubernetesversion" => "kubeadm",
+        "systemverification" => "cgroups",
+        _ => &name,
+    };
+    ours.to_owned()
+}
+
+/// Whether it is a check of kubeadm's that Muster does not make.
+pub fn has_no_effect(name: &str) -> bool {
+    !OURS.contains(&ours(name).as_str()) && fault(name).is_none()
+}
+
 /// What is wrong with the name, if it is no check at all.
 pub fn fault(name: &str) -> Option<String> {
     let name = name.to_lowercase();

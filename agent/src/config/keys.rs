@@ -122,7 +122,7 @@ pub const ROWS: &[Row] = &[
         .doc(Node, "At most 63 characters; lower-cased. A host still called `localhost` waits for a name")
         .default("the hostname"),
     key("node-ip", read!(Text, settings.node_ip = values::node_ip),
-        "The node's address, or its subnet or interface, waited for").short('i')
+        "The node's address, or its subnet or interface, waited for").short('i').alias(&["apiserver-advertise-address"])
         .doc(Node, "An address, a subnet or an interface, waited for")
         .default("the source of the route to the server, never the VIP"),
     key("wait-for-files", read!(COMMAS, settings.wait_for_files += values::any),
@@ -141,10 +141,11 @@ pub const ROWS: &[Row] = &[
         "How long the settings must lack a label before it goes").since("0.2.0")
         .doc(Cluster, "How long whole settings must lack a label before it is \
             [taken off the Node](repairs.md#labels): from `30s`").default("`5m`"),
-    key("ignore-checks", read!(WORDS, settings.ignore_checks += values::lower_case),
+    key("ignore-checks", read!(WORDS, settings.ignore_checks += values::check_name),
         "Host checks that may fail, or all").alias(&["ignore-preflight-errors"])
         .doc(Node, "Names of `doctor`'s host checks whose failure does not hold up a join, or `all`. \
-            `runtime` cannot be ignored. An unknown name fails `config validate`, and is a warning on a node"),
+            `runtime` cannot be ignored. kubeadm's `Swap`, `Port-10250`, `Port-2379`, `Port-2380`, \
+            `KubeletVersion`, `KubernetesVersion` and `SystemVerification` stand for ours, and its others have no effect. An unknown name fails `config validate`, and is a warning on a node"),
     key("status-listen", read!(Text, settings.status_listen = values::status_address),
         "Where the service answers with its status: 0.0.0.0:9440")
         .doc(Node, "Where the service answers with its status over HTTP: `10.0.0.5:9440`, `[::]:9440`, or a \
@@ -201,6 +202,12 @@ pub const ROWS: &[Row] = &[
         .file_of("certificate-key", WaitIf(|settings| settings.node_type == NodeType::ControlPlane))
         .doc_for(CONTROL_PLANES, "A file with that key instead. A control-plane node waits for one that is \
             absent or empty"),
+    key("apiserver-bind-port", read!(Text, settings.api_port = values::port), "The port of this node's API server")
+        .per_role().since("0.2.0")
+        .doc_for(CONTROL_PLANES, "The port of this node's API server").default("`6443`"),
+    key("control-plane-taint", read!(Switch, settings.control_plane_taint = values::switch),
+        "Give the node kubeadm's taint; =false lets any pod run there").per_role().since("0.2.0")
+        .doc_for(CONTROL_PLANES, "Whether the node gets kubeadm's taint, which keeps ordinary pods away").default("`true`"),
     key("replace-etcd-member", read!(Switch, settings.replace_etcd_member = values::switch),
         "Remove this host's own dead etcd member to rejoin").per_role()
         .doc_for(CONTROL_PLANES, "Whether a re-imaged host may remove its own dead etcd member").default("`false`"),

@@ -127,7 +127,7 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
         return refuse(&format!("use {key}"));
     }
     match dashed.as_str() {
-        "config" | "config-dir" => refuse("use kubelet-config"),
+        "config-dir" => refuse("use kubelet-config"),
         "kubeconfig" | "bootstrap-kubeconfig" => refuse("use server and token"),
         "cert-dir" | "root-dir" => refuse("to move the kubelet's files, mount or link /var/lib/kubelet"),
         _ if is_one_word(argument) => Ok(()),

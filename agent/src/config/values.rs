@@ -72,9 +72,6 @@ pub fn any<T: From<String>>(text: &str) -> Result<T> {
     Ok(text.to_owned().into())
 }
 
-pub fn lower_case(text: &str) -> Result<String> {
-    Ok(text.to_lowercase())
-}
 
 pub fn switch(text: &str) -> Result<bool> {
     Ok(tree::boolean(text).ok_or("write true or false")?)
@@ -289,6 +286,14 @@ pub fn listen_address(text: &str, for_port_alone: Ipv4Addr) -> Option<SocketAddr
     let address = port.map(|port| (for_port_alone, port).into());
     let address = address.or_else(|_| text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>());
     address.ok().filter(|address| address.port() != 0)
+}
+
+pub fn check_name(text: &str) -> Result<String> {
+    Ok(super::check_names::ours(text))
+}
+
+pub fn port(text: &str) -> Result<u16> {
+    text.parse().ok().filter(|port| *port != 0).ok_or_else(|| "write a port from 1 to 65535".to_owned())
 }
 
 pub fn seed(text: &str) -> Result<Secret> {

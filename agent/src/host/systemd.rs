@@ -151,11 +151,14 @@ impl Unit {
         self.host.systemctl(&["disable", "--quiet", self.name]).await.map(drop)
     }
 
-    /// The last thing that the unit's own program logged.
+    /// The last thing that the unit's own program logged; after a panic, its cause and not its stack.
     pub async fn last_log_line(&self) -> Option<String> {
         let unit = format!("_SYSTEMD_UNIT={}", self.name);
-        let arguments = ["--boot", "--lines=1", "--output=cat", "--quiet", "--no-pager", &unit];
-        let line = self.host.system.run("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
+        let arguments = ["--boot", "--lines=100", "--output=cat", "--quiet", "--no-pager", &unit];
+        let log = self.host.system.run("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
+        let last = log.trim_end().lines().next_back()?;
+        let is_frame = last.contains(".go:") && last.contains(" +0x");
+        let line = log.lines().rfind(|line| is_frame && line.starts_with("panic: ")).unwrap_or(last);
         Some(line.trim().chars().take(500).collect()).filter(|line: &String| !line.is_empty())
     }
 }

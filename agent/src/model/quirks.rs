@@ -41,7 +41,7 @@ const PLAIN_KUBELET: Quirks = Quirks {
     start_up_time: Duration::from_secs(60),
     journal: "kubelet",
     balancing: Balancing::OnRequest,
-    runtime_annotation: Some(("kubeadm.alpha.kubernetes.io/cri-socket", 34)),
+    runtime_annotation: Some(("kubeadm.alpha.kubernetes.io/cri-socket", super::versions::INSTANCE_CONFIG)),
 };
 
 const RANCHER: Quirks = Quirks {

@@ -58,6 +58,10 @@ pub struct Settings {
     /// 64 hex digits.
     pub certificate_key: Option<Secret>,
     pub replace_etcd_member: bool,
+    /// Of this node's own API server. When absent, kubeadm's usual one.
+    pub api_port: Option<u16>,
+    /// When absent, on.
+    pub control_plane_taint: Option<bool>,
     #[default(Duration::from_secs(300))]
     pub remove_labels_after: Duration,
     pub origins: Origins,

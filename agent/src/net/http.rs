@@ -11,6 +11,7 @@ use rustls::{CertificateError, ClientConfig};
 
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const PASS_TLS_THROUGH: &str = "if a load balancer in between ends TLS, have it pass TCP through";
 /// A wrong header must not park a node for a day.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
@@ -83,7 +84,10 @@ impl Failure {
             }
             Some(E::Expired | E::ExpiredContext { .. }) => Self::OutOfDate,
             Some(E::NotValidYet | E::NotValidYetContext { .. }) => Self::OutOfDate,
-            _ => Self::Garbled(format!("TLS failed: {error}")),
+            // The library's own words for these are debug strings.
+            Some(_) => Self::Garbled(format!("its certificate is not one that a server may use; {PASS_TLS_THROUGH}")),
+            None if matches!(error, rustls::Error::InvalidMessage(_)) => Self::Garbled("it does not speak TLS".to_owned()),
+            None => Self::Garbled(format!("TLS failed: {error}")),
         }
     }
 }

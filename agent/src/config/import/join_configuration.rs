@@ -12,6 +12,7 @@ const FIELDS: &[(&str, &str)] = &[
     ("discovery.bootstrapToken.caCertHashes", "ca-cert-hash"),
     ("discovery.bootstrapToken.token", "token"),
     ("controlPlane.certificateKey", "certificate-key"),
+    ("controlPlane.localAPIEndpoint.bindPort", "apiserver-bind-port"),
     ("nodeRegistration.name", "node-name"),
     ("nodeRegistration.criSocket", "container-runtime-endpoint"),
     ("nodeRegistration.ignorePreflightErrors", "ignore-checks"),
@@ -20,9 +21,6 @@ const FIELDS: &[(&str, &str)] = &[
 pub fn read(root: &Node, other_documents: usize) -> Found {
     let mut found = Found::default();
     field("", root, root, &mut found);
-    if found.words.iter().any(|word| word.key.name == "node-name") {
-        found.notes.push("node-name fits one machine only; remove it to use the hostname.".to_owned());
-    }
     if other_documents > 0 {
         found.notes.push("Left out the file's other documents.".to_owned());
     }
@@ -37,7 +35,7 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
         ("apiVersion" | "kind", _) | (_, Value::Null) => {}
         _ if node.text() == Some("") => {}
         (
-            "" | "controlPlane" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration",
+            "" | "controlPlane" | "controlPlane.localAPIEndpoint" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration",
             Value::Map(map),
         ) => {
             if path == "controlPlane" {
@@ -60,7 +58,19 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
         ("discovery.bootstrapToken.unsafeSkipCAVerification", _) => {
             found.add("trust-on-first-use", node.text().unwrap_or_default(), origin);
         }
+        ("caCertPath", _) => {
+            found.notes.push("Left out caCertPath: the CA is put where the cluster's kubelet config expects it.".to_owned());
+        }
+        ("controlPlane.localAPIEndpoint.advertiseAddress", _) => match kubelets_address(root) {
+            None => found.add("node-ip", node.text().unwrap_or_default(), origin),
+            Some(address) if Some(address) == node.text() => {}
+            Some(_) => found.faults.refuse(node, path, "the API server gets the kubelet's node-ip; make them the same"),
+        },
         ("nodeRegistration.taints", _) => {
+            // To kubeadm, any list takes the place of its own taint.
+            if root.get("controlPlane").is_some() {
+                found.add("control-plane-taint", "false", origin);
+            }
             node.items().iter().for_each(|taint| found.add("taints", taint_text(taint), &taint.origin));
         }
         ("nodeRegistration.kubeletExtraArgs", Value::Map(map)) => {
@@ -84,6 +94,12 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
             None => found.notes.push(format!("Left out {path} ({origin}), which has no key here.")),
         },
     }
+}
+
+fn kubelets_address(root: &Node) -> Option<&str> {
+    let arguments = root.get("nodeRegistration")?.get("kubeletExtraArgs")?;
+    let is_named = |item: &&Node| item.get("name").and_then(Node::text) == Some("node-ip");
+    arguments.get("node-ip").or_else(|| arguments.items().iter().find(is_named)?.get("value"))?.text()
 }
 
 pub fn argument(name: &str, value: &str, at: &Node, found: &mut Found) {

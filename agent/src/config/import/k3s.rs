@@ -107,8 +107,6 @@ fn note_what_is_left_to_do(found: &mut Found) {
             matches!(token, Some(Ok(K3sToken { hash: None, .. }))),
             "This token does not pin the cluster's CA. Use its K10 form, or add `trust-on-first-use: true`.",
         ),
-        (given("node-name").is_some(), "node-name fits one machine only; remove it to use the hostname."),
-        (given("node-ip").is_some(), "node-ip fits one machine only; a subnet or an interface fits many."),
     ];
     found.notes.extend(notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()));
 }

@@ -6,7 +6,8 @@ mod k3s;
 mod talos;
 
 use super::faults::Faults;
-use super::key::Key;
+use super::check_names;
+use super::key::{Key, quotable};
 use super::layer::{Rank, Reader, Word};
 use super::show::outline;
 use super::sources::ETC;
@@ -41,7 +42,22 @@ impl Found {
         self.words.extend(Word::new(key, text, origin));
     }
 
+    /// Of values that will not do what they seem to.
+    fn note_limits(&mut self) {
+        let given = |key: &'static str| self.words.iter().filter(move |word| word.key.name == key).map(|word| &word.text);
+        let checks = given("ignore-checks").flat_map(|list| list.split(',')).filter(|name| check_names::has_no_effect(name));
+        let checks: Vec<_> = checks.map(|name| format!("Ignoring {} has no effect, as Muster makes no such check.", quotable(name))).collect();
+        let of_one_machine = [
+            ("node-name", "node-name fits one machine only; remove it to use the hostname."),
+            ("node-ip", "node-ip fits one machine only; a subnet or an interface fits many."),
+        ];
+        let of_one_machine = of_one_machine.into_iter().filter(|(key, _)| given(key).next().is_some());
+        let notes: Vec<_> = of_one_machine.map(|(_, note)| note.to_owned()).chain(checks).collect();
+        self.notes.extend(notes);
+    }
+
     fn check(mut self) -> Result<Imported, Problem> {
+        self.note_limits();
         let base = std::env::current_dir().ok();
         let mut reader = Reader { rank: Rank::Flags, base: base.as_deref(), faults: &mut self.faults };
         let mut layer = reader.words(self.words);
@@ -77,7 +93,12 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
     } else if let Some(found) = join_line::read(&text, &origin).filter(|_| !text.contains("kind: JoinConf")) {
         found
     } else {
-        let cause = documents.err().unwrap_or_else(|| format!("{name}: nothing here can be imported"));
+        let cause = match documents.err() {
+            _ if text.split_once("<<").is_some_and(|(start, rest)| start.contains("cat") && rest.contains("kind: JoinConf")) => {
+                format!("{name}: this is a script with a JoinConfiguration in a here-document; import the file that it writes")
+            }
+            cause => cause.unwrap_or_else(|| format!("{name}: nothing here can be imported")),
+        };
         return Err(refuse(cause));
     };
     found.check().map(Source::Config)

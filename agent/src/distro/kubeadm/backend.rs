@@ -1,7 +1,7 @@
 //! kubeadm and Talos, as the loop sees them.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use ipnet::IpNet;
@@ -120,9 +120,16 @@ impl Backend for Kubeadm {
         if let Some(name) = state.name.filter(|_| state.configured) {
             changes = serving::self_signed_if_needed(host, &name)?;
         }
+        let config = Value::from(host.read(CONFIG)?.and_then(|bytes| (YAML.read)(&bytes).ok()).unwrap_or_default());
+        let expected = config["authentication"]["x509"]["clientCAFile"].as_str().map(Path::new);
+        let Some(expected) = expected.filter(|path| is_clusters_ca(path)) else { return Ok(changes) };
         // The kubeconfig holds a copy.
-        if !host.exists(CA)? && host.read_value(CONFIG).is_some_and(|config| config.contains(CA)) {
+        if !host.exists(CA)? {
             changes.extend(state.ca.map(|ca| FileChange::write(CA, ca.to_pem(), 0o644)));
+        }
+        // The cluster has another `certificatesDir`. A link cannot outlast the CA, as a copy would.
+        if expected != Path::new(CA) && !host.exists(expected)? {
+            changes.push(FileChange::Link { path: expected.into(), target: CA.into() });
         }
         Ok(changes)
     }
@@ -158,8 +165,13 @@ impl Backend for Kubeadm {
             return Err(Problem::new(Reason::ControlPlaneFailed, message, "it is tried again"));
         };
         let certificate_key = settings.certificate_key.as_ref();
-        Admission { server, ca, token, certificate_key }.join(host, record).await
+        Admission { server, ca, token, certificate_key }.join_as(host, record, settings).await
     }
+}
+
+/// As kubeadm names it. Any other file is the site's own CA for the kubelet's clients.
+fn is_clusters_ca(path: &Path) -> bool {
+    path.starts_with("/etc/kubernetes") && path.ends_with("ca.crt") && !path.iter().any(|part| part == "..")
 }
 
 async fn etcd(Candidate { applicant, client, token }: Candidate<'_>) -> Result<Option<Etcd>> {

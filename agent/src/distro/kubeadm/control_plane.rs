@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde_json::json;
 
@@ -12,10 +13,12 @@ use super::token::refusal;
 use crate::distro::to_yaml;
 use crate::host::{Host, output_of, run_holding};
 use crate::kube::Client;
-use crate::model::{CaBundle, Endpoint, Problem, Reason, Record, Secret, minor_version};
+use crate::model::{CaBundle, Endpoint, Problem, Reason, Record, Secret, Settings, minor_version};
 
 /// On a tmpfs, and only while kubeadm runs: it holds the token and the certificate key.
 const JOIN_CONFIG: &str = "/run/muster/kubeadm-join.yaml";
+/// The same. With the token in this file, kubeadm needs no anonymous access to the cluster.
+const DISCOVERY: &str = "/run/muster/kubeadm-discovery.conf";
 /// kubeadm writes it after every certificate and kubeconfig.
 const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -66,7 +69,9 @@ impl Admission<'_> {
     }
 
     /// Runs kubeadm's control-plane phases. Running them again completes an interrupted run.
-    pub async fn join(&self, host: &Host, record: &Record) -> Result<(), Problem> {
+    pub async fn join(&self, host: &Host, record: &Record) -> Result<(), Problem> { self.join_as(host, record, &Settings::default()).await }
+
+    pub(crate) async fn join_as(&self, host: &Host, record: &Record, settings: &Settings) -> Result<(), Problem> {
         let hide = |cause: String| {
             self.certificate_key.iter().fold(cause, |cause, key| cause.replace(key.expose(), "[hidden]"))
         };
@@ -86,31 +91,45 @@ impl Admission<'_> {
         // The kubelet is joined already, and kubeadm's preflight would object to just that.
         let wait = if minor >= versions::KUBEADM_V1BETA4 { ",kubelet-wait-bootstrap" } else { "" };
         let skipped = format!("--skip-phases=preflight,kubelet-start{wait}");
-        let config = self.join_config(record, minor, prepared).map_err(failed)?;
-        host.write(JOIN_CONFIG, config, 0o600).map_err(failed)?;
+        let config = self.join_config(record, settings, minor, prepared).map_err(failed)?;
         // Also when `join --timeout` cuts the run short.
         let _secrets = Removed(host);
+        host.write(JOIN_CONFIG, config, 0o600).map_err(failed)?;
+        host.write(DISCOVERY, self.kubeconfig().map_err(failed)?, 0o600).map_err(failed)?;
         run_holding(lock, "kubeadm", &["join", "--config", JOIN_CONFIG, &skipped], DEADLINE)
             .await
             .map_err(failed)
     }
 
-    fn join_config(&self, record: &Record, minor: u32, prepared: bool) -> io::Result<String> {
-        let pins: Vec<_> = self.ca.pins().iter().map(ToString::to_string).collect();
+    fn kubeconfig(&self) -> io::Result<String> {
+        let cluster = json!({ "server": self.server, "certificate-authority-data": BASE64_STANDARD.encode(self.ca.to_pem()) });
+        to_yaml(&json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{ "name": "kubernetes", "cluster": cluster }],
+            "users": [{ "name": "token", "user": { "token": self.token.expose() } }],
+            "contexts": [{ "name": "join", "context": { "cluster": "kubernetes", "user": "token" } }],
+            "current-context": "join",
+        }))
+    }
+
+    fn join_config(&self, record: &Record, settings: &Settings, minor: u32, prepared: bool) -> io::Result<String> {
         let mut config = json!({
             "apiVersion": if minor >= versions::KUBEADM_V1BETA4 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" },
             "kind": "JoinConfiguration",
-            "discovery": { "bootstrapToken": {
-                "apiServerEndpoint": self.server.authority(),
-                "token": self.token.expose(),
-                "caCertHashes": pins,
-            } },
+            "discovery": { "file": { "kubeConfigPath": DISCOVERY }, "tlsBootstrapToken": self.token.expose() },
             "nodeRegistration": {
                 "name": record.name,
                 "criSocket": record.runtime_socket.as_ref().map(|socket| format!("unix://{}", socket.display())),
             },
             "controlPlane": { "localAPIEndpoint": { "advertiseAddress": record.address } },
         });
+        if let Some(port) = settings.api_port {
+            config["controlPlane"]["localAPIEndpoint"]["bindPort"] = port.into();
+        }
+        if settings.control_plane_taint == Some(false) {
+            config["nodeRegistration"]["taints"] = json!([]);
+        }
         // Once the certificates are here, the upload may expire.
         if let Some(key) = self.certificate_key.filter(|_| !prepared) {
             config["controlPlane"]["certificateKey"] = key.expose().into();
@@ -124,7 +143,7 @@ struct Removed<'a>(&'a Host);
 
 impl Drop for Removed<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.0.remove(JOIN_CONFIG) {
+        for error in [JOIN_CONFIG, DISCOVERY].into_iter().filter_map(|path| self.0.remove(path).err()) {
             tracing::warn!("warning: {error}");
         }
     }

@@ -10,7 +10,7 @@ use super::token::NEW_TOKEN;
 use crate::distro::{Contact, untrusted_ca};
 use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
-use crate::net::http::Reply;
+use crate::net::http::{Failure, PASS_TLS_THROUGH, Reply};
 
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 
@@ -34,8 +34,11 @@ pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>)
             clock_skew(reply.date()).map_or(Ok(anchors), Err)?
         }
     };
-    let reply =
-        Client::new(endpoint, &anchors, None).map_err(failed)?.fetch(CLUSTER_INFO).await.map_err(failed)?;
+    let reply = Client::new(endpoint, &anchors, None).map_err(failed)?.fetch(CLUSTER_INFO).await;
+    let reply = reply.map_err(|error| match error {
+        ApiError::Transport(Failure::OtherCa) if !matches!(trust, Trust::Ca(_)) => unproven(endpoint),
+        error => failed(error),
+    })?;
     clock_skew(reply.date()).map_or(Ok(()), Err)?;
     let mut contact = Contact::new(endpoint, &reply, anchors);
     // Only the copy that came over verified TLS counts.
@@ -76,8 +79,14 @@ fn trusted_part(endpoint: &Endpoint, claimed: CaBundle, trust: &Trust) -> Result
         return Ok(claimed);
     }
     let next = "if `kubeadm token create --print-join-command` shows the same hash, set ca-cert-hash to it; \
-                if not, correct the address";
+                if not, correct the address, or the CA in the ConfigMap kube-public/cluster-info";
     claimed.pinned(&trust.pins()).ok_or_else(|| untrusted_ca(endpoint, &claimed.describe(), trust, next))
+}
+
+fn unproven(endpoint: &Endpoint) -> Problem {
+    let message = format!("the certificate of {endpoint} is not signed by the CA that its cluster-info holds");
+    let next = format!("{PASS_TLS_THROUGH}; else correct the CA in the ConfigMap kube-public/cluster-info");
+    Problem::new(Reason::CaMismatch, message, next)
 }
 
 fn unpublished(endpoint: &Endpoint, error: &ApiError) -> Problem {

@@ -16,7 +16,8 @@ pub const SCENARIOS: &[Scenario] = &[
 fn another_certificates_directory(lab: &Lab) -> Result<()> {
     let cluster = lab.own_cluster(ClusterSpec::default())?;
     let path = "/api/v1/namespaces/kube-system/configmaps/kubelet-config";
-    let published = cluster.api.get(path)?["data"]["kubelet"].as_str().unwrap_or_default().replace("/pki/", "/ssl/");
+    let published =
+        cluster.api.get(path)?["data"]["kubelet"].as_str().unwrap_or_default().replace("/pki/", "/ssl/");
     ensure_mentions(&published, "/etc/kubernetes/ssl/ca.crt")?;
     cluster.api.patch(path, &json!({"data": {"kubelet": published}}))?;
     let host = boot_joined(lab, &cluster, cluster.worker()?)?;

@@ -22,7 +22,6 @@ pub fn unit(context: &Context<'_>) -> Check {
     }
 }
 
-
 pub fn balancer(context: &Context<'_>) -> Option<Check> {
     let name = crate::model::balancer::UNIT;
     Some(match context.survey.balancer.as_ref()? {
@@ -30,7 +29,6 @@ pub fn balancer(context: &Context<'_>) -> Option<Check> {
         _ => Check::fail("balancer", format!("{name} is not installed"), "install Muster's units"),
     })
 }
-
 
 pub fn runtime(context: &Context<'_>) -> Check {
     let Some(runtime) = &context.survey.runtime else {

@@ -112,7 +112,11 @@ pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
         kernel::ports(context),
     ];
     checks.extend(versions::control_plane_tool(context).into_iter().chain(kubelet::balancer(context)));
-    checks.extend([kubelet::runtime_settings, versions::cgroups, versions::runtime].iter().filter_map(|check| check(context)));
+    checks.extend(
+        [kubelet::runtime_settings, versions::cgroups, versions::runtime]
+            .iter()
+            .filter_map(|check| check(context)),
+    );
     // A join needs the runtime's socket, so that check cannot be waived.
     for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
         if context.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {

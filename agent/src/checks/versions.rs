@@ -1,4 +1,4 @@
-//! Checks that the versions of the kubelet, kubeadm, the cluster, the runtime and the cgroups go together.
+//! Checks that the versions of the node's programs, its cgroups and its cluster go together.
 
 use super::{Check, Context, Verdict};
 use crate::model::{minor_version, versions};
@@ -16,27 +16,38 @@ pub fn skew(context: &Context<'_>) -> Check {
         }
         (Some(versions::UNKNOWN..), Some(_)) => {
             let message = format!("{message}; this agent knows Kubernetes up to 1.{}", versions::UNKNOWN - 1);
-            Check::new(NAME, Verdict::Warn, message, "if the kubelet does not start, install a newer muster-agent")
+            Check::new(
+                NAME,
+                Verdict::Warn,
+                message,
+                "if the kubelet does not start, install a newer muster-agent",
+            )
         }
         (Some(_), Some(_)) => Check::pass(NAME, message),
         _ => Check::skip(NAME, message),
     }
 }
 
-/// kubeadm sets up a control plane of its own minor version, or of the one before.
+/// It sets up a control plane of its own minor version, or of the one before.
 pub fn control_plane_tool(context: &Context<'_>) -> Option<Check> {
     let tool = context.quirks().control_plane_tool?;
     let version = match context.survey.tool_version()? {
         Ok(version) => version,
         Err(error) => {
-            return Some(Check::fail(tool, error.to_string(), format!("install {tool}, which a control-plane node needs")));
+            return Some(Check::fail(
+                tool,
+                error.to_string(),
+                format!("install {tool}, which a control-plane node needs"),
+            ));
         }
     };
     let server = context.server_version.unwrap_or_default();
     Some(match minor_version(version).zip(minor_version(server)) {
-        Some((ours, theirs)) if ours < theirs || ours - theirs > 1 => {
-            Check::fail(tool, format!("{tool} is {version} and the API server is {server}"), format!("install {tool} 1.{theirs}"))
-        }
+        Some((ours, theirs)) if ours < theirs || ours - theirs > 1 => Check::fail(
+            tool,
+            format!("{tool} is {version} and the API server is {server}"),
+            format!("install {tool} 1.{theirs}"),
+        ),
         _ => Check::pass(tool, version),
     })
 }
@@ -61,7 +72,8 @@ pub fn cgroups(context: &Context<'_>) -> Option<Check> {
 pub fn runtime(context: &Context<'_>) -> Option<Check> {
     let minor = context.kubelet_minor().filter(|minor| *minor >= versions::NEEDS_CONTAINERD_2)?;
     context.survey.answering_runtime().filter(|runtime| !runtime.announces_driver)?;
-    let message = format!("the runtime lacks RuntimeConfig, as containerd 1.x does, which does not support 1.{minor}");
+    let message =
+        format!("the runtime lacks RuntimeConfig, as containerd 1.x does, which does not support 1.{minor}");
     Some(Check::new("runtime-version", Verdict::Warn, message, "install containerd 2.2 or later"))
 }
 
@@ -77,13 +89,28 @@ mod tests {
     use crate::testing::TestHost;
 
     /// On a control plane with cgroup v1 and containerd 1.x.
-    fn verdict(check: fn(&Context<'_>) -> Option<Check>, ours: u32, server: u32, config: Value) -> Option<Verdict> {
+    fn verdict(
+        check: fn(&Context<'_>) -> Option<Check>,
+        ours: u32,
+        server: u32,
+        config: Value,
+    ) -> Option<Verdict> {
         let test = TestHost::new();
         test.put("/sys/fs/cgroup/memory/tasks", "");
-        let runtime =
-            Runtime { socket: "/s".into(), cgroup_driver: None, announces_driver: false, directory: None, uses_overlay: true };
+        let runtime = Runtime {
+            socket: "/s".into(),
+            cgroup_driver: None,
+            announces_driver: false,
+            directory: None,
+            uses_overlay: true,
+        };
         let version = || Ok(format!("v1.{ours}.0"));
-        let survey = Survey { version: version(), runtime: Some(Ok(runtime)), kubeadm: Some(version()), balancer: None };
+        let survey = Survey {
+            version: version(),
+            runtime: Some(Ok(runtime)),
+            kubeadm: Some(version()),
+            balancer: None,
+        };
         let context = Context {
             host: &test.host,
             settings: &Settings::default(),
@@ -114,7 +141,8 @@ mod tests {
 
     #[test]
     fn kubeadm_is_of_the_clusters_version_or_the_next() {
-        let verdicts = [30, 33, 34, 35, 36].map(|minor| verdict(control_plane_tool, minor, 34, json!({})).unwrap());
+        let verdicts =
+            [30, 33, 34, 35, 36].map(|minor| verdict(control_plane_tool, minor, 34, json!({})).unwrap());
         assert_eq!(verdicts, [Fail, Fail, Pass, Pass, Fail]);
     }
 }

@@ -66,12 +66,7 @@ async fn gather(host: &Host, loader: Loader, loaded: &Loaded) -> (Vec<(String, S
         .iter()
         .flatten()
         .flat_map(|it| it.applied.iter().chain(&it.working).chain(it.change.as_ref().map(|it| &it.inputs)));
-    let proxies = inputs.filter_map(|inputs| inputs.settings.proxy.clone());
-    let hashes: Vec<_> = proxies
-        .flat_map(|proxy| [proxy.http, proxy.https])
-        .flatten()
-        .filter(|url| !url.contains("://"))
-        .collect();
+    let hashes: Vec<_> = inputs.flat_map(|inputs| inputs.settings.proxy_hashes()).cloned().collect();
     let documents = [
         ("status", json!(Onlooker::new(host.clone()).look().await.ok().and_then(|(status, _)| status))),
         ("settings", loaded.to_json()),

@@ -39,7 +39,10 @@ pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distributi
     let mut arguments = entries.get("kubelet-args").into_iter().flat_map(Node::items).filter_map(Node::text);
     // k3s and RKE2 lay that file over their own config.
     if !matches!(distribution, Some(K3s | Rke2)) && arguments.any(is_config_file) {
-        refuse(&["kubelet-args"], "Muster sets the kubelet's --config itself; use kubelet-config, or for k3s or RKE2 set distribution");
+        refuse(
+            &["kubelet-args"],
+            "Muster sets the kubelet's --config itself; use kubelet-config, or for k3s or RKE2 set distribution",
+        );
     }
     let Some(distribution) = distribution else { return };
     if distribution == Talos && is_control_plane {

@@ -72,7 +72,6 @@ pub fn any<T: From<String>>(text: &str) -> Result<T> {
     Ok(text.to_owned().into())
 }
 
-
 pub fn switch(text: &str) -> Result<bool> {
     Ok(tree::boolean(text).ok_or("write true or false")?)
 }

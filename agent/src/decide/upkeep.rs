@@ -34,7 +34,7 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
     steps
 }
 
-/// What follows when nothing is pending. `kubeadm upgrade node` may have brought the cluster's config.
+/// What follows when nothing is pending. An upgrade may have brought the cluster's config.
 fn in_step(settings: &Settings, facts: &Facts, mut record: Record, drift: &Drift) -> Record {
     // An older agent noted none.
     if facts.request.is_service() && (drift.pending.is_empty() || record.applied_sources.is_empty()) {

@@ -31,9 +31,9 @@ use tokio::sync::Semaphore;
 
 pub use deprecated::*;
 pub use files::MAX_FILE_BYTES;
+pub(crate) use hardware::is_placeholder;
 pub use lock::Lock;
 pub use process::{output_of, run_holding};
-pub(crate) use hardware::is_placeholder;
 pub(crate) use system::System;
 
 /// A file system root. Paths given to its methods are absolute as the machine sees them.

@@ -75,6 +75,22 @@ impl FileSettings {
     pub fn is_blank(&self) -> bool {
         self.clone().without_registration() == Self::default()
     }
+    /// With the secrets of `other`, in place of the hashes that a record has.
+    pub fn with_secrets_of(mut self, other: Self, is_secret: fn(&str) -> bool) -> Self {
+        self.k3s_config.retain(|key, _| !is_secret(key));
+        self.k3s_config.extend(other.k3s_config.into_iter().filter(|(key, _)| is_secret(key)));
+        if self.proxy_hashes().next().is_some() {
+            self.proxy = other.proxy;
+        }
+        self
+    }
+
+    /// Those that stand for a URL with a password.
+    pub fn proxy_hashes(&self) -> impl Iterator<Item = &String> {
+        let urls = self.proxy.iter().flat_map(|proxy| proxy.http.iter().chain(&proxy.https));
+        urls.filter(|url| !url.contains("://"))
+    }
+
     /// The keys that go to the distribution as they are, some of which hold secrets.
     pub fn passed_through(&mut self) -> impl Iterator<Item = (&String, &mut Value)> {
         self.k3s_config.iter_mut()

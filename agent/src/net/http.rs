@@ -85,8 +85,12 @@ impl Failure {
             Some(E::Expired | E::ExpiredContext { .. }) => Self::OutOfDate,
             Some(E::NotValidYet | E::NotValidYetContext { .. }) => Self::OutOfDate,
             // The library's own words for these are debug strings.
-            Some(_) => Self::Garbled(format!("its certificate is not one that a server may use; {PASS_TLS_THROUGH}")),
-            None if matches!(error, rustls::Error::InvalidMessage(_)) => Self::Garbled("it does not speak TLS".to_owned()),
+            Some(_) => {
+                Self::Garbled(format!("its certificate is not one that a server may use; {PASS_TLS_THROUGH}"))
+            }
+            None if matches!(error, rustls::Error::InvalidMessage(_)) => {
+                Self::Garbled("it does not speak TLS".to_owned())
+            }
             None => Self::Garbled(format!("TLS failed: {error}")),
         }
     }

@@ -59,20 +59,8 @@ pub fn without_secrets(mut inputs: Inputs) -> Inputs {
 
 /// The settings that were applied, for files that are written anew. Only their secrets are today's.
 pub fn applied_again(pass: &Pass, applied: &Inputs, environment: Environment) -> Inputs {
-    let mut settings = applied.to_settings();
-    settings.k3s_config.retain(|key, _| !config::holds_secret(key));
-    let secrets = pass.loaded.k3s_config.clone().into_iter().filter(|(key, _)| config::holds_secret(key));
-    settings.k3s_config.extend(secrets);
-    // Where it has a password, the record has a hash in its place.
-    if settings
-        .proxy
-        .iter()
-        .flat_map(|proxy| proxy.http.iter().chain(&proxy.https))
-        .any(|url| !url.contains("://"))
-    {
-        settings.proxy.clone_from(&pass.loaded.proxy);
-    }
-    Inputs::new(&settings, environment)
+    let Inputs { settings, environment } = Inputs::new(&pass.loaded, environment);
+    Inputs { settings: applied.settings.clone().with_secrets_of(settings, config::holds_secret), environment }
 }
 
 /// Takes away the mirrors and the proxy, which lie outside the node's state.

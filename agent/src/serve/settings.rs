@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
-use super::inventory::Columns;
 use super::files::Files;
+use super::inventory::Columns;
 use super::rollout::Policy;
 use crate::config::tree::{self, Node, Origin, Value};
 use crate::config::{ServedDocument, listen_address, nearest, quotable};
@@ -20,7 +20,10 @@ const KEYS: [&str; 12] = [
     "kubeconfig",
     "enrolment-key-file",
     "allow-from",
-    "inventory", "inventory-columns", "identity-file", "state-directory",
+    "inventory",
+    "inventory-columns",
+    "identity-file",
+    "state-directory",
     "rollout",
     "node",
 ];

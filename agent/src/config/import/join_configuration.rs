@@ -35,7 +35,12 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
         ("apiVersion" | "kind", _) | (_, Value::Null) => {}
         _ if node.text() == Some("") => {}
         (
-            "" | "controlPlane" | "controlPlane.localAPIEndpoint" | "discovery" | "discovery.bootstrapToken" | "nodeRegistration",
+            ""
+            | "controlPlane"
+            | "controlPlane.localAPIEndpoint"
+            | "discovery"
+            | "discovery.bootstrapToken"
+            | "nodeRegistration",
             Value::Map(map),
         ) => {
             if path == "controlPlane" {
@@ -59,12 +64,19 @@ fn field(path: &str, node: &Node, root: &Node, found: &mut Found) {
             found.add("trust-on-first-use", node.text().unwrap_or_default(), origin);
         }
         ("caCertPath", _) => {
-            found.notes.push("Left out caCertPath: the CA is put where the cluster's kubelet config expects it.".to_owned());
+            found.notes.push(
+                "Left out caCertPath: the CA is put where the cluster's kubelet config expects it."
+                    .to_owned(),
+            );
         }
         ("controlPlane.localAPIEndpoint.advertiseAddress", _) => match kubelets_address(root) {
             None => found.add("node-ip", node.text().unwrap_or_default(), origin),
             Some(address) if Some(address) == node.text() => {}
-            Some(_) => found.faults.refuse(node, path, "the API server gets the kubelet's node-ip; make them the same"),
+            Some(_) => found.faults.refuse(
+                node,
+                path,
+                "the API server gets the kubelet's node-ip; make them the same",
+            ),
         },
         ("nodeRegistration.taints", _) => {
             // To kubeadm, any list takes the place of its own taint.

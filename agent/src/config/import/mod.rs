@@ -5,8 +5,8 @@ mod join_line;
 mod k3s;
 mod talos;
 
-use super::faults::Faults;
 use super::check_names;
+use super::faults::Faults;
 use super::key::{Key, quotable};
 use super::layer::{Rank, Reader, Word};
 use super::show::outline;
@@ -44,9 +44,15 @@ impl Found {
 
     /// Of values that will not do what they seem to.
     fn note_limits(&mut self) {
-        let given = |key: &'static str| self.words.iter().filter(move |word| word.key.name == key).map(|word| &word.text);
-        let checks = given("ignore-checks").flat_map(|list| list.split(',')).filter(|name| check_names::has_no_effect(name));
-        let checks: Vec<_> = checks.map(|name| format!("Ignoring {} has no effect, as Muster makes no such check.", quotable(name))).collect();
+        let given = |key: &'static str| {
+            self.words.iter().filter(move |word| word.key.name == key).map(|word| &word.text)
+        };
+        let checks = given("ignore-checks")
+            .flat_map(|list| list.split(','))
+            .filter(|name| check_names::has_no_effect(name));
+        let checks: Vec<_> = checks
+            .map(|name| format!("Ignoring {} has no effect, as Muster makes no such check.", quotable(name)))
+            .collect();
         let of_one_machine = [
             ("node-name", "node-name fits one machine only; remove it to use the hostname."),
             ("node-ip", "node-ip fits one machine only; a subnet or an interface fits many."),
@@ -94,8 +100,13 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
         found
     } else {
         let cause = match documents.err() {
-            _ if text.split_once("<<").is_some_and(|(start, rest)| start.contains("cat") && rest.contains("kind: JoinConf")) => {
-                format!("{name}: this is a script with a JoinConfiguration in a here-document; import the file that it writes")
+            _ if text
+                .split_once("<<")
+                .is_some_and(|(start, rest)| start.contains("cat") && rest.contains("kind: JoinConf")) =>
+            {
+                format!(
+                    "{name}: this is a script with a JoinConfiguration in a here-document; import the file that it writes"
+                )
             }
             cause => cause.unwrap_or_else(|| format!("{name}: nothing here can be imported")),
         };

@@ -73,8 +73,17 @@ fn text_that_would_not_stay_text_in_a_file_is_refused() {
 #[test]
 fn a_flag_is_refused_for_the_kubelets_that_have_lost_it() {
     for (flag, last) in [("pod-infra-container-image=pause", 34), ("containerd=/run/c.sock", 36)] {
-        let review = |minor| crate::config::validate::review(format!("kubelet-args: [{flag}]").as_bytes(), "role", false, Some(minor));
+        let review = |minor| {
+            crate::config::validate::review(
+                format!("kubelet-args: [{flag}]").as_bytes(),
+                "role",
+                false,
+                Some(minor),
+            )
+        };
         assert_eq!(review(last), Ok(Vec::new()));
-        assert!(review(last + 1).unwrap_err().message.contains(&format!("gone from kubelets after 1.{last}")));
+        assert!(
+            review(last + 1).unwrap_err().message.contains(&format!("gone from kubelets after 1.{last}"))
+        );
     }
 }

@@ -87,13 +87,20 @@ fn what_cannot_be_carried_over_is_refused() {
         ),
         ("# kubeadm join --config x\nkind: JoinConfiguration\n\ta: b".into(), "not valid YAML"),
         ("hunter2".into(), "nothing here"),
-        ("#!/bin/sh\ncat >join.yaml <<END\napiVersion: v\nkind: JoinConfiguration\nEND".into(), "here-document"),
+        (
+            "#!/bin/sh\ncat >join.yaml <<END\napiVersion: v\nkind: JoinConfiguration\nEND".into(),
+            "here-document",
+        ),
         (
             "kind: JoinConfiguration\ncontrolPlane: {localAPIEndpoint: {advertiseAddress: 10.0.0.5}}\n\
-             nodeRegistration: {kubeletExtraArgs: [{name: node-ip, value: 10.0.0.6}]}".into(),
+             nodeRegistration: {kubeletExtraArgs: [{name: node-ip, value: 10.0.0.6}]}"
+                .into(),
             "make them the same",
         ),
-        ("kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {config: /a}}".into(), "use kubelet-config"),
+        (
+            "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {config: /a}}".into(),
+            "use kubelet-config",
+        ),
     ] {
         let Err(error) = import(text.as_bytes(), "in") else { panic!("{text} was imported") };
         assert!(error.message.contains(cause) && !error.message.contains("hunter2"), "{text}: {error}");
@@ -102,22 +109,30 @@ fn what_cannot_be_carried_over_is_refused() {
 
 #[test]
 fn a_control_planes_address_port_and_lack_of_taints_are_kept() {
-    let of_line = line() + "--control-plane --apiserver-advertise-address 10.0.0.5 --apiserver-bind-port=6444";
+    let of_line =
+        line() + "--control-plane --apiserver-advertise-address 10.0.0.5 --apiserver-bind-port=6444";
     let of_file = "kind: JoinConfiguration\nnodeRegistration: {taints: []}\n\
                    controlPlane: {localAPIEndpoint: {advertiseAddress: 10.0.0.5, bindPort: 6444}}";
     for text in [&of_line, of_file] {
         let test = machine();
         test.put(ETC, imported(text).to_yaml());
         let settings = loader(&test, &[]).local();
-        assert_eq!((settings.node_ip.unwrap().to_string(), settings.api_port), ("10.0.0.5".into(), Some(6444)));
+        assert_eq!(
+            (settings.node_ip.unwrap().to_string(), settings.api_port),
+            ("10.0.0.5".into(), Some(6444))
+        );
         assert_eq!(settings.control_plane_taint, (text == of_file).then_some(false));
-        assert_eq!(imported(text).notes, ["node-ip fits one machine only; a subnet or an interface fits many."]);
+        assert_eq!(
+            imported(text).notes,
+            ["node-ip fits one machine only; a subnet or an interface fits many."]
+        );
     }
 }
 
 #[test]
 fn kubeadms_checks_stand_for_ours_or_are_said_to_have_no_effect() {
-    let (test, imported) = (machine(), imported(&(line() + "--ignore-preflight-errors=Swap,Port-10250,NumCPU")));
+    let (test, imported) =
+        (machine(), imported(&(line() + "--ignore-preflight-errors=Swap,Port-10250,NumCPU")));
     test.put(ETC, imported.to_yaml());
     assert_eq!(loader(&test, &[]).local().ignore_checks, ["swap", "ports", "numcpu"]);
     assert_eq!(imported.notes, ["Ignoring NumCPU has no effect, as Muster makes no such check."]);

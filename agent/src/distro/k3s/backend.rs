@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use crate::model::versions;
 use super::supervisor::Login;
 use super::{API_PORT, K3s, RUNTIME_SOCKET, files};
 use crate::distro::{
@@ -16,6 +15,7 @@ use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::host::{Host, store};
 use crate::kube::{ApiError, Client};
+use crate::model::versions;
 use crate::model::{
     CaBundle, Distribution, Endpoint, Environment, NodeType, Problem, Reason, Result, Secret, Settings,
     StaleMember, StateDirectory, Trust, minor_version,
@@ -67,8 +67,10 @@ impl Backend for K3s {
     }
 
     fn check_unit(&self, _: &Unit, version: Option<&str>, settings: &Settings) -> Result {
-        let too_old = version
-            .filter(|version| !settings.kubelet_config.is_empty() && minor_version(version) < Some(versions::K3S_KUBELET_DROP_INS));
+        let too_old = version.filter(|version| {
+            !settings.kubelet_config.is_empty()
+                && minor_version(version) < Some(versions::K3S_KUBELET_DROP_INS)
+        });
         too_old.map_or(Ok(()), |version| {
             let message = format!("{version} reads no kubelet config files");
             Err(Problem::new(Reason::HostNotReady, message, "use kubelet-args, or v1.32 or later"))

@@ -120,7 +120,8 @@ impl Backend for Kubeadm {
         if let Some(name) = state.name.filter(|_| state.configured) {
             changes = serving::self_signed_if_needed(host, &name)?;
         }
-        let config = Value::from(host.read(CONFIG)?.and_then(|bytes| (YAML.read)(&bytes).ok()).unwrap_or_default());
+        let config =
+            Value::from(host.read(CONFIG)?.and_then(|bytes| (YAML.read)(&bytes).ok()).unwrap_or_default());
         let expected = config["authentication"]["x509"]["clientCAFile"].as_str().map(Path::new);
         let Some(expected) = expected.filter(|path| is_clusters_ca(path)) else { return Ok(changes) };
         // The kubeconfig holds a copy.

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use crate::model::versions;
 use super::token::refusal;
 use crate::distro::to_yaml;
 use crate::host::{Host, output_of, run_holding};
 use crate::kube::Client;
+use crate::model::versions;
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Record, Secret, Settings, minor_version};
 
 /// On a tmpfs, and only while kubeadm runs: it holds the token and the certificate key.
@@ -69,9 +69,16 @@ impl Admission<'_> {
     }
 
     /// Runs kubeadm's control-plane phases. Running them again completes an interrupted run.
-    pub async fn join(&self, host: &Host, record: &Record) -> Result<(), Problem> { self.join_as(host, record, &Settings::default()).await }
+    pub async fn join(&self, host: &Host, record: &Record) -> Result<(), Problem> {
+        self.join_as(host, record, &Settings::default()).await
+    }
 
-    pub(crate) async fn join_as(&self, host: &Host, record: &Record, settings: &Settings) -> Result<(), Problem> {
+    pub(crate) async fn join_as(
+        &self,
+        host: &Host,
+        record: &Record,
+        settings: &Settings,
+    ) -> Result<(), Problem> {
         let hide = |cause: String| {
             self.certificate_key.iter().fold(cause, |cause, key| cause.replace(key.expose(), "[hidden]"))
         };
@@ -113,7 +120,13 @@ impl Admission<'_> {
         }))
     }
 
-    fn join_config(&self, record: &Record, settings: &Settings, minor: u32, prepared: bool) -> io::Result<String> {
+    fn join_config(
+        &self,
+        record: &Record,
+        settings: &Settings,
+        minor: u32,
+        prepared: bool,
+    ) -> io::Result<String> {
         let mut config = json!({
             "apiVersion": if minor >= versions::KUBEADM_V1BETA4 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" },
             "kind": "JoinConfiguration",

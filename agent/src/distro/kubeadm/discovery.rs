@@ -84,7 +84,8 @@ fn trusted_part(endpoint: &Endpoint, claimed: CaBundle, trust: &Trust) -> Result
 }
 
 fn unproven(endpoint: &Endpoint) -> Problem {
-    let message = format!("the certificate of {endpoint} is not signed by the CA that its cluster-info holds");
+    let message =
+        format!("the certificate of {endpoint} is not signed by the CA that its cluster-info holds");
     let next = format!("{PASS_TLS_THROUGH}; else correct the CA in the ConfigMap kube-public/cluster-info");
     Problem::new(Reason::CaMismatch, message, next)
 }

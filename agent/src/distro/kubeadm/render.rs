@@ -5,11 +5,11 @@ use std::io;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::model::versions;
 use super::{CONFIG, DROP_INS, FLAGS, FLAGS_VARIABLE, RESOLVED, credentials};
 use crate::distro::{
     Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, YAML, partial_kubelet_config, runtime,
 };
+use crate::model::versions;
 use crate::model::{Environment, Settings, by_flag_name};
 
 const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
@@ -44,7 +44,10 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
         ("hostname-override", environment.name.clone()),
         ("node-ip", environment.address.as_ref().map(|address| address.ip.to_string())),
         // An upgrade that knows no instance config would lose the socket.
-        ("container-runtime-endpoint", endpoint.filter(|_| environment.kubelet_minor < Some(versions::INSTANCE_CONFIG))),
+        (
+            "container-runtime-endpoint",
+            endpoint.filter(|_| environment.kubelet_minor < Some(versions::INSTANCE_CONFIG)),
+        ),
         ("node-labels", list(settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect())),
         ("register-with-taints", list(settings.taints.iter().map(ToString::to_string).collect())),
         ("config-dir", (!role.is_empty()).then(|| DROP_INS.to_owned())),

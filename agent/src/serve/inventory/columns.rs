@@ -29,11 +29,16 @@ fn plain(heading: &str) -> String {
 impl Columns {
     pub fn read(node: &Node) -> Result<Self, String> {
         let fault = |node: &Node, cause: &str| node.origin.fault("inventory-columns", cause);
-        let map = node.map().ok_or_else(|| fault(node, "expected a map, such as {name: Device, role: Platform}"))?;
+        let map = node
+            .map()
+            .ok_or_else(|| fault(node, "expected a map, such as {name: Device, role: Platform}"))?;
         let mut columns = HashMap::new();
         for (key, node) in map {
             let column = key.parse().ok().filter(|column| *column != Column::Group).ok_or_else(|| {
-                fault(node, &format!("unknown key {}; the keys are name, mac, serial, address, role", quotable(key)))
+                fault(
+                    node,
+                    &format!("unknown key {}; the keys are name, mac, serial, address, role", quotable(key)),
+                )
             })?;
             let heading = node.text().or(matches!(node.value, Value::Null).then_some("")).map(str::trim);
             let heading = heading.ok_or_else(|| fault(node, "write one heading, or '' for none"))?;
@@ -66,7 +71,8 @@ impl Columns {
 
     /// A heading that the config names, and that is not among these columns.
     pub fn missing(&self, found: &[Option<Column>]) -> Option<&str> {
-        let missing = self.0.iter().filter(|(column, heading)| !heading.is_empty() && !found.contains(&Some(**column)));
+        let missing =
+            self.0.iter().filter(|(column, heading)| !heading.is_empty() && !found.contains(&Some(**column)));
         missing.map(|(_, heading)| heading.as_str()).min()
     }
 }

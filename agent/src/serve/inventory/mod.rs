@@ -9,10 +9,10 @@ use std::net::IpAddr;
 use self::columns::Column;
 pub use self::columns::Columns;
 use self::sheet::Row;
-use crate::host::is_placeholder;
 use super::fleet::MAX_MACHINES;
 use super::one_line;
 use crate::config::{check_node_name, mac};
+use crate::host::is_placeholder;
 use crate::model::Introduction;
 
 const MAX_FAULTS: usize = 40;
@@ -42,7 +42,12 @@ impl Inventory {
         Self::parse_with(bytes, file, roles, &Columns::default())
     }
 
-    pub(super) fn parse_with(bytes: &[u8], file: &str, roles: &[&str], columns: &Columns) -> Result<Self, String> {
+    pub(super) fn parse_with(
+        bytes: &[u8],
+        file: &str,
+        roles: &[&str],
+        columns: &Columns,
+    ) -> Result<Self, String> {
         let sheet = sheet::read(bytes, file, columns)?;
         if sheet.rows.len() > MAX_MACHINES {
             return Err(format!("{file}: more than the limit of {MAX_MACHINES} machines"));
@@ -133,13 +138,16 @@ impl Entry {
         });
         let find_role = |text: &str| {
             let exact = roles.iter().find(|role| **role == text);
-            exact.or_else(|| roles.iter().find(|role| role.eq_ignore_ascii_case(text))).map(|role| (*role).to_owned())
+            exact
+                .or_else(|| roles.iter().find(|role| role.eq_ignore_ascii_case(text)))
+                .map(|role| (*role).to_owned())
         };
         let role = row.cell(Column::Role).map(|text| {
             find_role(text).ok_or_else(|| {
                 let known =
                     if roles.is_empty() { "none".to_owned() } else { one_line(&roles.join(", "), 300) };
-                not(text, &format!("a role under node.roles in the service's config, which has {known}")) + "; if the column means something else, set `inventory-columns: {role: ''}`"
+                not(text, &format!("a role under node.roles in the service's config, which has {known}"))
+                    + "; if the column means something else, set `inventory-columns: {role: ''}`"
             })
         });
         let (mac, serial, address) = (mac.transpose()?, serial.transpose()?, address.transpose()?);

@@ -24,7 +24,6 @@ pub struct Row {
     cells: Vec<(Column, String)>,
 }
 
-
 impl Row {
     pub fn cell(&self, column: Column) -> Option<&str> {
         self.cells.iter().find(|(of, _)| *of == column).map(|(_, text)| text.as_str())
@@ -55,10 +54,14 @@ pub fn read(bytes: &[u8], file: &str, named: &Columns) -> Result<Sheet, String> 
     let columns: Vec<_> = header.iter().map(|heading| named.headed(heading)).collect();
     if let Some(heading) = named.missing(&columns) {
         let heading = one_line(heading, 40);
-        return Err(format!("{file}:{header_line}: no column is headed \"{heading}\"; correct inventory-columns"));
+        return Err(format!(
+            "{file}:{header_line}: no column is headed \"{heading}\"; correct inventory-columns"
+        ));
     }
     if let Some(column) = columns.iter().flatten().duplicates().next() {
-        return Err(format!("{file}:{header_line}: two columns give the {column}; choose one in inventory-columns"));
+        return Err(format!(
+            "{file}:{header_line}: two columns give the {column}; choose one in inventory-columns"
+        ));
     }
     let mut below: Vec<_> = below.collect();
     let (line, last) = below.pop().unwrap_or((header_line, StringRecord::new()));

@@ -97,7 +97,8 @@ fn a_comment_is_the_header_only_where_there_is_no_other() {
 
 /// As the service reads it, with a role `gpu`: each row's name, serial, address and role.
 fn read_with(columns: &str, table: &str) -> Result<Vec<String>, String> {
-    let config = format!("allow-from: 10.0.0.0/8\ninventory: nodes.csv\nnode: {{roles: {{gpu: {{}}}}}}\n{columns}");
+    let config =
+        format!("allow-from: 10.0.0.0/8\ninventory: nodes.csv\nnode: {{roles: {{gpu: {{}}}}}}\n{columns}");
     let entries = super::Running::start(&config, table)?.shared.lock().site.inventory.entries.clone();
     let line = |Entry { name, serial, address, role, .. }| {
         let cells = [Some(name), serial, address.map(|ip| ip.to_string()), role];
@@ -108,7 +109,8 @@ fn read_with(columns: &str, table: &str) -> Result<Vec<String>, String> {
 
 #[test]
 fn omnias_functional_group_is_the_role_where_there_is_one() {
-    let table = "FUNCTIONAL_GROUP_NAME,GROUP_NAME,SERVICE_TAG,HOSTNAME\ngpu,rack1,AB1,w1\nlogin,rack1,AB2,w2\n";
+    let table =
+        "FUNCTIONAL_GROUP_NAME,GROUP_NAME,SERVICE_TAG,HOSTNAME\ngpu,rack1,AB1,w1\nlogin,rack1,AB2,w2\n";
     assert_eq!(read_with("", table).unwrap(), ["w1 AB1 - gpu", "w2 AB2 - -"]);
     assert_eq!(read_with("inventory-columns: {role: }", table).unwrap()[0], "w1 AB1 - -");
 }

@@ -38,7 +38,10 @@ fn a_control_plane_on_its_own_port_without_anonymous_access(lab: &Lab) -> Result
         cluster.endpoint(),
         cluster.token
     );
-    let spec = cluster.blank()?.spare_control_plane(cluster.vip).config(&config);
+    // It must not take the VIP, whose port it does not serve.
+    let spec =
+        cluster.blank()?.spare_control_plane(cluster.vip).prepare("rm /etc/keepalived/keepalived.conf");
+    let spec = spec.config(&config);
     let host = lab.boot(spec.file("/root/ca.crt", cluster.host().read("/etc/kubernetes/pki/ca.crt")?))?;
     host.agent("join --wait ready --timeout 4m")?.exits(0)?;
     let own_api = format!("curl -fsS --cacert /root/ca.crt https://{}:6444/livez", host.address());

@@ -131,11 +131,11 @@ fn names_each_fault_of_the_host(lab: &Lab) -> Result<()> {
         (cover("/proc/sys/net/ipv4/ip_forward", "echo 0"), "", "sysctls", "warn", "net.ipv4.ip_forward=1"),
         (cover("/proc/sys/kernel/panic", "echo 0"), protect, "sysctls", "fail", "kernel.panic=10"),
         (
-            cover("/usr/bin/kubelet", "printf '#!/bin/sh\\necho Kubernetes v1.99.0'"),
+            cover("/usr/bin/kubelet", "printf '#!/bin/sh\\necho Kubernetes v1.20.0'"),
             "",
             "version-skew",
             "fail",
-            "v1.99.0",
+            "v1.20.0",
         ),
         (pair("systemctl mask kubelet", "systemctl unmask kubelet"), "", "kubelet", "fail", "masked"),
         (pair(listen, "systemctl stop squatter"), "", "ports", "fail", "10250"),

@@ -32,7 +32,7 @@ fn a_full_disk_a_new_address_and_a_running_kubeadm_reset(lab: &Lab) -> Result<()
     // Without its backoff on record, the agent must write the record at the next start.
     host.sh("systemctl stop muster-agent
          python3 -c \"import json; p = '/var/lib/muster/record.json'; r = json.load(open(p)); del r['kubelet-restarts']; json.dump(r, open('/run/record.json', 'w'))\"
-         mount -t tmpfs -o size=16k tmpfs /var/lib/muster
+         mount -t tmpfs -o size=64k tmpfs /var/lib/muster
          cp /run/record.json /var/lib/muster/
          ! cat /dev/zero >/var/lib/muster/filler")?;
     host.sh(stop_kubelet_and_look)?;

@@ -5,6 +5,7 @@ use std::io;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
+use super::act::save;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::{kubelet, preflight};
@@ -121,7 +122,12 @@ pub async fn change_address(pass: &mut Pass, address: NodeAddress) -> io::Result
     let (mut record, ip) = (pass.record(), address.ip);
     let changes = change(pass, &mut record, |environment| environment.address = Some(address))?;
     record.first_address = record.first_address.or(record.address).filter(|first| *first != ip);
-    kubelet::restart(pass, &changes, Record { address: Some(ip), ..record }).await
+    let record = Record { address: Some(ip), ..record };
+    // Only the record lacks it. While that cannot be written, each pass would restart the kubelet.
+    if changes.is_empty() && pass.facts.kubelet_process.is_some() {
+        save(pass, record.clone())?;
+    }
+    kubelet::restart(pass, &changes, record).await
 }
 
 /// Renders what was applied once more, with one thing changed. Whatever else is pending stays so.

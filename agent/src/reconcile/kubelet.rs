@@ -1,13 +1,14 @@
 //! Starts and stops the unit that runs the kubelet.
 
 use std::io;
+use std::time::Duration;
 
 use super::act::save;
 use super::cordon;
 use super::locate::token;
 use super::observe::Pass;
 use super::report::warn;
-use crate::decide::own_record;
+use crate::decide::{STEADY, own_record};
 use crate::distro::runtime;
 use crate::model::{Datastore, FileChange, Kubelet, Record, Secret};
 
@@ -24,6 +25,11 @@ pub async fn stop(pass: &mut Pass) -> io::Result<()> {
 pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) -> io::Result<()> {
     if !changes.is_empty() && pass.facts.datastore == Datastore::Absent {
         stop(pass).await?;
+        // A Node's times are in whole seconds, and one this young may have no Lease to tell it from the next.
+        if pass.facts.kubelet_process.is_some_and(|age| age < STEADY) {
+            let into_second = Duration::from_nanos(pass.host.system.now().subsec_nanos().into());
+            tokio::time::sleep(Duration::from_millis(1020) - into_second).await;
+        }
     }
     let changed = pass.host.apply(changes);
     runtime::reload(&pass.host, changes).await.unwrap_or_else(warn);

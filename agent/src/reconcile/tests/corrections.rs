@@ -155,3 +155,19 @@ async fn a_new_address_reaches_every_file_and_nothing_else_does() {
         assert_eq!(paths.map(|path| text(&machine, path)), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_address_that_cannot_be_recorded_restarts_the_kubelet_once() {
+    let (_, machine) = joined("").await;
+    machine.put("/var/lib/muster/.record.json.muster-new/in-the-way", "");
+    machine.state().addresses = vec![[10, 0, 0, 77].into()];
+    sleep(seconds(600)).await;
+    let starts = machine
+        .state()
+        .effects
+        .iter()
+        .filter(|it| matches!(it, Effect::KubeletEnded { is_restart: true, .. }))
+        .count();
+    assert!(text(&machine, FLAGS).contains("10.0.0.77"));
+    assert_eq!(starts, 1);
+}

@@ -17,7 +17,7 @@ fn settings(most: &str, fields: &str) -> String {
 /// With 50 for `maxPods`, and a kubelet that is steady.
 async fn working(most: &str) -> (Api, Machine) {
     let (api, machine) = joined(&settings(most, "maxPods: 50")).await;
-    sleep(seconds(30)).await;
+    sleep(crate::decide::STEADY + seconds(2)).await;
     (api, machine)
 }
 

@@ -12,7 +12,7 @@ def main() -> None:
         print(f"{PRODUCT} version v1.34.3+{'k3s1' if PRODUCT == 'k3s' else 'rke2r1'} (stand-in)")
         return
     # Only now, since these take a while to load.
-    from stand_in import flags, node, server
+    from stand_in import flags, node, pki, server, supervisor
 
     if command == "agent":
         node.run_agent(flags.read(command, arguments))
@@ -20,6 +20,8 @@ def main() -> None:
         server.run(flags.read(command, arguments))
     elif command == "lab-supervisor":
         server.run_first()
+    elif command == "lab-rotate-ca":
+        print(*pki.Authority(supervisor.TLS, "server").rotate())
     else:
         raise FatalError(f"No help topic for '{command}'")
 

@@ -1,7 +1,6 @@
 """A node's side of the supervisor's protocol: tokens, trust and requests."""
 
 import base64
-import hashlib
 import http.client
 import json
 import re
@@ -9,6 +8,7 @@ import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from .pki import token_hash
 from .product import FatalError
 
 BOOTSTRAP_TOKEN = re.compile(r"[a-z0-9]{6}\.[a-z0-9]{16}")
@@ -87,7 +87,7 @@ class Client:
         self.address, self.token = address, Token(token)
         self.ca = request(address, trusting(None), "/cacerts")
         request(address, trusting(self.ca), "/cacerts")
-        served = hashlib.sha256(self.ca).hexdigest()
+        served = token_hash(self.ca)
         if self.token.hash not in ("", served):
             cause = "token CA hash does not match the Cluster CA certificate hash"
             raise RefusedError(f"{cause}: {self.token.hash} != {served}")

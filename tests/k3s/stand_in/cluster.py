@@ -76,13 +76,13 @@ class Cluster:
         known = base64.b64decode(secret["data"]["hash"])
         return hmac.compare_digest(known, salted(password, known[:8]))
 
-    def members(self) -> list[str]:
+    def members(self) -> list[dict[str, Any]]:
         found = self.call("GET", f"{MEMBERS}?labelSelector=etcd-member-of={self.identifier}")
-        return [item["data"]["name"] for item in found["items"]]
+        return [{"name": item["data"]["name"], "peerURLs": [item["data"]["peer"]]} for item in found["items"]]
 
-    def add_member(self, node: str, name: str) -> None:
+    def add_member(self, node: str, name: str, peer_url: str) -> None:
         metadata = {"name": f"{node}.etcd-member", "labels": {"etcd-member-of": self.identifier}}
-        self.call("POST", MEMBERS, {"metadata": metadata, "data": {"name": name}})
+        self.call("POST", MEMBERS, {"metadata": metadata, "data": {"name": name, "peer": peer_url}})
 
     def tie_to_node(self, name: str) -> None:
         """Has the password and the etcd member go when the Node does."""

@@ -8,15 +8,24 @@ import yaml
 
 from .product import PRODUCT, FatalError, log
 
-SWITCHES = {"cluster-init", "debug", "docker", "protect-kernel-defaults", "selinux", "with-node-id"}
+NAME_FROM_CLOUD = "node-name-from-cloud-provider-metadata"
+SWITCHES = {
+    "cluster-init",
+    "debug",
+    "docker",
+    "protect-kernel-defaults",
+    "selinux",
+    "with-node-id",
+    NAME_FROM_CLOUD,
+}
 OF_AGENTS = {
     *("server", "token", "token-file", "node-name", "node-ip", "node-external-ip", "node-label"),
     *("node-taint", "kubelet-arg", "kube-proxy-arg", "resolv-conf", "private-registry", "snapshotter"),
     *("container-runtime-endpoint", "lb-server-port", "protect-kernel-defaults", "selinux", "debug"),
     *(
-        ("flannel-iface", "flannel-conf", "docker")
+        ("flannel-iface", "flannel-conf", "docker", "vpn-auth")
         if PRODUCT == "k3s"
-        else ("profile", "cloud-provider-name")
+        else ("profile", "cloud-provider-name", NAME_FROM_CLOUD)
     ),
 }
 OF_SERVERS = OF_AGENTS | {

@@ -19,6 +19,8 @@ from .supervisor import TLS, Call, Supervisor, starting_stage
 
 # One line of JSON for each request, from which scenarios learn what a host really sent.
 REQUEST_LOG = Path("/run/lab-requests.log")
+# Where the lab has put this file, it holds an address at which this is a server with etcd alone.
+ETCD_ONLY = Path("/etc/lab-etcd-only")
 PASSED_ON = ("accept", "content-type", "user-agent")
 
 
@@ -37,11 +39,16 @@ def listen(supervisor: Supervisor, further_names: list[str]) -> None:
         threading.Thread(target=Listener(port, context, supervisor).serve_forever, daemon=True).start()
 
 
+def plain(address: str) -> str:
+    return address.removeprefix("::ffff:")
+
+
 class Listener(ThreadingHTTPServer):
+    address_family = socket.AF_INET6
     request_queue_size = 128
 
     def __init__(self, port: int, context: ssl.SSLContext, supervisor: Supervisor) -> None:
-        super().__init__(("0.0.0.0", port), Handler)
+        super().__init__(("::", port), Handler)
         self.context, self.supervisor = context, supervisor
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -94,6 +101,8 @@ class Handler(BaseHTTPRequestHandler):
         supervisor = self.server.supervisor
         if starting_stage():
             raise RefusedError("apiserver not ready", 503)
+        if ETCD_ONLY.exists() and ETCD_ONLY.read_text() == plain(self.connection.getsockname()[0]):
+            raise RefusedError("apiserver disabled", 503)
         answer = self.ask_api(call)
         kind = answer.headers.get("Content-Type", "text/plain")
         if "watch=" in self.path and answer.status == 200:
@@ -137,7 +146,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = getattr(self, "headers", {})
         user = self.certified()
         entry = {
-            "from": self.client_address[0],
+            "from": plain(self.client_address[0]),
             "verb": self.command,
             "uri": getattr(self, "path", ""),
             "user": user.name if user else "",

@@ -14,7 +14,7 @@ from . import pki
 from .balancer import Balancer
 from .client import Client, RefusedError, address_of, request, trusting
 from .flags import Flags
-from .product import DATA, PREFIX, PRODUCT, FatalError, log, signal_ready, write
+from .product import DATA, PREFIX, PRODUCT, FatalError, addresses_on, log, signal_ready, write
 
 T = TypeVar("T")
 
@@ -31,6 +31,7 @@ def run_agent(flags: Flags) -> NoReturn:
     if not url or not (token or IDENTITY[0].exists()):
         raise FatalError("--token is required" if url else "--server is required")
     host, _ = address_of(url)
+    host = f"[{host}]" if ":" in host else host
     supervisor = api = Balancer(f"{PRODUCT}-agent", int(flags.get("lb-server-port", "6444")), url)
     failure = f"Failed to validate connection to cluster at {url}"
     client = until_it_works(failure, 2, lambda: Client(supervisor.address, token))
@@ -57,11 +58,21 @@ def until_it_works(failure: str, pause: float, attempt: Callable[[], T]) -> T:
 
 
 def name_of(flags: Flags) -> str:
+    if flags.is_on("node-name-from-cloud-provider-metadata") or flags.get("cloud-provider-name") == "aws":
+        # With no metadata service to ask, RKE2 takes the host's own name.
+        return socket.getfqdn().lower()
     return (flags.get("node-name") or socket.gethostname()).lower()
 
 
+def addresses_in(flags: Flags) -> list[str]:
+    if flags.get("node-ip"):
+        return flags.get("node-ip").split(",")
+    interface = flags.get("flannel-iface", "eth0")
+    return addresses_on(interface, "inet")[:1] + addresses_on(interface, "inet6")[:1]
+
+
 def address_in(flags: Flags) -> str:
-    return flags.get("node-ip").partition(",")[0] or socket.gethostbyname(socket.gethostname())
+    return addresses_in(flags)[0]
 
 
 def spawn(*command: str | Path) -> subprocess.Popen[bytes]:
@@ -74,7 +85,15 @@ class Node:
         self.flags, self.client, self.name = flags, client, name_of(flags)
         self.children: list[subprocess.Popen[bytes]] = []
         failure = "Waiting to retrieve agent configuration; server is not ready"
+        for directory in (DATA, AGENT):
+            directory.mkdir(0o700 if PRODUCT == "k3s" else 0o750, parents=True, exist_ok=True)
         self.config = until_it_works(failure, 5, self.fetch)
+        ranges = [network["IP"] for network in self.config["ClusterIPRanges"]]
+        self.addresses = addresses_in(flags)[: len(ranges)]
+        if [":" in address for address in self.addresses] != [":" in address for address in ranges]:
+            raise FatalError(
+                f"cluster-cidr: {ranges} and node-ip: {self.addresses}, must share the same IP version"
+            )
 
     def fetch(self) -> Any:
         try:
@@ -109,6 +128,10 @@ class Node:
         self.start_runtime()
         self.children.append(spawn("/usr/bin/kubelet", *self.kubelet_arguments(api)))
         annotations = {f"{PRODUCT}.io/external-ip": ",".join(self.flags.all("node-external-ip")) or None}
+        if PRODUCT == "k3s":
+            # Flannel looks at its own flag, else at the default route, and never at node-ip.
+            public = addresses_on(self.flags.get("flannel-iface", "eth0"), "inet")
+            annotations["flannel.alpha.coreos.com/public-ip"] = public[0] if public else None
         labels = dict(label.partition("=")[::2] for label in self.flags.all("node-label"))
         patch = json.dumps({"metadata": {"labels": labels, "annotations": annotations}}).encode()
         headers = {"Content-Type": "application/merge-patch+json"}
@@ -120,9 +143,10 @@ class Node:
 
         until_it_works("Waiting for the Node", 1, patch_node)
 
-    def keep_running(self) -> NoReturn:
+    def keep_running(self, check: Callable[[], None] = lambda: None) -> NoReturn:
         while True:
             self.check_children()
+            check()
             time.sleep(1)
 
     def check_children(self) -> None:
@@ -164,7 +188,7 @@ class Node:
             "config-dir": f"{AGENT}/etc/kubelet.conf.d",
             "kubeconfig": f"{AGENT}/kubelet.kubeconfig",
             "hostname-override": self.name,
-            "node-ip": address_in(self.flags),
+            "node-ip": ",".join(self.addresses),
             "node-labels": ",".join(self.flags.all("node-label")),
             "register-with-taints": ",".join(self.flags.all("node-taint")),
         }

@@ -1,7 +1,9 @@
 """The names and paths of the product that this program was installed as, and its ties to the host."""
 
+import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +29,11 @@ def write(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def addresses_on(interface: str, family: str) -> list[str]:
+    shown = json.loads(subprocess.check_output(["ip", "-json", "address", "show", interface]))[0]["addr_info"]
+    return [entry["local"] for entry in shown if entry["family"] == family and entry["scope"] == "global"]
 
 
 def signal_ready(message: str) -> None:

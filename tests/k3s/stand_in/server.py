@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 from typing import NoReturn
 
 from . import pki
@@ -10,11 +11,12 @@ from .client import Client, RefusedError, address_of
 from .flags import Flags
 from .listener import listen
 from .node import Node, address_in, name_of
-from .product import API_PORT, DATA, PREFIX, PRODUCT, SUPERVISOR_PORT, FatalError, signal_ready, write
+from .product import API_PORT, DATA, PREFIX, PRODUCT, SUPERVISOR_PORT, FatalError, log, signal_ready, write
 from .supervisor import SETTINGS, TLS, Supervisor
 
 ETCD = DATA / "server/db/etcd"
 WAL = ETCD / "member/wal/0.wal"
+TOMBSTONE = ETCD / "tombstone"
 
 
 def run_first() -> NoReturn:
@@ -24,6 +26,9 @@ def run_first() -> NoReturn:
 
 
 def run(flags: Flags) -> NoReturn:
+    if TOMBSTONE.exists():
+        log("tombstone file has been detected, removing data dir to rejoin the cluster")
+        ETCD.rename(ETCD.with_name(f"etcd-old-{os.urandom(4).hex()}"))
     if not WAL.exists() and not flags.get("server"):
         found(flags)
     try:
@@ -38,7 +43,14 @@ def run(flags: Flags) -> NoReturn:
     roles = {f"node-role.kubernetes.io/{role}": "true" for role in ("control-plane", "etcd")}
     supervisor.cluster.call("PATCH", f"/api/v1/nodes/{node.name}", {"metadata": {"labels": roles}})
     signal_ready(f"{PRODUCT} is up and running")
-    node.keep_running()
+    node.keep_running(lambda: exit_if_removed(supervisor))
+
+
+def exit_if_removed(supervisor: Supervisor) -> None:
+    with suppress(RefusedError):
+        if (ETCD / "name").read_text() not in (member["name"] for member in supervisor.cluster.members()):
+            write(TOMBSTONE, "")
+            raise FatalError("This node has been removed from the cluster")
 
 
 def found(flags: Flags) -> NoReturn:
@@ -63,8 +75,11 @@ def join(flags: Flags) -> Supervisor:
     name, members = name_of(flags), json.loads(client.get("/db/info", "server"))["members"]
     if any(member["name"].rpartition("-")[0] == name for member in members):
         raise FatalError("etcd cluster join failed: duplicate node name found")
+    peer_url = f"https://{address_in(flags)}:2380"
+    if any(peer_url in member["peerURLs"] for member in members):
+        raise FatalError("etcd cluster join failed: etcdserver: Peer URLs already exists")
     supervisor, member = Supervisor(address_in(flags)), f"{name}-{os.urandom(4).hex()}"
-    supervisor.cluster.add_member(name, member)
+    supervisor.cluster.add_member(name, member, peer_url)
     write(ETCD / "name", member)
     write(WAL, "")
     return supervisor

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import pki
 from .client import RefusedError
 from .cluster import Cluster, User
-from .product import API_PORT, DATA, PREFIX, PRODUCT, SUPERVISOR_PORT
+from .product import API_PORT, DATA, PREFIX, PRODUCT, SUPERVISOR_PORT, addresses_on
 
 TLS = DATA / "server/tls"
 # What the lab sets for a cluster: its passwords, and the address of the real API server.
@@ -43,6 +43,11 @@ def starting_stage() -> str:
         return ""
 
 
+def as_in_go(cidr: str) -> dict[str, str]:
+    network = ipaddress.ip_network(cidr)
+    return {"IP": str(network.network_address), "Mask": base64.b64encode(network.netmask.packed).decode()}
+
+
 class Supervisor:
     def __init__(self, address: str) -> None:
         self.address = address
@@ -61,7 +66,7 @@ class Supervisor:
             if route == "server-bootstrap":
                 files = {name: (TLS / name).read_text() for name in SHARED_FILES}
                 return json.dumps({"files": files, "settings": self.settings}).encode()
-            return json.dumps({"members": [{"name": name} for name in self.cluster.members()]}).encode()
+            return json.dumps({"members": self.cluster.members()}).encode()
         if route not in AGENT_ROUTES | KUBELET_ROUTES:
             return None
         user = self.authorize(call, AGENT_GROUPS)
@@ -69,11 +74,16 @@ class Supervisor:
             return (TLS / route).read_bytes()
         if route == "config":
             config = {"HTTPSPort": API_PORT, "SupervisorPort": SUPERVISOR_PORT, "ClusterDNS": "10.96.0.10"}
-            return json.dumps({**config, "ClusterDomain": "cluster.local"}).encode()
+            ranges = [as_in_go(text) for text in self.settings["cluster-cidr"]]
+            return json.dumps(
+                {**config, "ClusterDomain": "cluster.local", "ClusterIPRanges": ranges}
+            ).encode()
         if starting_stage():
             raise RefusedError(starting_stage(), 503)
         if route == "apiservers":
-            return json.dumps([f"{self.address}:{API_PORT}"]).encode()
+            is_ipv6 = ":" in self.settings["cluster-cidr"][0]
+            host = f"[{addresses_on('eth0', 'inet6')[0]}]" if is_ipv6 else self.address
+            return json.dumps([f"{host}:{API_PORT}"]).encode()
         return b"ok" if route == "readyz" else self.kubelet_certificate(route, call, user)
 
     def authorize(self, call: Call, groups: set[str]) -> User:

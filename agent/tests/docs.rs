@@ -102,14 +102,15 @@ fn key_table(is_wanted: fn(Section) -> bool) -> String {
 
 fn alias_table() -> String {
     let command = Flags::augment_args(clap::Command::new("flags"));
-    let aliased = command.get_arguments().filter_map(|flag| {
-        let long = flag.get_all_aliases().into_iter().flatten().map(|name| format!("--{name}"));
+    let aliased = ROWS.iter().filter_map(|Row { key, .. }| {
+        let flag = command.get_arguments().find(|flag| flag.get_long() == Some(key.name))?;
         let short = flag.get_all_short_aliases().into_iter().flatten().map(|name| format!("-{name}"));
-        let aliases = code(long.chain(short));
-        (!aliases.is_empty()).then(|| vec![aliases, code(flag.get_long())])
+        let aliases = code(key.aliases.iter().map(|name| format!("--{name}")).chain(short));
+        (!aliases.is_empty()).then(|| vec![aliases, code([key.name])])
     });
-    // The hidden flags are those of k3s. Some are there only to be refused with a reason.
+    // The other hidden flags are those of k3s. Some are there only to be refused with a reason.
     let hidden = command.get_arguments().filter(|flag| flag.is_hide_set()).filter_map(clap::Arg::get_long);
+    let hidden = hidden.filter(|name| !ROWS.iter().any(|row| row.key.aliases.contains(name)));
     let is_taken =
         |name: &&str| config::validate(format!("k3s-config: {{{name}: x}}").as_bytes(), "", false).is_ok();
     let others = [

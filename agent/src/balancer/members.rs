@@ -53,7 +53,10 @@ fn update(host: &Host, pool: &watch::Sender<Pool>, record: &Record, learnt: &[En
     let is_own = gate(record, &host.identity(), &Datastore::Absent).is_none();
     let seen = backend(record.distribution, record.node_type).inspect(host);
     let identity = seen.ok().filter(|_| is_own).and_then(|seen| seen.identity);
-    let wanted: Vec<_> = record.balancer.iter().chain(&record.control_planes).chain(learnt).collect();
+    let is_itself =
+        |server: &Endpoint| server.is_local_only() && server.port() == record.balancer_address().port();
+    let mut wanted: Vec<_> = record.balancer.iter().chain(&record.control_planes).chain(learnt).collect();
+    wanted.retain(|server| !is_itself(server));
     pool.send_modify(|pool| {
         pool.retain(|upstream| wanted.contains(&&upstream.endpoint));
         for endpoint in wanted {

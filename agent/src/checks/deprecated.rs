@@ -27,14 +27,11 @@ pub struct Subject<'a> {
 #[deprecated = "use `reconcile::Agent::doctor`"]
 pub fn host_checks(subject: &Subject<'_>) -> Vec<Check> {
     let Subject { host, settings, unit, distro, survey, kubelet_config, server_version } = *subject;
+    let backend = distro.backend();
     super::check_host(&Context {
-        host,
-        settings,
-        unit,
-        backend: &*distro.backend(),
-        survey,
         kubelet_config,
         server_version,
+        ..Context::new(host, settings, unit, &*backend, survey)
     })
 }
 

@@ -30,6 +30,14 @@ pub fn balancer(context: &Context<'_>) -> Option<Check> {
     })
 }
 
+pub fn patches(context: &Context<'_>) -> Option<Check> {
+    Some(Check::fail(
+        "patches",
+        context.patch_failure.as_ref()?,
+        "correct that patch, or set the field in kubelet-config",
+    ))
+}
+
 pub fn runtime(context: &Context<'_>) -> Check {
     let Some(runtime) = &context.survey.runtime else {
         return Check::skip("runtime", format!("{} starts its own", context.backend.distribution()));
@@ -107,5 +115,9 @@ pub fn cgroup_driver(context: &Context<'_>) -> Check {
     let next = format!(
         "set containerd's SystemdCgroup to {systemd}, or `kubelet-config: {{cgroupDriver: {theirs}}}`"
     );
-    Check::new(NAME, verdict, format!("the kubelet would use {ours} and the runtime uses {theirs}"), next)
+    let message = format!("the kubelet would use {ours} and the runtime uses {theirs}");
+    match context.flag("cgroup-driver").map(|flag| context.source_of(flag)) {
+        Some(source) => Check::new(NAME, verdict, message, format!("correct --cgroup-driver in {source}")),
+        None => Check::new(NAME, verdict, message, next),
+    }
 }

@@ -4,6 +4,9 @@ mod deprecated;
 mod kernel;
 mod kubelet;
 mod network;
+mod pod_start;
+mod silence;
+mod site_flags;
 mod versions;
 
 use std::io;
@@ -13,12 +16,16 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use deprecated::*;
-pub(crate) use network::reach_endpoint;
 pub use network::{address, name};
+pub(crate) use network::{addresses, reach_endpoint};
+pub(crate) use pod_start::obstacle as obstacle_to_pods;
+pub(crate) use silence::explain as explain_silence;
+pub(crate) use site_flags::harmful as harmful_site_flags;
 
 use crate::distro::Backend;
 pub use crate::distro::Survey;
 use crate::host::Host;
+use crate::host::invocation::Flag;
 use crate::host::systemd::Unit;
 use crate::model::{Problem, Quirks, Reason, Settings, minor_version, plain_text};
 
@@ -76,9 +83,50 @@ pub(crate) struct Context<'a> {
     /// These two are known once the cluster has answered.
     pub kubelet_config: Option<&'a Map<String, Value>>,
     pub server_version: Option<&'a str>,
+    pub patch_failure: Option<String>,
+    pub name: Option<&'a str>,
+    /// Those that the host gives the kubelet, which outrank the settings'. `None` if they cannot be told.
+    pub flags: Option<Vec<Flag>>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// With what the host alone tells.
+    pub fn new(
+        host: &'a Host,
+        settings: &'a Settings,
+        unit: Result<&'a Unit, &'a io::Error>,
+        backend: &'a dyn Backend,
+        survey: &'a Survey,
+    ) -> Self {
+        let flags = unit.ok().and_then(|unit| backend.site_flags(host, unit)?.ok());
+        let (kubelet_config, server_version, patch_failure, name) = Default::default();
+        Self {
+            host,
+            settings,
+            unit,
+            backend,
+            survey,
+            kubelet_config,
+            server_version,
+            patch_failure,
+            name,
+            flags,
+        }
+    }
+
+    fn flag(&self, name: &str) -> Option<&Flag> {
+        self.flags.iter().flatten().rfind(|flag| flag.name == name)
+    }
+
+    /// Where a person finds it.
+    fn source_of(&self, flag: &Flag) -> String {
+        flag.file.as_ref().map_or_else(|| self.backend.unit().to_owned(), |path| path.display().to_string())
+    }
+
+    fn ignores(&self, check: &Check) -> bool {
+        self.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name)
+    }
+
     fn quirks(&self) -> Quirks {
         self.backend.distribution().quirks()
     }
@@ -95,7 +143,8 @@ impl Context<'_> {
             given.filter_map(|rest| if rest.is_empty() { Some("true") } else { rest.strip_prefix('=') });
         let field = self.kubelet_config.unwrap_or(&self.settings.kubelet_config).get(key);
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        values.next().map(str::to_owned).or(field.map(text))
+        let of_host = self.flag(flag).map(|flag| flag.value.as_deref().unwrap_or("true"));
+        of_host.or(values.next()).map(str::to_owned).or(field.map(text))
     }
 }
 
@@ -113,13 +162,21 @@ pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
     ];
     checks.extend(versions::control_plane_tool(context).into_iter().chain(kubelet::balancer(context)));
     checks.extend(
-        [kubelet::runtime_settings, versions::cgroups, versions::runtime]
-            .iter()
-            .filter_map(|check| check(context)),
+        [
+            site_flags::check,
+            kubelet::patches,
+            kubelet::runtime_settings,
+            versions::cgroups,
+            versions::runtime,
+            pod_start::resolver,
+            pod_start::plugins,
+        ]
+        .iter()
+        .filter_map(|check| check(context)),
     );
     // A join needs the runtime's socket, so that check cannot be waived.
     for check in checks.iter_mut().filter(|check| check.result == Verdict::Fail && check.name != "runtime") {
-        if context.settings.ignore_checks.iter().any(|name| name == "all" || name == check.name) {
+        if context.ignores(check) {
             check.result = Verdict::Warn;
         }
     }

@@ -6,12 +6,13 @@ use itertools::Itertools;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::{Check, Verdict};
+use super::{Check, Verdict, silence};
 use crate::config::check_node_name;
 use crate::distro::Backend;
+use crate::host::families::Choice;
 use crate::kube::{Client, clock_skew};
 use crate::model::{Endpoint, NodeAddress, Reason, Secret, Settings, Trust};
-use crate::net::http::CONNECT_DEADLINE;
+use crate::net::http::{CONNECT_DEADLINE, NO_ANSWER};
 
 const STEPS: [&str; 7] = ["dns", "connect", "tls", "clock", "pin", "certificate-names", "token"];
 
@@ -35,6 +36,24 @@ pub fn address(settings: &Settings, address: Option<&NodeAddress>) -> Check {
         (None, None) => "this host has no address of its own on the way to the control plane".to_owned(),
     };
     Check::new("address", Verdict::Fail, message, "bring the interface up, or correct node-ip")
+}
+
+/// The same for both families. It warns of one that the node can do without.
+pub fn addresses(settings: &Settings, choice: &Choice) -> Check {
+    let Some(family) = choice.lacking else {
+        let check = address(settings, choice.first.as_ref());
+        let second =
+            choice.second.iter().map(|address| format!(", and {} on {}", address.ip, address.interface));
+        return Check { message: check.message + &second.collect::<String>(), ..check };
+    };
+    let fitting = settings
+        .node_ip
+        .as_ref()
+        .map(|wanted| format!(" that goes with node-ip {wanted}"))
+        .unwrap_or_default();
+    let message = format!("the cluster uses {family}, and this host has no {family} address{fitting}");
+    let verdict = if choice.first.is_some() { Verdict::Warn } else { Verdict::Fail };
+    Check::new("address", verdict, message, "give the host one, or name the node's addresses in node-ip")
 }
 
 /// Every step towards one endpoint. Those after a failure are skipped.
@@ -79,11 +98,16 @@ async fn walk(
     match timeout(CONNECT_DEADLINE, TcpStream::connect(addresses.as_slice())).await {
         Ok(Ok(_)) => passed.push(Check::pass("connect", format!("port {} is open", endpoint.port()))),
         Ok(Err(error)) => return Err(Check::new("connect", Verdict::Fail, error.to_string(), next)),
-        Err(_) => return Err(Check::new("connect", Verdict::Fail, "no answer in time", next)),
+        Err(_) => return Err(Check::new("connect", Verdict::Fail, NO_ANSWER, next)),
     }
 
     let reply = async { Client::unverified(endpoint)?.fetch("/version").await };
-    let reply = reply.await.map_err(|error| Check::failed("tls", &error.problem(endpoint)))?;
+    let reply = reply.await.map_err(|error| match error.problem(endpoint) {
+        problem if problem.message.ends_with(NO_ANSWER) => {
+            Check::fail("tls", silence::STALLS, silence::SUSPECT_MTU)
+        }
+        problem => Check::failed("tls", &problem),
+    })?;
     passed.push(Check::pass("tls", "it speaks HTTPS"));
     passed.push(match (reply.date(), clock_skew(reply.date())) {
         (_, Some(problem)) => return Err(Check::failed("clock", &problem)),
@@ -121,7 +145,7 @@ async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Check> {
     let cause = match timeout(CONNECT_DEADLINE, lookup_host((endpoint.host(), endpoint.port()))).await {
         Ok(Ok(addresses)) => return Ok(addresses.collect()),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer in time".to_owned(),
+        Err(_) => NO_ANSWER.to_owned(),
     };
     let message = format!("{} does not resolve: {cause}", endpoint.host());
     Err(Check::fail("dns", message, "check the name and /etc/resolv.conf"))

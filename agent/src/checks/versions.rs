@@ -103,6 +103,8 @@ mod tests {
             announces_driver: false,
             directory: None,
             uses_overlay: true,
+            cni_configs: None,
+            cni_programs: Vec::new(),
         };
         let version = || Ok(format!("v1.{ours}.0"));
         let survey = Survey {
@@ -111,14 +113,12 @@ mod tests {
             kubeadm: Some(version()),
             balancer: None,
         };
+        let (settings, no_unit) = (Settings::default(), std::io::ErrorKind::NotFound.into());
+        let backend = backend(Distribution::Kubeadm, NodeType::ControlPlane);
         let context = Context {
-            host: &test.host,
-            settings: &Settings::default(),
-            unit: Err(&std::io::ErrorKind::NotFound.into()),
-            backend: &*backend(Distribution::Kubeadm, NodeType::ControlPlane),
-            survey: &survey,
             kubelet_config: config.as_object(),
             server_version: Some(&format!("v1.{server}.1")),
+            ..Context::new(&test.host, &settings, Err(&no_unit), &*backend, &survey)
         };
         check(&context).map(|check| check.result)
     }

@@ -6,7 +6,7 @@ use backon::Retryable;
 
 use super::Failure;
 use crate::config::{Flags, Loader};
-use crate::decide::gate;
+use crate::decide::{gate, removed_server};
 use crate::distro::{backend, find_datastore};
 use crate::host::Host;
 use crate::model::{Datastore, Distribution, Exit, NodeType, Record, Token};
@@ -26,6 +26,12 @@ pub struct Args {
 /// In doubt the kubelet starts: a fault here must not take a working node down.
 pub async fn run(host: &Host, args: &Args) -> Result<(), Failure> {
     let record = host.record().ok().flatten();
+    let is_removed = |record: &Record| {
+        !record.may_rejoin_datastore && backend(record.distribution, record.node_type).is_removed_server(host)
+    };
+    if args.server.is_some() && record.as_ref().is_some_and(is_removed) {
+        return Err(Failure::new(Exit::Refused, removed_server().explanation()));
+    }
     let why = record.as_ref().and_then(|record| gate(record, &host.identity(), &Datastore::Absent));
     match why.or_else(|| founds_by_accident(host, args.server.as_deref()?)) {
         Some(why) if matches!(find_datastore(host).await, Ok(None)) => {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::kubeadm_flags::KubeadmFlags;
 use super::output::{Format, json, time_limit, to_stderr, to_stdout};
-use super::{Failure, require_root, require_valid};
-use crate::config::{Flags, Loader};
+use super::{Failure, plan, require_root, require_valid};
+use crate::config::{Flags, Loader, checks_without_effect};
 use crate::host::Host;
 use crate::model::{Exit, Goal, Problem, Reason, Request, Status};
 use crate::reconcile::{Agent, Report, host_fault};
@@ -30,6 +31,8 @@ pub struct Args {
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
+    pub kubeadm: KubeadmFlags,
+    #[command(flatten)]
     flags: Flags,
 }
 
@@ -44,6 +47,11 @@ struct Latest {
 pub async fn run(host: Host, mut args: Args) -> Result<(), Failure> {
     if let Some(address) = args.address.take() {
         args.flags.add_server(address);
+    }
+    args.kubeadm.apply(&mut args.flags)?;
+    if args.kubeadm.dry_run {
+        return plan::run(host, plan::Args { output: args.output, exit_code: false, flags: args.flags })
+            .await;
     }
     let mut latest = Latest::default();
     let result = join(host, &args, &mut latest).await;
@@ -65,6 +73,9 @@ async fn join(host: Host, args: &Args, latest: &mut Latest) -> Result<(), Failur
     let loader = Loader::new(host.clone(), args.flags.clone());
     require_valid(&loader)?;
     require_root()?;
+    checks_without_effect(loader.local().ignore_checks.iter().map(String::as_str))
+        .iter()
+        .for_each(|note| to_stderr(note));
     let mut agent =
         Agent::new(host, loader, Request { by_hand: true, take_name: args.take_name, ..Request::default() });
     tokio::time::timeout(args.timeout, pursue(&mut agent, args, latest)).await.unwrap_or_else(|_| {

@@ -9,6 +9,7 @@ mod fleet;
 mod gate;
 mod history;
 mod join;
+mod kubeadm_flags;
 mod log;
 mod maintenance;
 mod output;
@@ -108,7 +109,7 @@ pub fn main() -> Exit {
         }
         Err(help) => help.exit(),
     };
-    log::start(cli.verbose);
+    log::start(cli.verbose || matches!(&cli.command, Command::Join(args) if args.kubeadm.is_verbose()));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let failed = |error| Failure::new(Exit::NotReached, format!("cannot start: {error}"));
     let result = runtime.map_err(failed).and_then(|runtime| {

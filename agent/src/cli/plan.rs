@@ -16,12 +16,12 @@ use crate::reconcile::{Agent, Preview, reset};
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long, short, value_enum, default_value_t)]
-    output: Format,
+    pub output: Format,
     /// Exit 4 if anything would be done, is pending or is failing
     #[arg(long)]
-    exit_code: bool,
+    pub exit_code: bool,
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 #[derive(Serialize)]
@@ -160,6 +160,7 @@ fn evidence(facts: &Facts) -> Vec<String> {
         ("our cluster", cluster),
         ("new files", facts.inputs.clone().and_then(Result::err).map(|problem| problem.message)),
         ("address", facts.address.as_ref().map(|address| format!("{} on {}", address.ip, address.interface))),
+        ("second address", facts.second_address.as_ref().map(|address| address.ip.to_string())),
     ];
     rows.into_iter().filter_map(|(what, seen)| Some(format!("{what}: {}", seen?))).collect()
 }

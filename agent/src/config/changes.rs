@@ -63,6 +63,10 @@ pub fn document(settings: &Settings) -> Value {
     if !settings.cluster_dns.is_empty() {
         document["cluster-dns"] = json!(settings.cluster_dns);
     }
+    for patch in &settings.kubelet_patches {
+        let contents = &mut document["patches"][&patch.file];
+        *contents = contents.as_array().into_iter().flatten().chain([&patch.content]).cloned().collect();
+    }
     document
 }
 

@@ -8,10 +8,14 @@ const OURS: &[&str] = &[
     "balancer",
     "cgroup-driver",
     "cgroups",
+    "cni-plugins",
     "kubeadm",
     "kubelet",
+    "kubelet-flags",
     "modules",
+    "patches",
     "ports",
+    "resolv-conf",
     "runtime",
     "runtime-directory",
     "runtime-settings",
@@ -56,9 +60,11 @@ pub fn ours(name: &str) -> String {
     ours.to_owned()
 }
 
-/// Whether it is a check of kubeadm's that Muster does not make.
-pub fn has_no_effect(name: &str) -> bool {
-    !OURS.contains(&ours(name).as_str()) && fault(name).is_none()
+/// A note on each that is a check of kubeadm's which Muster does not make.
+pub fn without_effect<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let idle = names.filter(|name| !OURS.contains(&ours(name).as_str()) && fault(name).is_none());
+    idle.map(|name| format!("Ignoring {} has no effect, as Muster makes no such check.", quotable(name)))
+        .collect()
 }
 
 /// What is wrong with the name, if it is no check at all.

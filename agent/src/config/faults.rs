@@ -15,6 +15,8 @@ pub struct Faults {
     pub invalid: Vec<String>,
     /// What may yet arrive.
     pub awaited: Vec<String>,
+    /// What was passed over.
+    pub warnings: Vec<String>,
 }
 
 impl Faults {

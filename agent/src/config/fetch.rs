@@ -86,7 +86,7 @@ fn explain(url: &str, failure: Failure, has_trust: bool, seen: &Seen) -> Problem
     let (reason, next) = match &failure {
         Failure::OtherCa => return untrusted(url, has_trust, seen),
         // Such as a self-signed certificate that calls itself a CA.
-        Failure::Garbled(cause) if cause.contains("invalid peer certificate") => {
+        Failure::Garbled(cause) if cause.contains(http::UNFIT_CERTIFICATE) => {
             return untrusted(url, has_trust, seen);
         }
         Failure::WrongName(_) => (Reason::CertificateNameMismatch, "use a name that the certificate has"),

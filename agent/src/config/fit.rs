@@ -33,7 +33,7 @@ pub fn check(entries: &Map, settings: &Settings, distribution: Option<Distributi
         refuse(&["token", "token-file"], &(file.unwrap_or_default() + cause));
     }
     if is_control_plane {
-        refuse(&["local-balancer"], "it is for workers; set it in their role alone");
+        refuse(&["local-balancer", "local-balancer-port"], "it is for workers; set it in their role alone");
     }
     let is_config_file = |text: &str| text.trim_start_matches('-').split('=').next() == Some("config");
     let mut arguments = entries.get("kubelet-args").into_iter().flat_map(Node::items).filter_map(Node::text);

@@ -24,10 +24,18 @@ impl Flags {
         self.positional_server = Word::new("server", text, &Origin::new(crate::model::Origins::POSITIONAL));
     }
 
+    /// Takes what a flag that is no key's own stands for.
+    pub(crate) fn add(&mut self, key: &str, text: &str, flag: &str) {
+        self.given.extend(Word::new(key, text, &Origin::new(flag)));
+    }
+
     pub(super) fn words(&self) -> Vec<Word> {
         self.positional_server.iter().chain(&self.given).cloned().collect()
     }
 }
+
+/// kubeadm's flags for a token, the strongest last. Muster uses one token for both steps of a join.
+pub(super) const TOKEN_FLAGS: [&str; 3] = ["discovery-token", "token", "tls-bootstrap-token"];
 
 /// `--version` is the program's own.
 fn keys() -> impl Iterator<Item = &'static Key> {
@@ -48,7 +56,8 @@ fn flag(name: &'static str) -> Arg {
 }
 
 fn argument(key: &'static Key) -> Arg {
-    let arg = flag(key.name).aliases(key.aliases).help(key.help).action(ArgAction::Append);
+    let aliases = key.aliases.iter().filter(|alias| !TOKEN_FLAGS.contains(alias));
+    let arg = flag(key.name).aliases(aliases).help(key.help).action(ArgAction::Append);
     let arg = arg.short_aliases(key.short).hide_short_help(!key.is_common);
     match key.shape {
         Shape::Switch => switch(arg),
@@ -58,6 +67,10 @@ fn argument(key: &'static Key) -> Arg {
         // clap would quote a secret that starts with a dash, as an unknown flag.
         _ => arg.value_name("VALUE").allow_hyphen_values(key.is_secret || key.name.ends_with("-args")),
     }
+}
+
+fn token_argument(name: &'static str) -> Arg {
+    flag(name).action(ArgAction::Append).hide(true).allow_hyphen_values(true)
 }
 
 fn switch(arg: Arg) -> Arg {
@@ -83,6 +96,7 @@ impl clap::Args for Flags {
             .arg(help("help-all", ArgAction::HelpLong).help("Print help, with every setting"))
             .arg(config.help("A file of settings, over all sources but flags"))
             .args(keys().map(argument))
+            .args(TOKEN_FLAGS.into_iter().filter(|name| *name != "token").map(token_argument))
             .args(k3s::FLAGS.iter().map(k3s_argument))
             .arg(flag("control-plane").action(ArgAction::SetTrue).help("The same as --type control-plane"))
     }
@@ -104,7 +118,8 @@ impl clap::FromArgMatches for Flags {
         let mut add =
             |key, text, flag| self.given.extend(Word::new(key, text, &Origin::new(format!("--{flag}"))));
         for key in keys() {
-            for text in texts(key.name) {
+            let names = if key.name == "token" { &TOKEN_FLAGS[..] } else { std::slice::from_ref(&key.name) };
+            for text in names.iter().flat_map(|name| texts(*name)) {
                 add(key.name, if key.names_a_file() { path(text) } else { text.clone() }, key.name);
             }
         }

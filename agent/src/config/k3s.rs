@@ -3,6 +3,7 @@
 use super::key::{self, Key};
 use super::tree::{self, Map, Node, Value};
 use super::{layer, placeholders};
+use crate::model::Finding;
 
 pub const KEY: &str = "k3s-config";
 
@@ -32,6 +33,7 @@ pub const FLAGS: &[(&str, Takes)] = &[
     ("node-external-dns", Takes::Many),
     ("node-external-ip", Takes::Many),
     ("node-internal-dns", Takes::Many),
+    ("node-name-from-cloud-provider-metadata", Takes::Switch),
     ("pause-image", Takes::One),
     ("prefer-bundled-bin", Takes::Switch),
     ("private-registry", Takes::One),
@@ -139,6 +141,20 @@ pub fn value(name: &str, node: &Node) -> Result<Node, String> {
         Some(switch) => Ok(Node::new(&node.origin, Value::Bare(switch.to_string()))),
         None => Ok(Node::from_text(&node.origin, text)),
     }
+}
+
+/// Values that hold up a join. They leave the settings of a node that works valid, as its name may be the same.
+pub fn findings(entries: &Map) -> impl Iterator<Item = Finding> {
+    let renames = |(name, node): &(&String, &Node)| match name.as_str() {
+        "cloud-provider-name" => node.text() == Some("aws"),
+        name => name == "node-name-from-cloud-provider-metadata" && node.text() == Some("true"),
+    };
+    tree::entries_of(entries, KEY).filter(renames).map(|(name, node)| {
+        let fix = "set node-name, and for a cloud controller use the provider external";
+        let cause =
+            format!("with this {name}, RKE2 takes another name than the one that Muster claims; {fix}");
+        Finding { message: node.origin.fault(KEY, cause), is_fatal: true, unless: None }
+    })
 }
 
 /// Every `k3s-config` in an entry of the settings: itself, or those of its roles.

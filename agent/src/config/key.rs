@@ -74,6 +74,8 @@ pub struct Key {
     pub(super) object: Option<fn(&Node) -> Option<String>>,
     /// Whether a map stands for a list of `name=value`.
     pub(super) takes_map: bool,
+    /// Whether a list stands for its entries with commas between.
+    pub(super) takes_list: bool,
     /// The first version of the agent that knows it.
     pub(super) since: &'static str,
 }
@@ -115,6 +117,7 @@ pub const fn key(name: &'static str, (shape, read): (Shape, Reader), help: &'sta
         scope: None,
         object: None,
         takes_map: matches!(shape, Shape::Labels),
+        takes_list: false,
         since: "0.1.0",
     }
 }
@@ -140,6 +143,7 @@ impl Key {
         filled() { has_placeholders: true }
         form_of(setting: &'static str) { setting }
         host_only() { is_host_only: true }
+        or_list() { takes_list: true }
         or_map() { takes_map: true }
         or_object(text: fn(&Node) -> Option<String>) { object: Some(text) }
         path() { is_path: true }

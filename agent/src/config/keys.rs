@@ -1,6 +1,8 @@
 //! The one definition of each key. Its flag, variable, kernel argument, schema and row in
 //! docs/config.md all follow from it: see docs/extending.md.
 
+use std::path::PathBuf;
+
 use super::key::IfAbsent::{Note, Refuse, WaitIf};
 use super::key::Section::{Cluster, More, Node};
 use super::key::Shape::{self, Choice, Labels, Roles, Switch, Text, Tree};
@@ -49,6 +51,8 @@ const BALANCED: &Scope = &Scope {
     distributions: &[Kubeadm, Talos],
     fix: "remove it, as k3s and RKE2 have their own",
 };
+const KUBEADM: &Scope =
+    &Scope { name: "kubeadm and Talos", distributions: &[Kubeadm, Talos], fix: "remove it" };
 const CONTROL_PLANES: &Scope =
     &Scope { name: "kubeadm control planes", distributions: &[Kubeadm, Talos], fix: "remove it" };
 
@@ -122,9 +126,10 @@ pub const ROWS: &[Row] = &[
         .doc(Node, "At most 63 characters; lower-cased. A host still called `localhost` waits for a name")
         .default("the hostname"),
     key("node-ip", read!(Text, settings.node_ip = values::node_ip),
-        "The node's address, or its subnet or interface, waited for").short('i').alias(&["apiserver-advertise-address"])
-        .doc(Node, "An address, a subnet or an interface, waited for")
-        .default("the source of the route to the server, never the VIP"),
+        "The node's address, subnet or interface, or one of each family; or none").short('i').or_list()
+        .alias(&["apiserver-advertise-address"])
+        .doc(Node, "An address, a subnet or an interface, waited for; [one of each family, or `none`](sites.md#addresses)")
+        .default("for each of the cluster's families, an address on the way to the server; never the VIP"),
     key("wait-for-files", read!(COMMAS, settings.wait_for_files += values::any),
         "Paths that must exist before the node joins, for a site's own set-up").path().under(Node),
     key("container-runtime-endpoint", read!(Text, settings.runtime_socket = values::socket),
@@ -184,16 +189,31 @@ pub const ROWS: &[Row] = &[
     key("node-password-seed-file", read!(Text, settings.node_password_seed = values::seed_in_file),
         "A file with that seed, waited for").file_of("node-password-seed", WaitIf(|_| true))
         .doc_for(RANCHER, "A file with that seed instead. One that is absent or empty is waited for"),
+    key("renew-certificates", read!(Switch, settings.renew_certificates = values::switch),
+        "Restart k3s or RKE2 when its certificates near their end").per_role().since("0.2.0")
+        .doc_for(RANCHER, "Whether the unit is restarted [when its certificates near their end](k3s.md#certificates)")
+        .default("`false`"),
     key("cluster-dns", read!(WORDS, settings.cluster_dns += values::dns_address),
         "On Talos, an address of the cluster's DNS service")
         .doc_for(TALOS, "One or more addresses of the cluster's DNS service").default("`10.96.0.10`"),
     key("cluster-domain", read!(Text, settings.cluster_domain = values::domain),
         "On Talos, the cluster's DNS domain")
         .doc_for(TALOS, "The cluster's DNS domain").default("`cluster.local`"),
+    // `resolve` reads these two, since each may lead to more files.
+    key("discovery-file", (Text, |_, _| Ok(())), "A kubeconfig with the server and CA, by path or HTTPS URL")
+        .file_of("ca", WaitIf(|_| true)).since("0.2.0")
+        .doc_for(KUBEADM, "[A kubeconfig](sites.md#join-with-kubeadms-own-input) in place of `server` and `ca`, by path \
+            or HTTPS URL. One that is absent or empty is waited for"),
+    key("patches", read!(Text, settings.patches = values::any::<PathBuf>), "A directory of kubeadm's patches")
+        .path().host_only().per_role().since("0.2.0")
+        .doc_for(KUBEADM, "A directory of [kubeadm's patches](sites.md#join-with-kubeadms-own-input), waited for"),
     key("local-balancer", read!(Switch, settings.local_balancer = values::switch),
         "Reach the API through a balancer on this worker").per_role()
-        .doc_for(BALANCED, "Whether the kubelet reaches the API through a balancer on `127.0.0.1:7445`")
-        .default("`true` on Talos, else `false`"),
+        .doc_for(BALANCED, "Whether the kubelet reaches the API through a balancer on `127.0.0.1`")
+        .default("`true` on Talos, and where kube-proxy expects one"),
+    key("local-balancer-port", read!(Text, settings.local_balancer_port = values::port), "That balancer's port")
+        .per_role().since("0.2.0")
+        .doc_for(BALANCED, "That balancer's port. It implies `local-balancer`").default("kube-proxy's, else `7445`"),
     key("certificate-key", read!(Text, settings.certificate_key = values::certificate_key),
         "The key to the certificates that kubeadm uploaded").secret().host_only()
         .doc_for(CONTROL_PLANES, "The 64 hex digits that `kubeadm init phase upload-certs --upload-certs` prints"),
@@ -202,6 +222,9 @@ pub const ROWS: &[Row] = &[
         .file_of("certificate-key", WaitIf(|settings| settings.node_type == NodeType::ControlPlane))
         .doc_for(CONTROL_PLANES, "A file with that key instead. A control-plane node waits for one that is \
             absent or empty"),
+    key("apiserver-address", read!(Text, settings.api_address = values::address), "The address of this node's API server")
+        .per_role().since("0.2.0")
+        .doc_for(CONTROL_PLANES, "The address of this node's API server and etcd member").default("the node's"),
     key("apiserver-bind-port", read!(Text, settings.api_port = values::port), "The port of this node's API server")
         .per_role().since("0.2.0")
         .doc_for(CONTROL_PLANES, "The port of this node's API server").default("`6443`"),

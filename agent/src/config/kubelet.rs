@@ -33,6 +33,17 @@ pub fn key_of_argument(name: &str) -> Option<&str> {
     }
 }
 
+/// The path that a flag of the kubelet has on a node that Muster joined.
+pub fn own_path(flag: &str) -> Option<&'static str> {
+    Some(match flag {
+        "kubeconfig" => "/etc/kubernetes/kubelet.conf",
+        "config" => "/var/lib/kubelet/config.yaml",
+        "root-dir" => "/var/lib/kubelet",
+        "cert-dir" => "/var/lib/kubelet/pki",
+        _ => return None,
+    })
+}
+
 pub fn check_node_name(name: &str) -> Result<(), String> {
     // The name is also the value of the label kubernetes.io/hostname.
     if is_domain(name) && name.len() <= 63 {

@@ -8,11 +8,10 @@ use super::keys::WORD_BREAKS;
 use super::roles::{CONDITIONS, Condition};
 use super::tree::{self, Map, Node, Origin, Value};
 use super::values::{self, Draft, Result};
-use super::{k3s, kubelet, placeholders};
+use super::{discovery_file, k3s, kubelet, placeholders};
 
 const MAX_ENTRIES: usize = 1000;
-const HOST_ONLY: &str =
-    "a fetched document may set no config-* or *-file key, and no certificate-key; set it on the host";
+const HOST_ONLY: &str = "a fetched document may set no config-* or *-file key, and no certificate-key or patches; set it on the host";
 
 /// The sources, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,7 +134,11 @@ impl Reader<'_> {
     fn value(&mut self, key: &Key, node: &Node) -> Result<Value> {
         Ok(match key.shape {
             Shape::Text | Shape::Choice(_) | Shape::Switch => {
-                let text = scalar(node).ok_or("expected one value, not a list or map")?;
+                let listed =
+                    || node.items().iter().map(scalar).collect::<Option<Vec<_>>>().filter(|_| key.takes_list);
+                let text = scalar(node)
+                    .or_else(|| Some(listed()?.join(",")))
+                    .ok_or("expected one value, not a list or map")?;
                 let scratch = &mut Draft::default();
                 Value::Text(if text.is_empty() { text } else { self.checked(key, text, scratch)? })
             }
@@ -204,6 +207,9 @@ impl Reader<'_> {
     fn checked(&self, key: &Key, mut text: String, scratch: &mut Draft) -> Result<String> {
         if text.contains('\u{fffd}') {
             return Err("the value is not UTF-8; save it as that".into());
+        }
+        if let Some(url) = discovery_file::url(&text).filter(|_| key.name == discovery_file::KEY) {
+            return url.map(|_| text);
         }
         if key.is_path && !text.starts_with('/') {
             let base = self.base.filter(|_| !text.starts_with('~')).ok_or("the path must start with /")?;
@@ -324,7 +330,9 @@ fn unknown_key(name: &str, in_role: bool) -> String {
     let near = key::nearest(name, in_role.then_some("match")).or_else(|| key::suggest(name));
     let guess = near.map(|near| format!("did you mean {near}?"));
     let fix = match name {
-        "apiVersion" | "kind" => "`muster-agent config import` converts kubeadm's files",
+        "apiVersion" | "kind" => {
+            "`muster-agent config import` converts kubeadm's files, and --config takes a JoinConfiguration"
+        }
         "write_files" => "this looks like user data for cloud-init, not the file that it writes",
         _ if k3s::is_flag(name) => {
             "it belongs under k3s-config; `muster-agent config import` converts a whole file"

@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex};
 
 use super::discovery::{self, Discovered};
 use super::faults::Faults;
-use super::fetch;
 use super::flags::Flags;
 use super::layer::{Layer, Rank, Reader};
 use super::machine::{self, Machine};
 use super::resolve::{Resolved, resolve};
 use super::sources::{Sources, saved};
-use super::tree::{Map, Origin};
+use super::tree::{Map, Node, Origin};
+use super::values::Remote;
+use super::{discovery_file, fetch};
 use crate::host::{Host, addresses};
-use crate::model::{Problem, Reason, Result, Secret, Settings};
+use crate::model::{Introduction, Problem, Reason, Result, Secret, Settings, Token};
 use crate::net::race::race;
 
 #[derive(Clone)]
@@ -72,14 +73,44 @@ impl Loader {
     }
 
     pub async fn load_with_sources(&self) -> Loaded {
-        let (mut layers, local) = self.read_host();
+        let (layers, local) = self.read_host();
+        let place = local
+            .entries
+            .get(discovery_file::KEY)
+            .and_then(Node::text)
+            .filter(|_| local.faults.invalid.is_empty());
+        let Some((place, Ok(url))) = place.and_then(|place| Some((place, discovery_file::url(place)?)))
+        else {
+            return self.complete(layers, local).await;
+        };
+        // It is trusted as the config server is, and gets neither the key nor word of this machine.
+        let trust = Remote {
+            pins: local.draft.remote.pins.clone(),
+            ca: local.draft.remote.ca.clone(),
+            ..Remote::default()
+        };
+        match fetch::fetch(&url, &trust, false, &Introduction::default()).await {
+            Ok(bytes) => {
+                let mut loader = self.clone();
+                loader.sources.files.provide(place, bytes);
+                let (layers, local) = loader.read_host();
+                loader.complete(layers, local).await
+            }
+            Err(problem) => {
+                let next = problem.next.replace("config-url", discovery_file::KEY);
+                finish(local, Some(Problem { next, ..problem }))
+            }
+        }
+    }
+
+    async fn complete(&self, mut layers: Vec<Layer>, local: Resolved) -> Loaded {
         if !local.faults.invalid.is_empty() {
             return self.local_with_sources();
         }
-        if local.has("server") && !local.has("config-url") && !seeks_url(&local) {
+        if local.names_server() && !local.has("config-url") && !seeks_url(&local) {
             return finish(local, None);
         }
-        let mut faults = Faults::default();
+        let mut faults = Faults { warnings: local.faults.warnings.clone(), ..Faults::default() };
         let mut found = None;
         let mut urls = Vec::new();
         if local.has("config-url") {
@@ -103,7 +134,7 @@ impl Loader {
             Err(problems) => failure = problems.into_iter().next(),
         }
         let mut resolved = self.resolve(layers.clone(), faults.clone());
-        if !resolved.has("server") && failure.is_none() {
+        if !resolved.names_server() && failure.is_none() {
             let Discovered { servers, .. } = match found.take() {
                 Some(discovered) => discovered,
                 None => discovery::discover(&self.machine, &mut faults).await,
@@ -112,7 +143,7 @@ impl Loader {
             resolved = self.resolve(layers.clone(), faults);
         }
         // The role may be defined by a document that has yet to be found or fetched.
-        let expects_document = failure.is_some() || !resolved.has("server") || seeks_url(&local);
+        let expects_document = failure.is_some() || !resolved.names_server() || seeks_url(&local);
         if expects_document && !layers.iter().any(|layer| layer.rank == Rank::Fetched) {
             resolved.faults.awaited.extend(resolved.unknown_role.take());
         }
@@ -125,7 +156,7 @@ impl Loader {
         let mut paths = self.sources.paths();
         paths.extend(resolved.paths().filter(|path| !self.sources.files.is_piped(path)));
         paths.push(machine::INSTANCE_DATA.into());
-        if !resolved.has("server") || seeks_url(&resolved) {
+        if !resolved.names_server() || seeks_url(&resolved) {
             paths.extend(discovery::paths());
         }
         paths
@@ -171,13 +202,15 @@ impl Loader {
 }
 
 fn has_token(resolved: &Resolved) -> bool {
-    resolved.has("token") || resolved.has("token-file")
+    resolved.has("token")
+        || resolved.has("token-file")
+        || !matches!(resolved.draft.settings.token, Token::Unset)
 }
 
 /// Whether to look for a `config-url`: with no address at all, or with a config pin and no token.
 fn seeks_url(resolved: &Resolved) -> bool {
     let lacks_token = resolved.draft.remote.has_trust() && !has_token(resolved);
-    !resolved.has("config-url") && (!resolved.has("server") || lacks_token)
+    !resolved.has("config-url") && (!resolved.names_server() || lacks_token)
 }
 
 fn finish(resolved: Resolved, failure: Option<Problem>) -> Loaded {

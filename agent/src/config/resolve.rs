@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::discovery_file::{self, DiscoveryFile};
 use super::faults::Faults;
 use super::key::{IfAbsent, Key, Shape};
 use super::layer::{self, Layer};
@@ -9,7 +10,7 @@ use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value, entries_of};
 use super::values::{self, Draft, Remote};
-use super::{check_names, fit, k3s, kubelet_schema, placeholders, roles};
+use super::{check_names, fetch, fit, k3s, kubelet_schema, patches, placeholders, roles};
 use crate::model::{Distribution, NodeType, Origins, ReportTarget, Settings};
 
 pub struct Resolved {
@@ -54,12 +55,18 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     let mut draft = Draft::default();
     draft.settings.role = role;
     for (name, node) in &mut entries {
-        let Some(key) = Key::named(name) else { continue };
+        let Some(key) = Key::named(name).filter(|key| key.name != discovery_file::KEY) else { continue };
         if key.names_a_file() {
             faults.check(node, key.name, read_file(key, node, files, &mut draft));
         } else if !key.has_placeholders || fill(key, node, machine, &mut faults) {
             read(key, node, &mut draft, &mut faults);
         }
+    }
+    if let Some(node) = entries.get(discovery_file::KEY) {
+        read_discovery_file(node, files, &mut draft.settings, &mut faults);
+    }
+    if let Some(node) = entries.get("patches") {
+        read_patches(node, machine, files, &mut draft.settings, &mut faults);
     }
     settle_distribution(&entries, machine, &mut draft, &mut faults);
     let awaited = draft.awaited_files.iter().filter(|(is_needed, _)| is_needed(&draft.settings));
@@ -71,9 +78,33 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     draft.settings.origins = Origins { roles, is_name_a_pattern, ..origins(layers, &entries) };
     draft.settings.kubelet_findings = kubelet_schema::findings(&entries);
     let certain = draft.settings.kubelet_findings.iter().filter(|finding| finding.applies_to(None));
-    draft.settings.warnings =
-        warnings(&entries).into_iter().chain(certain.map(|finding| finding.message.clone())).collect();
+    let certain = certain.map(|finding| finding.message.clone()).collect();
+    draft.settings.warnings.extend([faults.warnings.clone(), warnings(&entries), certain].concat());
     Resolved { draft, entries, faults, unknown_role }
+}
+
+fn read_discovery_file(node: &Node, files: &Files, settings: &mut Settings, faults: &mut Faults) {
+    let place = node.text().unwrap_or_default();
+    let fault =
+        |cause: &str| node.origin.fault(discovery_file::KEY, format!("{}{cause}", fetch::shown(place)));
+    match DiscoveryFile::read(files, place)
+        .and_then(|file| file.map(|file| file.fill(files, place, settings)).transpose())
+    {
+        Ok(Some(())) => {}
+        Ok(None) if discovery_file::url(place).is_some() => {
+            faults.awaited.push(fault(" has not been fetched"))
+        }
+        Ok(None) => faults.awaited.push(fault(" is absent or empty")),
+        Err(cause) => faults.invalid.push(fault(&format!(": {}", cause.replace(place, "it")))),
+    }
+}
+
+fn read_patches(node: &Node, machine: &Machine, files: &Files, settings: &mut Settings, faults: &mut Faults) {
+    let directory = node.text().unwrap_or_default();
+    match faults.check(node, "patches", patches::read(&machine.host, files, Path::new(directory))) {
+        Some(None) => faults.awaited.push(node.origin.fault("patches", format!("{directory} is absent"))),
+        found => settings.kubelet_patches = found.flatten().unwrap_or_default(),
+    }
 }
 
 fn report_target(remote: &Remote, url: &Option<url::Url>, machine: &Machine) -> Option<ReportTarget> {
@@ -91,7 +122,8 @@ fn settle_distribution(entries: &Map, machine: &Machine, draft: &mut Draft, faul
     if settings.distribution.is_none() && installed.is_none() && fit::has_k10_token(settings) {
         settings.distribution = Some(Distribution::K3s);
     }
-    let is_final = entries.contains_key("server") && !entries.contains_key("config-url");
+    let names_server = entries.contains_key("server") || entries.contains_key(discovery_file::KEY);
+    let is_final = names_server && !entries.contains_key("config-url");
     let distribution = settings.distribution.or(installed).or(is_final.then_some(Distribution::Kubeadm));
     fit::check(entries, settings, distribution, faults);
     if is_final && distribution == Some(Distribution::K3s) && settings.node_type == NodeType::Worker {
@@ -175,9 +207,14 @@ impl Resolved {
         self.entries.get(key).is_some_and(|node| !node.items().is_empty())
     }
 
+    pub fn names_server(&self) -> bool {
+        self.has("server") || self.has(discovery_file::KEY)
+    }
+
     /// The files that the entries name.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
         let named = self.entries.iter().filter(|(name, _)| Key::named(name).is_some_and(|key| key.is_path));
-        named.flat_map(|(_, node)| node.items()).filter_map(|item| item.text().map(PathBuf::from))
+        let texts = named.flat_map(|(_, node)| node.items()).filter_map(Node::text);
+        texts.map(PathBuf::from).filter(|path| path.is_absolute())
     }
 }

@@ -76,7 +76,7 @@ struct Facts {
     serial: Option<String>,
     uuid: Option<String>,
     addresses: Vec<NodeAddress>,
-    /// `None` if `node-ip` is not set.
+    /// `None` if `node-ip` names nothing to wait for.
     has_node_ip: Option<bool>,
 }
 
@@ -88,7 +88,12 @@ impl Facts {
             macs: machine.macs(),
             serial: machine.host.serial().map(|serial| serial.to_lowercase()),
             uuid: machine.host.system_uuid().and_then(|own| uuid(&own)),
-            has_node_ip: node_ip.map(|_| addresses::choose(&all, node_ip, &Route::default()).is_some()),
+            has_node_ip: node_ip.filter(|wanted| wanted.automatic().is_none()).map(|wanted| {
+                wanted
+                    .parts()
+                    .iter()
+                    .all(|part| addresses::choose(&all, Some(part), &Route::default()).is_some())
+            }),
             addresses: all,
         }
     }

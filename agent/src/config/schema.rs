@@ -34,6 +34,7 @@ fn properties(wanted: fn(&Key) -> bool, describe: fn(&Key) -> Value) -> Map<Stri
 fn property(key: &Key) -> Value {
     let mut property = match key.shape {
         _ if key.name == "version" => json!({"const": 1}),
+        Shape::Text if key.takes_list => json!({"type": ["string", "array"], "items": {"type": "string"}}),
         Shape::Text => json!({"type": "string"}),
         Shape::Choice(words) => json!({"enum": words}),
         Shape::Switch => json!({"type": "boolean"}),

@@ -6,7 +6,7 @@ use super::key::Key;
 use super::loader::Loaded;
 use super::secrets::{self, HIDDEN};
 use super::tree::{Node, Value};
-use super::{fetch, k3s};
+use super::{discovery_file, fetch, k3s};
 use crate::model::{Settings, Token, plain_text, yaml};
 
 impl Loaded {
@@ -61,7 +61,9 @@ impl Loaded {
             match node.text() {
                 Some(_) if key.is_secret => node.value = Value::Text(HIDDEN.to_owned()),
                 _ if key.name == "proxy" => drop(hide_logins_in(&mut node)),
-                Some(url) if key.is_url() => node.value = Value::Text(fetch::shown(url)),
+                Some(url) if key.is_url() || discovery_file::url(url).is_some_and(|_| key.names_a_file()) => {
+                    node.value = Value::Text(fetch::shown(url))
+                }
                 _ => {}
             }
             let passed_on = k3s::maps_in(key, &mut node).into_iter().flatten();

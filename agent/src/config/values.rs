@@ -13,7 +13,7 @@ use super::layer::scalar;
 use super::tree::{self, Map, Node};
 use super::{kubelet, placeholders};
 use crate::model::{
-    CaBundle, Endpoint, K3sToken, NodeIp, Pin, Secret, Settings, Token, Trust, is_bootstrap_token,
+    Automatic, CaBundle, Endpoint, K3sToken, NodeIp, Pin, Secret, Settings, Token, Trust, is_bootstrap_token,
 };
 
 pub const MAX_SERVERS: usize = 32;
@@ -244,17 +244,39 @@ pub fn node_name(text: &str) -> Result<String> {
 }
 
 pub fn node_ip(text: &str) -> Result<NodeIp> {
+    let fix = "a pair is one IPv4 and one IPv6 address or subnet, as 10.0.0.5,fd00::5";
+    let Some((first, second)) = text.split_once(',') else { return one_node_ip(text) };
+    require(!second.contains(','), fix)?;
+    let pair = [one_node_ip(first.trim())?, one_node_ip(second.trim())?];
+    let families = pair.each_ref().map(|part| part.family().filter(|_| part.automatic().is_none()));
+    require(matches!(families, [Some(first), Some(second)] if first != second), fix)
+        .map(|()| NodeIp::Pair(pair.into()))
+}
+
+fn one_node_ip(text: &str) -> Result<NodeIp> {
     let is_interface = text.len() < 16
         && text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let unusable = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
-    match (text.trim_matches(['[', ']']).parse(), text.parse::<IpNet>()) {
-        (Ok(ip), _) if unusable(ip) => Err(format!("other nodes cannot reach {ip}; give a real address")),
-        (Ok(ip), _) => Ok(NodeIp::Address(ip)),
+    match (text.trim_matches(['[', ']']).parse::<IpAddr>(), text.parse::<IpNet>()) {
+        _ if text.eq_ignore_ascii_case("none") => Ok(NodeIp::Automatic(Automatic::Any)),
+        (Ok(ip), _) if ip.is_unspecified() => {
+            Ok(NodeIp::Automatic(if ip.is_ipv4() { Automatic::Ipv4First } else { Automatic::Ipv6First }))
+        }
+        (Ok(_), _) => address(text).map(NodeIp::Address),
         (_, Ok(subnet)) => Ok(NodeIp::Subnet(subnet.trunc())),
         _ if is_interface => Ok(NodeIp::Interface(text.to_owned())),
-        _ => Err("write one address (10.0.0.5), subnet (10.0.0.0/24) or interface (eth1)".to_owned()),
+        _ => {
+            Err("write an address (10.0.0.5), a subnet (10.0.0.0/24), an interface (eth1), or none"
+                .to_owned())
+        }
     }
+}
+
+pub fn address(text: &str) -> Result<IpAddr> {
+    let ip: IpAddr =
+        text.trim_matches(['[', ']']).parse().map_err(|_| "write an address, such as 10.0.0.5")?;
+    let is_unusable = ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
+    require(!is_unusable, &format!("other nodes cannot reach {ip}; give a real address")).map(|()| ip)
 }
 
 pub fn socket(text: &str) -> Result<PathBuf> {

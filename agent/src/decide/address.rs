@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::kubelet::may_restart;
 use super::ownership::record_of_state;
-use crate::model::{Datastore, Facts, NodeAddress, NodeIp, Problem, Reason, Record, Settings, Step};
+use crate::model::{Datastore, Facts, NodeAddress, Problem, Reason, Record, Settings, Step};
 
 /// Longer than a link takes to come back, or a DHCP client to ask again.
 const LASTING: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ pub fn usable_addresses(settings: &Settings, facts: &Facts) -> Vec<NodeAddress> 
 
 fn floats(settings: &Settings, facts: &Facts, record: &Record, ip: IpAddr) -> bool {
     facts.machine.single_addresses.contains(&ip)
-        && settings.node_ip != Some(NodeIp::Address(ip))
+        && !settings.node_ip.as_ref().is_some_and(|wanted| wanted.names(ip))
         && record.floating_addresses.as_ref().is_none_or(|floating| floating.contains(&ip))
 }
 
@@ -49,12 +49,13 @@ pub fn change(settings: &Settings, facts: &Facts) -> Option<Step> {
     let first = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.first_address);
     let is_lasting = lost(facts).is_some() && (facts.address_lost_for >= LASTING || facts.request.is_order());
     let usable = |address: &&NodeAddress| !floats(settings, facts, record, address.ip);
-    let another = facts.address.as_ref().filter(|_| is_lasting);
+    let is_new = |address: &&NodeAddress| is_lasting && record.addresses().all(|own| own != address.ip);
+    let another = facts.address.iter().chain(&facts.second_address).find(is_new);
     first.filter(is_wanted).into_iter().chain(another).find(usable).map(|new| Step::ChangeAddress(new.ip))
 }
 
 fn lost(facts: &Facts) -> Option<IpAddr> {
-    record_of_state(facts)?.address.filter(|address| !facts.machine.holds(*address))
+    record_of_state(facts)?.addresses().find(|address| !facts.machine.holds(*address))
 }
 
 pub fn loss(facts: &Facts) -> Option<Problem> {

@@ -8,7 +8,8 @@ use crate::model::{BALANCER_PORT, Endpoint, Facts, Settings, Step, balancer};
 /// The endpoint in use, then the settings' others; never the balancer's own address.
 pub fn balancer_endpoints(settings: &Settings, in_use: &Endpoint) -> Vec<Endpoint> {
     let all = std::iter::once(in_use).chain(settings.servers.iter().filter(|server| *server != in_use));
-    all.filter(|server| !(server.is_local_only() && server.port() == BALANCER_PORT)).cloned().collect()
+    let own_port = settings.local_balancer_port.unwrap_or(BALANCER_PORT);
+    all.filter(|server| !(server.is_local_only() && server.port() == own_port)).cloned().collect()
 }
 
 /// The step that turns the balancer on or off on a working node, if it is not as wanted.
@@ -26,7 +27,7 @@ pub fn switch(settings: &Settings, facts: &Facts) -> Option<Step> {
 
 /// The setting may stand alone in the config of a joined node.
 fn is_explicit(settings: &Settings, facts: &Facts) -> bool {
-    settings.local_balancer.is_some()
+    (settings.local_balancer.is_some() || settings.local_balancer_port.is_some())
         && settings.incomplete.is_none()
         && role::loss(settings, facts).is_none()
 }

@@ -10,6 +10,11 @@ pub fn left() -> Problem {
     Problem::new(Reason::Left, "this node has left its cluster", "run `muster-agent join` to bring it back")
 }
 
+pub fn removed_server() -> Problem {
+    let next = "`muster-agent join` sets that data aside, and joins the server anew";
+    Problem::new(Reason::Left, "this server was removed from etcd; it stays out, and keeps its data", next)
+}
+
 /// Whether deleting this Node means that it is to stay out.
 pub fn stays_out(node: &Node) -> bool {
     (node.cordoned && !node.has_own_cordon()) || node.is_control_plane()

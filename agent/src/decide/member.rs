@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::kubelet::{self, may_restart};
 use super::ownership::record_of_state;
-use super::{act, address, ask, balancer, change, departure, readiness, rejoin, report, rewrite, upkeep};
+use super::{
+    act, address, ask, balancer, change, departure, readiness, rejoin, renewal, report, rewrite, upkeep,
+};
 use crate::model::{
     Facts, Kubelet, Outcome, Plan, Problem, Question, Reason, Record, Registration, ResetPolicy, Settings,
     Step, doubled,
@@ -26,8 +28,11 @@ pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
     let record = record_of_state(facts);
     let uses_fallback = record.is_some_and(|record| record.detour);
     let doubted = names_another_cluster(settings, facts);
+    let may_be_rotated = renewal::may_be_rotated(settings, facts);
     match &facts.cluster {
-        None if doubted || uses_fallback => return ask(Question::Cluster),
+        None if doubted || uses_fallback || may_be_rotated => return ask(Question::Cluster),
+        // A look for a rotated CA is no reason to move.
+        Some(_) if may_be_rotated && !doubted && !uses_fallback => {}
         Some(Ok(cluster)) if !facts.state.ca.as_ref().is_some_and(|ca| ca.shares_a_key_with(&cluster.ca)) => {
             if settings.reset == ResetPolicy::Always {
                 return rejoin::decide(settings, facts);
@@ -43,7 +48,13 @@ pub fn decide(settings: &Settings, facts: &Facts, seen: &Registration) -> Plan {
         Some(Err(problem)) if doubted => outcome.dissent = Some(problem.clone()),
         _ => {}
     }
-    if let Some(step) = address::change(settings, facts).or_else(|| balancer::switch(settings, facts)) {
+    let mending = (facts.has_lost_start_config.then_some(Step::RestoreStartConfig))
+        .or_else(|| renewal::repin(facts, &outcome))
+        .or_else(|| address::change(settings, facts))
+        .or_else(|| balancer::switch(settings, facts))
+        .or_else(|| facts.stale_bridge.iter().any(|bridge| !bridge.is_in_use).then_some(Step::DeleteBridge))
+        .or_else(|| renewal::restart(settings, facts, &outcome));
+    if let Some(step) = mending {
         return act(vec![step]);
     }
     match &seen.node {

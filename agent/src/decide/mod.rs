@@ -17,6 +17,7 @@ mod name;
 mod ownership;
 mod readiness;
 mod rejoin;
+mod renewal;
 mod rewrite;
 mod role;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use balancer::balancer_endpoints;
 pub(crate) use change::{obstacle as obstacle_to_change, recorded_progress};
 pub(crate) use cordon::{FOR_READY_WHEN, conditions, have_held as have_conditions_held};
 pub use departure::left;
+pub(crate) use departure::removed_server;
 pub(crate) use evidence::own_server;
 pub(crate) use kubelet::STEADY;
 pub(crate) use labels::to_come as labels_to_come;
@@ -71,6 +73,9 @@ fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
         }
         Some((Phase::Promoting, _)) if may_promote(settings, facts) => {
             return act(vec![Step::JoinControlPlane]).in_row(1);
+        }
+        Some((_, record)) if facts.is_removed_server && !record.may_rejoin_datastore => {
+            return report(departure::removed_server()).in_row(2);
         }
         Some((Phase::Left, record)) => return departure::stay_out(facts, record).in_row(2),
         _ => {}

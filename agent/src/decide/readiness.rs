@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::kubelet;
 use super::ownership::phase;
-use super::{address, cordon, labels, role};
+use super::{address, cordon, labels, renewal, role};
 use crate::model::{
     Datastore, Facts, Kubelet, Node, NodeType, Outcome, Phase, Problem, Reason, Registration, Settings,
     Taint, TaintEffect,
@@ -55,6 +55,7 @@ fn recheck(settings: &Settings, facts: &Facts, node: &Node, kubelet_works: bool)
         age.filter(|_| facts.awaits_serving_certificate).and_then(|age| TIME_TO_APPROVE.checked_sub(age)),
         matches!(facts.kubelet, Kubelet::Unknown(_)).then_some(LOOK_AGAIN),
         address::loss(facts).map(|_| LOOK_AGAIN),
+        pod_obstacle(facts).map(|_| LOOK_AGAIN * 2),
         labels::going(settings, facts, node).map(|(_, left)| left),
         // Files are watched.
         facts.awaited.iter().any(|awaited| !awaited.starts_with('/')).then_some(LOOK_AGAIN),
@@ -125,7 +126,7 @@ fn explain(settings: &Settings, facts: &Facts, node: &Node) -> Problem {
     } else if node.taints.iter().any(|taint| taint.key == CLOUD_TAINT) {
         let message = "ready; no cloud controller has initialised this node yet";
         Problem::new(Reason::WaitingForCloudController, message, "install the cloud controller manager")
-    } else if let Some(problem) = cordon::awaited(facts) {
+    } else if let Some(problem) = cordon::awaited(facts).or_else(|| pod_obstacle(facts)) {
         problem
     } else if let Some(wanted) = settings.node_name.as_deref().filter(|wanted| *wanted != name) {
         Problem::new(
@@ -139,6 +140,21 @@ fn explain(settings: &Settings, facts: &Facts, node: &Node) -> Problem {
             .or_else(|| role::drift(settings, facts, name, node))
             .unwrap_or_else(|| ready(settings, facts, name, node))
     }
+}
+
+fn pod_obstacle(facts: &Facts) -> Option<Problem> {
+    let of_bridge = facts.stale_bridge.as_ref().map(|bridge| {
+        let message = format!(
+            "the bridge cni0 has {}, outside the node's pod range, so no new pod can start",
+            bridge.address
+        );
+        Problem::new(
+            Reason::PodsCannotStart,
+            message,
+            "drain the node, or reboot it; the bridge is deleted once no pod uses it",
+        )
+    });
+    facts.pod_obstacle.clone().or(of_bridge)
 }
 
 fn serving_certificate_pending(facts: &Facts) -> Option<Problem> {
@@ -168,7 +184,11 @@ fn ready(settings: &Settings, facts: &Facts, name: &str, node: &Node) -> Problem
     if let Some((keys, _)) = labels::going(settings, facts, node) {
         message = format!("{message}; these labels go unless the settings name them again: {keys}");
     }
-    Problem::new(Reason::Ready, message, next)
+    Problem::new(
+        Reason::Ready,
+        message,
+        renewal::advice(settings, facts).filter(|_| next.is_empty()).unwrap_or(next),
+    )
 }
 
 fn blocking_taints<'a>(settings: &Settings, facts: &Facts, node: &'a Node) -> Vec<&'a Taint> {

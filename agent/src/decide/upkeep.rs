@@ -28,10 +28,14 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
         steps.push(Step::RestoreClaim(claim));
     }
     steps.extend(labels::patch(settings, facts, &record, node).map(Step::PatchNode));
-    if facts.now.abs_diff(record.control_planes_at) > CONTROL_PLANES_FRESH_SECONDS {
+    if is_time_to_ask_cluster(facts, &record) {
         steps.push(Step::RememberControlPlanes);
     }
     steps
+}
+
+pub fn is_time_to_ask_cluster(facts: &Facts, record: &Record) -> bool {
+    facts.now.abs_diff(record.control_planes_at) > CONTROL_PLANES_FRESH_SECONDS
 }
 
 /// What follows when nothing is pending. An upgrade may have brought the cluster's config.
@@ -79,6 +83,7 @@ fn current_record(settings: &Settings, facts: &Facts, node: &Node, seen: &Regist
         assignment: role::followed(settings, facts, node).unwrap_or_else(|| old.assignment.clone()),
         ready_when: cordon::conditions(settings, facts).unwrap_or(&old.ready_when).clone(),
         ready_at_boot: boot_id.clone().filter(|_| cordon::is_open(settings, facts)),
+        may_rejoin_datastore: old.may_rejoin_datastore && facts.is_removed_server,
         ..old
     }
 }

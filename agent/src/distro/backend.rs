@@ -7,12 +7,13 @@ use async_trait::async_trait;
 
 use super::{Applicant, Contact, Inspection, Keys, NodeSpec};
 use crate::host::Host;
+use crate::host::invocation::Flag;
 use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    CaBundle, Distribution, Endpoint, Environment, FileChange, NodeType, Record, Result, Secret, Settings,
-    StaleMember, StateDirectory, Trust,
+    CaBundle, Cluster, Distribution, Endpoint, Environment, Family, FileChange, K10Hash, NodeIp, NodePatch,
+    NodeType, Record, Result, Secret, Settings, StaleMember, StateDirectory, Trust,
 };
 
 pub(crate) type Changes = Vec<FileChange>;
@@ -30,6 +31,15 @@ pub(crate) struct Candidate<'a> {
     pub applicant: Applicant<'a>,
     pub client: &'a Client,
     pub token: &'a Secret,
+}
+
+/// What a cluster expects of a node that joins it.
+#[derive(Clone, Default)]
+pub(crate) struct Layout {
+    /// The primary one first. Empty if the cluster does not tell.
+    pub families: Vec<Family>,
+    /// Its pods look for the API on this port of each node's loopback address, and nothing else will serve it.
+    pub balancer_port: Option<u16>,
 }
 
 /// Where a node's pods run.
@@ -79,6 +89,26 @@ pub(crate) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// The flags that the kubelet would get besides Muster's. `None` where the unit runs another program.
+    fn site_flags(&self, _host: &Host, _unit: &Unit) -> Option<io::Result<Vec<Flag>>> {
+        None
+    }
+
+    /// What the distribution's own config says in place of `node-ip`.
+    fn default_node_ip(&self, _host: &Host, _settings: &Settings) -> Option<NodeIp> {
+        None
+    }
+
+    /// Whether its own pod network would take the default route's interface, whatever the node's address.
+    fn follows_default_route(&self, _host: &Host, _settings: &Settings) -> bool {
+        false
+    }
+
+    /// The keys that the site's own files give the distribution.
+    fn site_config(&self, _host: &Host) -> Keys {
+        Keys::new()
+    }
+
     /// Reads the settings as this distribution means them.
     fn adapt(&self, _settings: &mut Settings) {}
 
@@ -88,7 +118,16 @@ pub(crate) trait Backend: Send + Sync {
     /// Without side effects.
     async fn try_token(&self, contact: &Contact, token: &Secret) -> Result;
 
+    async fn layout(&self, _applicant: Applicant<'_>, _token: &Secret) -> Result<Layout> {
+        Ok(Layout::default())
+    }
+
     fn issuer(&self, token: Secret) -> Box<dyn Issuer>;
+
+    /// Where the Kubernetes API is, for a cluster that is joined at an address which may have none.
+    async fn api_servers(&self, _cluster: &Cluster, _token: &Secret) -> Vec<Endpoint> {
+        Vec::new()
+    }
 
     /// For the Kubernetes API of the cluster that is joined at `server`.
     fn client(
@@ -116,6 +155,11 @@ pub(crate) trait Backend: Send + Sync {
         settings.kubelet_config.clone()
     }
 
+    /// Why a patch is left out of that config, if one is.
+    fn patch_failure(&self, _settings: &Settings, _environment: &Environment) -> Option<String> {
+        None
+    }
+
     /// All that Muster owns on the node, but for its credentials. Pure.
     fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec;
 
@@ -130,6 +174,26 @@ pub(crate) trait Backend: Send + Sync {
     /// What the kubelet would fail on at this start, as far as that can be put right without the cluster.
     fn before_start(&self, _host: &Host, _token: Option<&Secret>) -> io::Result<Changes> {
         Ok(Vec::new())
+    }
+
+    /// The rendered file that says which cluster the unit joins at each start, and as which node.
+    fn start_config(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Keeps the next start from undoing this patch to the Node.
+    fn relabel(&self, _host: &Host, _patch: &NodePatch) -> io::Result<Changes> {
+        Ok(Vec::new())
+    }
+
+    /// Gives the token that the unit starts with the hash of a rotated CA.
+    fn repin(&self, _host: &Host, _hash: &K10Hash) -> Changes {
+        Vec::new()
+    }
+
+    /// Whether this is a server that its datastore has removed. A start would set its data aside.
+    fn is_removed_server(&self, _host: &Host) -> bool {
+        false
     }
 
     /// Whether the unit, started now, would make a cluster of its own.
@@ -157,8 +221,15 @@ pub(crate) trait Backend: Send + Sync {
         Ok(())
     }
 
-    /// Runs the `control_plane_tool` of the distribution's quirks on the joined node.
-    async fn promote(&self, _host: &Host, _: &Settings, _: &Record, _token: &Secret) -> Result {
-        Ok(())
+    /// Runs the `control_plane_tool` of the distribution's quirks on the joined node. Gives the server
+    /// that its kubelet is to use from then on, if that is another.
+    async fn promote(
+        &self,
+        _host: &Host,
+        _: &Settings,
+        _: &Record,
+        _token: &Secret,
+    ) -> Result<Option<Endpoint>> {
+        Ok(None)
     }
 }

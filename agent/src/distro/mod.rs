@@ -15,14 +15,14 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub(crate) use self::backend::{Backend, Candidate, Changes, Issuer, PodRuntime};
+pub(crate) use self::backend::{Backend, Candidate, Changes, Issuer, Layout, PodRuntime};
 pub use self::deprecated::*;
 use self::k3s::K3s;
 use self::kubeadm::Kubeadm;
 pub(crate) use self::spec::{Baseline, Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, YAML};
 pub use self::survey::Survey;
 use crate::host::Host;
-use crate::host::systemd::Invocation;
+use crate::host::invocation::Invocation;
 use crate::model::{
     CaBundle, Cluster, Credentials, Datastore, Distribution, Endpoint, LocalState, Mounts, NodeType, Phase,
     Problem, Reason, Record, Secret, Settings, StateDirectory, Trust,

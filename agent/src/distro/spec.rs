@@ -1,7 +1,7 @@
 //! What Muster owns on a node, and the changes that bring a host to it.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -79,6 +79,11 @@ impl NodeSpec {
             false => file.change(&file.keys, &host.read(&file.path)?.unwrap_or_default()),
         };
         self.beside(earlier).map(write).collect()
+    }
+
+    pub fn only(mut self, path: &Path) -> Self {
+        self.files.retain(|file| file.path == path);
+        self
     }
 
     /// Without the files that these changes write whole.

@@ -50,6 +50,11 @@ impl Survey {
         Self { version, runtime, kubeadm, balancer }
     }
 
+    /// Of a node that works, where only the runtime is of interest.
+    pub(crate) fn of_member(version: String, runtime: Option<Runtime>) -> Self {
+        Self { version: Ok(version), runtime: runtime.map(Ok), kubeadm: None, balancer: None }
+    }
+
     /// The version of the distribution's `control_plane_tool`, where the join needs that.
     pub(crate) fn tool_version(&self) -> Option<&io::Result<String>> {
         self.kubeadm.as_ref()

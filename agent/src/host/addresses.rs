@@ -4,10 +4,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::libc::{IFA_F_DADFAILED, IFA_F_DEPRECATED, IFA_F_TEMPORARY};
 use nix::sys::socket::SockaddrStorage;
 
 use super::Host;
-use crate::model::{NodeAddress, NodeIp};
+use crate::model::{Family, NodeAddress, NodeIp};
 
 /// Every address that another machine could reach, each interface's primary one first.
 pub fn all() -> io::Result<Vec<NodeAddress>> {
@@ -53,17 +54,31 @@ pub struct Route {
     /// Its addresses. One may be a VIP that this host holds just now.
     pub servers: Vec<IpAddr>,
     pub default_interface: Option<String>,
+    /// The host's addresses that will not last, and so come last.
+    pub passing: Vec<IpAddr>,
+    /// Those that are a /32 or a /128, which come after others unless the route starts there.
+    pub single: Vec<IpAddr>,
 }
 
 /// The node's address: the one asked for, else the route's source, and never the VIP.
 pub fn choose(addresses: &[NodeAddress], wanted: Option<&NodeIp>, route: &Route) -> Option<NodeAddress> {
+    choose_in(None, addresses, wanted, route)
+}
+
+/// The same among those of one family.
+pub(crate) fn choose_in(
+    family: Option<Family>,
+    addresses: &[NodeAddress],
+    wanted: Option<&NodeIp>,
+    route: &Route,
+) -> Option<NodeAddress> {
     let source = addresses.iter().find(|address| Some(address.ip) == route.source);
-    let fits = |address: &&NodeAddress| match wanted {
+    let fits = |address: &&NodeAddress| match wanted.and_then(|wanted| wanted.parts().first()) {
+        _ if family.is_some_and(|family| family != Family::of(address.ip)) => false,
         Some(NodeIp::Address(ip)) => address.ip == *ip,
         _ if route.servers.contains(&address.ip) => false,
-        Some(NodeIp::Subnet(subnet)) => subnet.contains(&address.ip),
-        Some(NodeIp::Interface(name)) => address.interface == *name,
-        None => {
+        Some(wanted) if wanted.automatic().is_none() => wanted.fits(address),
+        _ => {
             source.is_some_and(|source| source.interface == address.interface)
                 || route.default_interface.as_ref() == Some(&address.interface)
         }
@@ -71,12 +86,27 @@ pub fn choose(addresses: &[NodeAddress], wanted: Option<&NodeIp>, route: &Route)
     let ipv6 = route.source.is_some_and(|ip| ip.is_ipv6());
     let rank = |address: &&NodeAddress| {
         let elsewhere = source.is_none_or(|source| source.interface != address.interface);
-        (Some(*address) != source, address.ip.is_ipv6() != ipv6, elsewhere)
+        let (is_passing, is_single) =
+            (route.passing.contains(&address.ip), route.single.contains(&address.ip));
+        (is_passing, Some(*address) != source, address.ip.is_ipv6() != ipv6, elsewhere, is_single)
     };
     addresses.iter().filter(fits).min_by_key(rank).cloned()
 }
 
 impl Host {
+    /// The IPv6 addresses that are temporary, deprecated, or taken by another host.
+    pub(crate) fn passing_addresses(&self) -> Vec<IpAddr> {
+        const FLAGS: u32 = IFA_F_TEMPORARY | IFA_F_DEPRECATED | IFA_F_DADFAILED;
+        let passing = |line: &str| {
+            let [address, _, _, _, flags, _] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let ip = Ipv6Addr::from_bits(u128::from_str_radix(address, 16).ok()?);
+            (u32::from_str_radix(flags, 16).ok()? & FLAGS != 0).then_some(ip.into())
+        };
+        self.read_value("/proc/net/if_inet6").unwrap_or_default().lines().filter_map(passing).collect()
+    }
+
     /// The interface of the best default route, IPv4 before IPv6.
     pub fn default_route_interface(&self) -> Option<String> {
         let best = |path: &str| {
@@ -115,6 +145,7 @@ mod tests {
             source: source.parse().ok(),
             servers: vec!["10.0.0.100".parse().unwrap()],
             default_interface: Some("eth0".into()),
+            ..Route::default()
         };
         choose(&addresses, wanted.as_ref(), &route).map(|address| address.ip.to_string())
     }
@@ -132,6 +163,23 @@ mod tests {
         assert_eq!(chosen(subnet("10.0.0.0/24"), "192.0.2.5").unwrap(), "10.0.0.5");
         assert_eq!(chosen(Some(NodeIp::Interface("eth1".into())), "192.0.2.5").unwrap(), "10.0.0.5");
         assert_eq!(chosen(subnet("172.16.0.0/12"), "192.0.2.5"), None);
+    }
+
+    #[test]
+    fn a_temporary_address_is_passed_over_though_the_route_starts_there() {
+        let test = TestHost::new();
+        test.put(
+            "/proc/net/if_inet6",
+            "fd000000000000000000000000000009 02 40 00 01     eth0\nfd000000000000000000000000000005 02 40 00 80     eth0\n",
+        );
+        let addresses = ["fd00::9", "fd00::5"]
+            .map(|ip| NodeAddress { ip: ip.parse().unwrap(), interface: "eth0".into() });
+        let route = Route {
+            source: Some(addresses[0].ip),
+            passing: test.host.passing_addresses(),
+            ..Route::default()
+        };
+        assert_eq!(choose(&addresses, None, &route).as_ref(), addresses.last());
     }
 
     #[test]

@@ -15,7 +15,7 @@ use nix::libc::ENODEV;
 use super::Host;
 use crate::model::StateDirectory;
 
-const CONFIGS: &str = "/etc/cni/net.d";
+pub(crate) const CONFIGS: &str = "/etc/cni/net.d";
 const LINKS: &[&str] = &[
     "antrea-gw0",
     "cilium_geneve",

@@ -56,6 +56,24 @@ pub struct LinuxConfig {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct ImageFsInfoResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub image_filesystems: Vec<FilesystemUsage>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct FilesystemUsage {
+    #[prost(message, optional, tag = "2")]
+    pub id: Option<FilesystemIdentifier>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct FilesystemIdentifier {
+    #[prost(string, tag = "1")]
+    pub mountpoint: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct Sandboxes {
     #[prost(message, repeated, tag = "1")]
     pub items: Vec<Sandbox>,
@@ -102,7 +120,7 @@ pub struct StopContainerRequest {
 }
 
 impl super::Host {
-    /// Calls a method of the runtime service. `()` is the empty message.
+    /// `()` is the empty message.
     pub(super) async fn call<A: Message + Default>(
         &self,
         socket: &Path,
@@ -122,7 +140,8 @@ impl super::Host {
 pub async fn exchange(socket: &Path, method: &str, message: Vec<u8>) -> io::Result<Vec<u8>> {
     let (client, connection) =
         h2::client::handshake(UnixStream::connect(socket).await?).await.map_err(io::Error::other)?;
-    let request = http::Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
+    let service = if method.starts_with("Image") { "ImageService" } else { "RuntimeService" };
+    let request = http::Request::post(format!("http://localhost/runtime.v1.{service}/{method}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .body(())

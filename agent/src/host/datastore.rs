@@ -14,6 +14,7 @@ const DATA: &[&str] = &[
     // During a recovery a control plane has neither its manifests nor its data in place.
     "/etc/kubernetes/pki/apiserver.key",
     "/etc/kubernetes/pki/etcd/server.key",
+    "/etc/kubernetes/ssl/apiserver.key",
     // A server with an external datastore still holds the cluster's keys.
     "/var/lib/rancher/k3s/server/tls/server-ca.key",
     "/var/lib/rancher/rke2/server/tls/server-ca.key",

@@ -1,9 +1,20 @@
-//! Whether a port is free.
+//! Whether a port is free here, or open elsewhere.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
+use tokio::time::timeout;
+
+const PROBE_DEADLINE: Duration = Duration::from_millis(300);
+
+pub async fn probe(host: &str, port: u16) -> (Vec<IpAddr>, bool) {
+    let found: Vec<_> =
+        timeout(PROBE_DEADLINE, lookup_host((host, port))).await.into_iter().flatten().flatten().collect();
+    let is_open = matches!(timeout(PROBE_DEADLINE, TcpStream::connect(found.as_slice())).await, Ok(Ok(_)));
+    (found.iter().map(|address| address.ip()).collect(), is_open)
+}
 
 /// Binds without listening, which keeps no server out. Reading `/proc/net/tcp` would walk every connection.
 pub fn is_taken(port: u16) -> bool {

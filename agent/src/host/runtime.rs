@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::Host;
 use super::cri::{
-    Containers, RuntimeConfigResponse, Sandbox, SandboxRequest, Sandboxes, StatusRequest, StatusResponse,
-    StopContainerRequest,
+    Containers, ImageFsInfoResponse, RuntimeConfigResponse, Sandbox, SandboxRequest, Sandboxes,
+    StatusRequest, StatusResponse, StopContainerRequest,
 };
 
 const SOCKETS: &[&str] = &["/run/containerd/containerd.sock", "/run/crio/crio.sock", "/run/cri-dockerd.sock"];
@@ -30,6 +30,10 @@ pub struct Runtime {
     pub directory: Option<PathBuf>,
     /// Its layers are overlay mounts.
     pub uses_overlay: bool,
+    /// Where it looks for the pod network's config, if it says.
+    pub cni_configs: Option<PathBuf>,
+    /// And for that network's programs.
+    pub cni_programs: Vec<PathBuf>,
 }
 
 impl Host {
@@ -61,9 +65,10 @@ impl Host {
     }
 
     async fn ask_runtime(&self, socket: &Path) -> io::Result<Runtime> {
-        let (status, config) = tokio::join!(
+        let (status, config, images) = tokio::join!(
             self.call(socket, "Status", &StatusRequest { verbose: true }, QUESTION_DEADLINE),
             self.call::<RuntimeConfigResponse>(socket, "RuntimeConfig", &(), QUESTION_DEADLINE),
+            self.call::<ImageFsInfoResponse>(socket, "ImageFsInfo", &(), QUESTION_DEADLINE),
         );
         let StatusResponse { status, info } = status?;
         let conditions = status.unwrap_or_default().conditions;
@@ -81,14 +86,26 @@ impl Host {
             default.map(|name| containerd["runtimes"][name]["options"]["SystemdCgroup"] == true);
         let announced_systemd =
             config.ok().and_then(|config| config.linux).map(|linux| linux.cgroup_driver == 0);
+        let store = images.ok().and_then(|images| images.image_filesystems.into_iter().next()?.id);
+        let store = store.map(|store| PathBuf::from(store.mountpoint));
+        let path = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(PathBuf::from);
+        let cni = &shown["cni"];
         Ok(Runtime {
             socket: socket.to_owned(),
             cgroup_driver: announced_systemd
                 .or(shown_systemd)
                 .map(|systemd| if systemd { "systemd" } else { "cgroupfs" }),
             announces_driver: announced_systemd.is_some(),
-            directory: shown["containerdRootDir"].as_str().map(PathBuf::from),
-            uses_overlay: containerd["snapshotter"].as_str().is_none_or(|name| name == "overlayfs"),
+            uses_overlay: store.as_deref().is_none_or(is_overlay_store),
+            directory: store.as_deref().and_then(Path::parent).map(Path::to_owned),
+            cni_configs: path(&cni["confDir"]),
+            cni_programs: cni["binDirs"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&cni["binDir"]])
+                .filter_map(path)
+                .collect(),
         })
     }
 
@@ -136,7 +153,30 @@ impl Host {
     }
 }
 
+/// containerd names the directory after its snapshotter, and CRI-O after its driver.
+fn is_overlay_store(directory: &Path) -> bool {
+    directory.ends_with("io.containerd.snapshotter.v1.overlayfs") || directory.ends_with("overlay-images")
+}
+
 async fn failures_of(calls: impl Iterator<Item = impl Future<Output = io::Result<()>>>) -> Vec<String> {
     let results: Vec<_> = stream::iter(calls).buffer_unordered(AT_ONCE).collect().await;
     results.into_iter().filter_map(|result| Some(result.err()?.to_string())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_overlay_stores_of_both_runtimes_count_as_such() {
+        for (directory, is_overlay) in [
+            ("/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs", true),
+            ("/var/lib/containerd/io.containerd.snapshotter.v1.native", false),
+            ("/var/lib/containerd/io.containerd.snapshotter.v1.fuse-overlayfs", false),
+            ("/var/lib/containers/storage/overlay-images", true),
+            ("/overlay/storage/vfs-images", false),
+        ] {
+            assert_eq!(is_overlay_store(Path::new(directory)), is_overlay, "{directory}");
+        }
+    }
 }

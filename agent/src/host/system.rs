@@ -25,6 +25,8 @@ pub(crate) trait System: Debug + Send + Sync {
     fn single_addresses(&self) -> Vec<IpAddr>;
     fn source_for(&self, peer: IpAddr) -> Option<IpAddr>;
     fn is_port_taken(&self, port: u16) -> bool;
+    /// The addresses of a host, and whether one of them accepts a connection at once.
+    async fn probe(&self, host: &str, port: u16) -> (Vec<IpAddr>, bool);
     /// The links that pod networks have made, each with its index.
     fn pod_links(&self) -> Vec<(&'static str, u32)>;
     fn delete_link(&self, index: u32) -> io::Result<()>;
@@ -78,6 +80,10 @@ impl System for Linux {
 
     fn is_port_taken(&self, port: u16) -> bool {
         ports::is_taken(port)
+    }
+
+    async fn probe(&self, host: &str, port: u16) -> (Vec<IpAddr>, bool) {
+        ports::probe(host, port).await
     }
 
     fn pod_links(&self) -> Vec<(&'static str, u32)> {

@@ -1,11 +1,11 @@
 //! Units, through `systemctl`. Each call can be repeated without harm.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Host;
+use super::invocation::Invocation;
 use super::processes::Process;
 use super::rancher::UNIT_DIRECTORIES;
 use crate::model::{Kubelet, ReadyWhen};
@@ -14,7 +14,8 @@ const DEADLINE: Duration = Duration::from_secs(45);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Job,UnitFileState,NeedDaemonReload,\
-                          ExecMainStartTimestampMonotonic,ExecStart,MainPID,NRestarts,KillMode";
+                          ExecMainStartTimestampMonotonic,ExecStart,MainPID,NRestarts,KillMode,\
+                          Environment,EnvironmentFiles";
 
 /// A unit as it was when it was read.
 #[derive(Clone, Debug)]
@@ -22,13 +23,14 @@ pub struct Unit {
     host: Host,
     name: &'static str,
     properties: HashMap<String, String>,
+    pub(crate) invocation: Invocation,
 }
 
 impl Unit {
     fn parse(host: &Host, name: &'static str, shown: &str) -> Self {
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
         let properties = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        Self { host: host.clone(), name, properties }
+        Self { host: host.clone(), name, properties, invocation: Invocation::parse(shown) }
     }
 
     fn get(&self, property: &str) -> &str {
@@ -153,58 +155,7 @@ impl Unit {
 
     /// The last thing that the unit's own program logged; after a panic, its cause and not its stack.
     pub async fn last_log_line(&self) -> Option<String> {
-        let unit = format!("_SYSTEMD_UNIT={}", self.name);
-        let arguments = ["--boot", "--lines=100", "--output=cat", "--quiet", "--no-pager", &unit];
-        let log = self.host.system.run("journalctl", &arguments, Duration::from_secs(3)).await.ok()?;
-        let last = log.trim_end().lines().next_back()?;
-        let is_frame = last.contains(".go:") && last.contains(" +0x");
-        let line = log.lines().rfind(|line| is_frame && line.starts_with("panic: ")).unwrap_or(last);
-        Some(line.trim().chars().take(500).collect()).filter(|line: &String| !line.is_empty())
-    }
-}
-
-/// How a unit runs its program.
-#[derive(Debug, Default)]
-pub(crate) struct Invocation {
-    /// With variables unexpanded, and without quotes.
-    pub command: String,
-    pub directory: PathBuf,
-    /// Set if it runs as another user than root.
-    pub home: Option<String>,
-    pub environment: String,
-    pub environment_files: Vec<PathBuf>,
-}
-
-impl Invocation {
-    fn parse(shown: &str) -> Self {
-        let all = |name: &'static str| {
-            shown.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
-        };
-        let commands =
-            all("ExecStart").filter_map(|start| start.split_once("argv[]=")?.1.split(" ; ").next());
-        let user = all("User").find(|user| !["", "root", "0"].contains(user));
-        Self {
-            command: commands.collect::<Vec<_>>().join(" -- "),
-            directory: PathBuf::from("/")
-                .join(all("WorkingDirectory").collect::<String>().trim_start_matches(['!', '-'])),
-            home: user.map(|user| format!("/home/{user}")),
-            environment: all("Environment").collect(),
-            environment_files: all("EnvironmentFiles")
-                .filter_map(|file| Some(file.rsplit_once(" (")?.0.into()))
-                .collect(),
-        }
-    }
-
-    pub fn variables(&self, host: &Host) -> io::Result<BTreeMap<String, String>> {
-        let home = format!("HOME={}", self.home.as_deref().unwrap_or("/root"));
-        let mut pairs = [vec![home], shlex::split(&self.environment).unwrap_or_default()].concat();
-        for path in &self.environment_files {
-            let text = host.read_text(path)?.unwrap_or_default().replace("\\\n", "");
-            // Unlike a shell, systemd keeps the blanks in a value that has no quotes.
-            pairs.extend(text.lines().filter_map(|line| Some(shlex::split(line)?.join(" "))));
-        }
-        let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
-        Ok(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+        self.host.last_log_line(self.name).await
     }
 }
 

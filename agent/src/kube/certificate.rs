@@ -21,6 +21,11 @@ impl NodeCertificate {
         Some(Self { name: name.to_owned(), expiry: certificate.validity().not_after })
     }
 
+    /// In Unix seconds.
+    pub(crate) fn end(&self) -> u64 {
+        self.expiry.timestamp().try_into().unwrap_or(0)
+    }
+
     pub fn credentials(&self) -> Credentials {
         if self.expiry < ASN1Time::now() { Credentials::Expired } else { Credentials::Usable }
     }

@@ -63,6 +63,18 @@ impl Client {
         Ok(Self { token: Some(token.clone()), ..Self::named(endpoint, ca, None, other_name)? })
     }
 
+    /// With what a join begins with: a token, or a discovery file's certificate and key.
+    pub(crate) fn for_bootstrap(
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        credential: &Secret,
+    ) -> Result<Self, ApiError> {
+        match credential.is_identity() {
+            true => Self::new(endpoint, ca, Some(credential)),
+            false => Self::with_token(endpoint, ca, credential),
+        }
+    }
+
     /// Anonymous, and trusts anyone.
     pub fn unverified(endpoint: &Endpoint) -> Result<Self, ApiError> {
         Self::over(endpoint, None, None)
@@ -164,6 +176,11 @@ impl ApiError {
         matches!(self, Self::Transport(Failure::Silent(_)))
     }
 
+    /// Whether the API may only be elsewhere.
+    pub(crate) fn is_absence(&self) -> bool {
+        self.is_silence() || self.code() == Some(503)
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } => Some(*code),
@@ -187,7 +204,8 @@ impl ApiError {
                 "use a name that the certificate holds, or add this one to the API server's certSANs"
             }
             Reason::ClockSkew => {
-                "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane"
+                "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane, or \
+                 restart the servers of k3s or RKE2"
             }
             Reason::CredentialsRejected => "check the cluster's RBAC for bootstrap tokens and nodes",
             _ if self.is_silence() => {

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{
-    ApplyRequest, CaBundle, Distribution, Drift, Endpoint, Identity, Inputs, Lease, Node, NodeAddress,
-    NodeType, Pod, Problem, Record, Secret, SlotAnswer,
+    ApplyRequest, CaBundle, Distribution, Drift, Endpoint, Identity, Inputs, K3sToken, K10Hash, Lease, Node,
+    NodeAddress, NodeType, Pod, Problem, Record, Secret, SlotAnswer,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +71,24 @@ pub struct Facts {
     pub pause: Option<Pause>,
     /// The files and units of `ready-when` that have yet to come in this boot.
     pub awaited: Vec<String>,
+    /// Of the other family than `address`, where the node has or would get both.
+    pub second_address: Option<NodeAddress>,
+    /// The host is a server that its datastore has removed.
+    pub is_removed_server: bool,
+    /// The file that the unit's next start needs is gone or empty, and can be put back.
+    pub has_lost_start_config: bool,
+    /// What on the host keeps pods from starting. Looked for only on a Ready node.
+    pub pod_obstacle: Option<Problem>,
+    /// Likewise.
+    pub stale_bridge: Option<StaleBridge>,
+}
+
+/// The pod network's bridge has an address from a range that the node no longer has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaleBridge {
+    pub address: IpAddr,
+    /// Pods are attached to it.
+    pub is_in_use: bool,
 }
 
 /// `muster-agent pause`.
@@ -149,6 +167,10 @@ pub struct LocalState {
     pub ca: Option<CaBundle>,
     pub server: Option<Endpoint>,
     pub credentials: Credentials,
+    /// When the credentials end, in Unix seconds, where only a start of the unit renews them.
+    pub renewal_due_by: Option<u64>,
+    /// The hash that the unit holds its server to at each start.
+    pub token_hash: Option<K10Hash>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -228,6 +250,13 @@ pub struct Cluster {
     pub lasting_token: Option<Secret>,
     /// Why no certificate can be asked for, if so.
     pub obstacle: Option<Problem>,
+}
+
+impl Cluster {
+    /// The hash that a unit must have in its token.
+    pub(crate) fn token_hash(&self) -> Option<K10Hash> {
+        K3sToken::parse(self.lasting_token.as_ref()?.expose()).ok()?.hash
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Endpoint, Mirrors, NodeAddress, Proxy, Settings, Taint};
+use super::{Automatic, Endpoint, Mirrors, NodeAddress, NodePatch, Patch, Proxy, Settings, Taint};
 
 /// The record keeps these, and not the files, so that they can be rendered again for a new address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub(crate) struct FileSettings {
     registry_mirrors: Mirrors,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kubelet_patches: Vec<Patch>,
 }
 
 /// What the machine and the cluster add.
@@ -42,6 +44,15 @@ pub(crate) struct Environment {
     /// A node that Muster adopted has neither a name nor an address from it.
     pub name: Option<String>,
     pub address: Option<NodeAddress>,
+    /// Of the other family.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub second_address: Option<IpAddr>,
+    /// Set if the kubelet is told neither address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub automatic_address: Option<Automatic>,
+    /// The distribution's own pod network must be told the address's interface.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub names_interface: bool,
     /// Set only to point the kubelet there. Otherwise its server stays as it is.
     #[serde(skip)]
     pub server: Option<Endpoint>,
@@ -60,6 +71,21 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
+    /// The value of the kubelet's `--node-ip`.
+    pub fn node_ip(&self) -> Option<String> {
+        match self.automatic_address {
+            Some(Automatic::Any) => None,
+            Some(wildcard) => Some(wildcard.to_string()),
+            None => {
+                let first = self.address.as_ref()?.ip;
+                Some(
+                    self.second_address
+                        .map_or_else(|| first.to_string(), |second| format!("{first},{second}")),
+                )
+            }
+        }
+    }
+
     pub fn runtime_url(&self) -> Option<String> {
         self.runtime_socket.as_ref().map(|socket| format!("unix://{}", socket.display()))
     }
@@ -69,6 +95,12 @@ impl FileSettings {
     /// Labels and taints in files count only when a Node is made.
     pub fn without_registration(self) -> Self {
         Self { labels: BTreeMap::new(), taints: Vec::new(), ..self }
+    }
+
+    /// Follows a patch to the Node's labels. `given` has their values with the placeholders still in them.
+    pub fn relabel(&mut self, patch: &NodePatch, given: &BTreeMap<String, String>) {
+        self.labels.retain(|key, _| !patch.labels.contains_key(key));
+        self.labels.extend(given.clone().into_iter().filter(|(key, _)| patch.labels.contains_key(key)));
     }
 
     /// Whether they say nothing about a kubelet that has registered.
@@ -97,6 +129,13 @@ impl FileSettings {
     }
 }
 
+impl Settings {
+    /// Drops the keys that are passed through and have these values.
+    pub(crate) fn leave_out(&mut self, keys: &Map<String, Value>) {
+        self.k3s_config.retain(|key, value| keys.get(key) != Some(value));
+    }
+}
+
 impl Inputs {
     pub(crate) fn new(settings: &Settings, environment: Environment) -> Self {
         let settings = settings.clone();
@@ -110,6 +149,7 @@ impl Inputs {
             cluster_domain: settings.cluster_domain,
             registry_mirrors: settings.registry_mirrors,
             proxy: settings.proxy,
+            kubelet_patches: settings.kubelet_patches,
         };
         Self { settings, environment }
     }
@@ -126,6 +166,7 @@ impl Inputs {
             cluster_domain: own.cluster_domain,
             registry_mirrors: own.registry_mirrors,
             proxy: own.proxy,
+            kubelet_patches: own.kubelet_patches,
             ..Settings::default()
         }
     }

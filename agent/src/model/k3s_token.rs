@@ -1,8 +1,14 @@
 //! The token forms of k3s and RKE2.
 
 use aws_lc_rs::digest::{SHA256, digest};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::error::X509Error;
+use x509_parser::parse_x509_certificate;
 
 use super::{CaBundle, Secret, is_bootstrap_token};
+
+/// Bounds the signatures that a stranger's bundle can make the agent check.
+const LONGEST_CHAIN: usize = 32;
 
 /// A token, taken apart as k3s does it.
 #[derive(Clone, Debug)]
@@ -51,13 +57,35 @@ impl K3sToken {
 }
 
 impl K10Hash {
-    /// The hash that k3s computes for this `/cacerts`.
+    /// The hash that k3s computes for this `/cacerts`: of the nearest root that its first certificate
+    /// leads to, or else of all of it.
     pub fn of(served: &[u8], ca: &CaBundle) -> Self {
-        let is_root = |der: &&[u8]| {
-            x509_parser::parse_x509_certificate(der)
-                .is_ok_and(|(_, parsed)| parsed.subject() == parsed.issuer())
-        };
-        Self::of_bytes(ca.certificates().skip(1).map(AsRef::as_ref).find(is_root).unwrap_or(served))
+        let mut unreached: Vec<_> = ca
+            .certificates()
+            .filter_map(|der| Some(parse_x509_certificate(der).ok()?.1))
+            .take(LONGEST_CHAIN)
+            .collect();
+        let mut level: Vec<_> = unreached.drain(..unreached.len().min(1)).collect();
+        while !level.is_empty() {
+            let has_signed = |above: &mut X509Certificate<'_>| {
+                let is_below = |below: &&X509Certificate<'_>| below.issuer() == above.subject();
+                level
+                    .iter()
+                    .filter(is_below)
+                    // Go checks kinds of signature that this library does not know.
+                    .any(|below| {
+                        matches!(
+                            below.verify_signature(Some(above.public_key())),
+                            Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)
+                        )
+                    })
+            };
+            level = unreached.extract_if(.., has_signed).collect();
+            if let Some(root) = level.iter().find(|it| it.subject() == it.issuer()) {
+                return Self::of_bytes(root.as_raw());
+            }
+        }
+        Self::of_bytes(served)
     }
 
     /// What this hash vouches for: all that was served, or one root in it.
@@ -107,8 +135,11 @@ mod tests {
 
     #[test]
     fn a_roots_hash_vouches_for_that_root_alone() {
-        let (added, root) = (TestCa::new().bundle(), TestCa::new().bundle());
-        let served = added.to_pem() + &root.to_pem();
+        let (stranger, signer) = (TestCa::new().bundle(), TestCa::new());
+        let (issued, root) = (signer.issue(&rcgen::CertificateParams::default()), signer.bundle());
+        // The stranger has the root's name, and comes before it.
+        let served =
+            CaBundle::from_pem(issued.as_bytes()).unwrap().to_pem() + &stranger.to_pem() + &root.to_pem();
         let both = CaBundle::from_pem(served.as_bytes()).unwrap();
         assert_eq!(
             K10Hash::of(served.as_bytes(), &both).vouches_for(served.as_bytes(), &both),
@@ -117,6 +148,13 @@ mod tests {
         let alone = K10Hash::of(root.to_pem().as_bytes(), &root);
         assert_eq!(alone.vouches_for(root.to_pem().as_bytes(), &root), Some(root));
         assert_eq!(alone.vouches_for(served.as_bytes(), &both), None);
+    }
+
+    #[test]
+    fn a_root_that_the_first_certificate_does_not_lead_to_is_not_hashed() {
+        let served = TestCa::new().bundle().to_pem() + &TestCa::new().bundle().to_pem();
+        let both = CaBundle::from_pem(served.as_bytes()).unwrap();
+        assert_eq!(K10Hash::of(served.as_bytes(), &both), K10Hash::of_bytes(served.as_bytes()));
     }
 
     proptest! {

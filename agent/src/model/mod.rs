@@ -1,5 +1,6 @@
 //! The values that the other modules exchange. Nothing here does I/O.
 
+mod address;
 pub mod balancer;
 mod change;
 mod deprecated;
@@ -13,6 +14,7 @@ mod introduction;
 mod k3s_token;
 mod life_cycle;
 mod node;
+mod patch;
 mod plan;
 mod pod;
 mod problem;
@@ -27,6 +29,8 @@ mod trust;
 pub(crate) mod versions;
 pub mod yaml;
 
+pub(crate) use address::Family;
+pub use address::{Automatic, NodeAddress, NodeIp};
 pub(crate) use change::SlotRequest;
 pub use change::{
     ApplyRequest, Change, ChangeState, ChangeStep, Drift, FailedChange, Need, Pending, Progress, SlotAnswer,
@@ -36,7 +40,7 @@ pub use deprecated::*;
 pub use endpoint::{BALANCER_PORT, Endpoint};
 pub use facts::{
     Access, Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pause, Pods,
-    Registration, Request, StaleMember,
+    Registration, Request, StaleBridge, StaleMember,
 };
 pub use files::{FileChange, Mounts, StateDirectory};
 pub(crate) use history::{Entry, History, timestamp};
@@ -48,6 +52,7 @@ pub use k3s_token::{K3sToken, K10Hash};
 pub(crate) use life_cycle::Phase;
 pub(crate) use node::since_epoch;
 pub use node::{Lease, Node, NodePatch, minor_version};
+pub use patch::{Patch, PatchKind};
 pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
 pub use pod::{Pod, Requirement};
 pub(crate) use problem::Result;
@@ -59,8 +64,8 @@ pub use record::{Assignment, Begun, LastSeen, Record, RepairBackoff};
 pub use runtime::{Mirrors, Proxy};
 pub use secret::{Secret, is_bootstrap_token};
 pub use settings::{
-    Distribution, Finding, NodeAddress, NodeIp, NodeType, Origins, ReadyWhen, ReportTarget, ResetPolicy,
-    Settings, Taint, TaintEffect, Token,
+    Distribution, Finding, NodeType, Origins, ReadyWhen, ReportTarget, ResetPolicy, Settings, Taint,
+    TaintEffect, Token,
 };
 pub use status::{Details, Goal, LastFailure, Status};
 pub use trust::{CaBundle, Pin, Trust};

@@ -101,6 +101,14 @@ pub enum Step {
     Cordon(&'static str),
     #[display("lift Muster's cordon")]
     Uncordon,
+    #[display("delete the pod network's bridge")]
+    DeleteBridge,
+    #[display("put the cluster's new CA hash in the token file")]
+    RepinToken,
+    #[display("put back the config that the unit starts with")]
+    RestoreStartConfig,
+    #[display("restart the unit, so that it renews its certificates")]
+    RenewCertificates,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]

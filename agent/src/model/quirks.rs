@@ -12,6 +12,8 @@ pub(crate) struct Quirks {
     pub reserves_names: bool,
     /// It starts a runtime of its own, and fits the kubelet and the kernel to the host.
     pub manages_host: bool,
+    /// It exits unless the node has an address of each of the cluster's families, in their order.
+    pub needs_every_family: bool,
     /// The program that makes a joined node a control-plane node. Without one, the kubelet's unit is
     /// also the control plane.
     pub control_plane_tool: Option<&'static str>,
@@ -37,6 +39,7 @@ const PLAIN_KUBELET: Quirks = Quirks {
     logs_in_at_start: false,
     reserves_names: false,
     manages_host: false,
+    needs_every_family: false,
     control_plane_tool: Some("kubeadm"),
     start_up_time: Duration::from_secs(60),
     journal: "kubelet",
@@ -48,6 +51,7 @@ const RANCHER: Quirks = Quirks {
     logs_in_at_start: true,
     reserves_names: true,
     manages_host: true,
+    needs_every_family: true,
     control_plane_tool: None,
     // It first imports its images and starts its runtime.
     start_up_time: Duration::from_secs(600),

@@ -59,6 +59,7 @@ pub enum Reason {
     StatusStale,
     Paused,
     WaitingForConditions,
+    PodsCannotStart,
 }
 
 impl Reason {

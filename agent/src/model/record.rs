@@ -66,9 +66,22 @@ pub struct Record {
     pub ready_when: ReadyWhen,
     /// The latest boot in which that has held.
     pub ready_at_boot: Option<String>,
+    /// The node's address of the other family than `address`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub second_address: Option<IpAddr>,
+    /// Of the local balancer, if not the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balancer_port: Option<u16>,
+    /// A person has let a server that was removed from its datastore join it anew.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_rejoin_datastore: bool,
 }
 
 impl Record {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.address.into_iter().chain(self.second_address)
+    }
+
     /// Whether a kubelet has worked since the join. An older agent noted only that it had registered,
     /// by asking for the control planes.
     pub(crate) fn has_worked(&self) -> bool {

@@ -11,6 +11,11 @@ impl Secret {
         Self(text.into().into())
     }
 
+    /// Whether it is a certificate with its key, and no token.
+    pub(crate) fn is_identity(&self) -> bool {
+        self.expose().contains("-----BEGIN")
+    }
+
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

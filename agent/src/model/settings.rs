@@ -7,13 +7,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use derive_more::Display;
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use smart_default::SmartDefault;
 use url::Url;
 
-use super::{CaBundle, Endpoint, Introduction, Mirrors, Need, Pin, Problem, Proxy, Reason, Secret, Trust};
+use super::{
+    CaBundle, Endpoint, Introduction, Mirrors, Need, NodeIp, Patch, Pin, Problem, Proxy, Reason, Secret,
+    Trust,
+};
 
 #[derive(Clone, Debug, SmartDefault)]
 pub struct Settings {
@@ -78,6 +80,16 @@ pub struct Settings {
     pub proxy: Option<Proxy>,
     /// What is wrong with `kubelet_config` and `kubelet_args`. It bears only on writing them.
     pub kubelet_findings: Vec<Finding>,
+    /// The kubelet gets one of `servers`, whichever endpoint the cluster advertises.
+    pub keeps_server: bool,
+    /// A directory in kubeadm's form.
+    pub patches: Option<PathBuf>,
+    /// Those in it that are for the kubelet's config, in order.
+    pub kubelet_patches: Vec<Patch>,
+    pub local_balancer_port: Option<u16>,
+    /// Of this node's own API server. When absent, the node's.
+    pub api_address: Option<IpAddr>,
+    pub renew_certificates: bool,
 }
 
 /// What must hold at each boot before new pods may come.
@@ -206,31 +218,6 @@ pub struct ReportTarget {
     /// The URL has the host and port of `config-url`.
     pub is_config_server: bool,
     pub introduction: Introduction,
-}
-
-/// How to choose the node's address.
-#[derive(Clone, Debug, Display, PartialEq, Eq)]
-pub enum NodeIp {
-    Address(IpAddr),
-    Subnet(IpNet),
-    Interface(String),
-}
-
-impl NodeIp {
-    pub(crate) fn fits(&self, address: &NodeAddress) -> bool {
-        match self {
-            Self::Address(ip) => *ip == address.ip,
-            Self::Subnet(subnet) => subnet.contains(&address.ip),
-            Self::Interface(name) => *name == address.interface,
-        }
-    }
-}
-
-/// An address of this host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeAddress {
-    pub ip: IpAddr,
-    pub interface: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,6 +9,8 @@ pub const DRIVER_FROM_RUNTIME: u32 = 31;
 pub const KUBEADM_V1BETA4: u32 = 31;
 /// k3s and RKE2 read drop-ins for the kubelet's config.
 pub const K3S_KUBELET_DROP_INS: u32 = 32;
+/// kubeadm points a control plane's kubelet at its own API server, unless a feature gate says otherwise.
+pub const LOCAL_API_SERVER: u32 = 33;
 /// kubeadm keeps the runtime's socket in `instance-config.yaml`, and not in a flag and on the Node.
 pub const INSTANCE_CONFIG: u32 = 34;
 /// The kubelet exits on cgroup v1, unless `failCgroupV1` is false.

@@ -12,6 +12,8 @@ use rustls::{CertificateError, ClientConfig};
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 pub(crate) const PASS_TLS_THROUGH: &str = "if a load balancer in between ends TLS, have it pass TCP through";
+pub(crate) const NO_ANSWER: &str = "no answer in time";
+pub(crate) const UNFIT_CERTIFICATE: &str = "its certificate is not one that a server may use";
 /// A wrong header must not park a node for a day.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
@@ -85,9 +87,7 @@ impl Failure {
             Some(E::Expired | E::ExpiredContext { .. }) => Self::OutOfDate,
             Some(E::NotValidYet | E::NotValidYetContext { .. }) => Self::OutOfDate,
             // The library's own words for these are debug strings.
-            Some(_) => {
-                Self::Garbled(format!("its certificate is not one that a server may use; {PASS_TLS_THROUGH}"))
-            }
+            Some(_) => Self::Garbled(format!("{UNFIT_CERTIFICATE}; {PASS_TLS_THROUGH}")),
             None if matches!(error, rustls::Error::InvalidMessage(_)) => {
                 Self::Garbled("it does not speak TLS".to_owned())
             }
@@ -100,7 +100,7 @@ impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
         match Self::of(&error) {
-            Self::Silent(_) if error.is_timeout() => Self::Silent("no answer in time".to_owned()),
+            Self::Silent(_) if error.is_timeout() => Self::Silent(NO_ANSWER.to_owned()),
             Self::Silent(cause) if error.is_builder() || error.is_redirect() => Self::Garbled(cause),
             other => other,
         }

@@ -7,7 +7,7 @@ use super::observe::Pass;
 use crate::decide::{known_ca, own_record, own_server, present_name};
 use crate::distro::Inspection;
 use crate::kube::{ApiError, Client};
-use crate::model::{Access, Endpoint, Registration};
+use crate::model::{Access, Balancing, Endpoint, Registration};
 use crate::net::http::Failure;
 
 /// With the client that was accepted, if one was.
@@ -27,8 +27,11 @@ pub async fn ask(pass: &Pass, memory: &mut Memory) -> (Access, Option<Client>) {
             let client = backend.client(server, ca, identity.as_ref(), server_name.as_deref())?;
             Ok::<_, ApiError>((client.lease(name).await?, client))
         };
-        let (lease, client) = match (lease_at(server).await, local_server) {
-            (Err(error), Some(local)) if error.is_silence() => lease_at(local).await.or(Err(error))?,
+        // Until the unit has started its own balancer, where the join found the API.
+        let found = own_record(facts).filter(|_| facts.quirks().balancing == Balancing::BuiltIn);
+        let found = found.and_then(|record| record.control_planes.first());
+        let (lease, client) = match (lease_at(server).await, local_server.as_ref().or(found)) {
+            (Err(error), Some(other)) if error.is_absence() => lease_at(other).await.or(Err(error))?,
             (answer, _) => answer?,
         };
         let watch = match watch {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::warn;
-use super::{address, apply, balancer, changes, converge, cordon, enrol, join, kubelet};
-use crate::model::{Access, Problem, Reason, Record, Step};
+use super::{apply, balancer, changes, converge, cordon, enrol, join, kubelet, start_config};
+use crate::host::pod_network::BRIDGE;
+use crate::model::{Access, Cluster, Problem, Reason, Record, Step};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
 
@@ -62,16 +63,24 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             memory.forget_kubelet();
             kubelet::stop(pass).await.map_err(failed)?;
         }
-        Step::StartKubelet => kubelet::restart(pass, &[], pass.record()).await.map_err(failed)?,
+        Step::StartKubelet | Step::RenewCertificates => {
+            start_again(pass, pass.record()).await.map_err(failed)?
+        }
         Step::RestartKubelet => {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..LONGEST_JITTER_MILLIS))).await;
             let record = Record { node_uid: None, last_seen: None, ..pass.record() };
-            kubelet::restart(pass, &[], record).await.map_err(failed)?;
+            start_again(pass, record).await.map_err(failed)?;
         }
         Step::RewriteFiles => converge::rewrite(pass, memory).await.map_err(failed)?,
-        Step::ChangeAddress(ip) => {
-            let Some(address) = address::held(pass, *ip) else { return Ok(false) };
-            converge::change_address(pass, address).await.map_err(failed)?;
+        Step::ChangeAddress(ip) => converge::change_address(pass, *ip).await.map_err(failed)?,
+        Step::DeleteBridge => {
+            let bridge = pass.host.system.pod_links().into_iter().find(|(name, _)| *name == BRIDGE);
+            bridge.map_or(Ok(()), |(_, index)| pass.host.system.delete_link(index))?;
+        }
+        Step::RestoreStartConfig => pass.host.apply(&start_config::restored(pass)?)?,
+        Step::RepinToken => {
+            let hash = pass.facts.found_cluster().and_then(Cluster::token_hash);
+            hash.map_or(Ok(()), |hash| pass.host.apply(&pass.backend.repin(&pass.host, &hash)))?;
         }
         Step::ChangeServer(server) => {
             let detour = pass.facts.found_cluster().is_some_and(|cluster| cluster.detour);
@@ -79,10 +88,15 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             converge::change_server(pass, server, record).await.map_err(failed)?;
             balancer::retire(&pass.host).await.map_err(failed)?;
         }
-        Step::StartBalancer => pass.balancer_failure = balancer::start(&pass.host).await.err(),
+        Step::StartBalancer => pass.balancer_failure = balancer::start(pass).await.err(),
         Step::UseBalancer(endpoints) => balancer::switch_to(pass, endpoints).await.map_err(failed)??,
     }
     Ok(true)
+}
+
+async fn start_again(pass: &mut Pass, record: Record) -> io::Result<()> {
+    let changes = start_config::restored(pass).map_err(warn).unwrap_or_default();
+    kubelet::restart(pass, &changes, record).await
 }
 
 /// The facts follow even if the disk does not, so that the pass does not take the step again.
@@ -96,6 +110,9 @@ pub fn save(pass: &mut Pass, record: Record) -> io::Result<()> {
 }
 
 async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
+    if let Step::PatchNode(patch) = what {
+        start_config::relabel(pass, patch).unwrap_or_else(warn);
+    }
     match (what, pass.member(), &pass.facts.standing) {
         (Step::SaveRecord(record), ..) => save(pass, *record.clone()),
         (Step::RestoreClaim(claim), Some((client, name)), Some(Access::Accepted(seen))) => {

@@ -35,6 +35,10 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
             "it does not work, and the settings or the cluster's config have changed".to_owned()
         }
         Step::ChangeAddress(_) => "the host's addresses have changed".to_owned(),
+        Step::DeleteBridge => "its address is outside the node's pod range, and no pod uses it".to_owned(),
+        Step::RepinToken => "the cluster's CA was rotated".to_owned(),
+        Step::RestoreStartConfig => "it was gone or damaged".to_owned(),
+        Step::RenewCertificates => source("renew-certificates"),
         Step::ChangeServer(_) if was_balanced => source("local-balancer"),
         Step::ChangeServer(_) => source("server"),
         Step::UseBalancer(_) => source("local-balancer"),

@@ -2,17 +2,18 @@
 //! after a correction.
 
 use std::io;
+use std::net::IpAddr;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::act::save;
 use super::memory::Memory;
 use super::observe::Pass;
-use super::{kubelet, preflight};
+use super::{address, kubelet, preflight};
 use crate::config;
 use crate::distro::{Baseline, Changes, NodeSpec, runtime};
 use crate::kube::ApiError;
-use crate::model::{Endpoint, Environment, Inputs, NodeAddress, Problem, Reason, Record, Settings};
+use crate::model::{Endpoint, Environment, Family, Inputs, NodeAddress, Problem, Reason, Record, Settings};
 
 /// Pure.
 pub fn render(pass: &Pass, inputs: &Inputs) -> NodeSpec {
@@ -75,7 +76,13 @@ pub fn runtime_files_removed(pass: &Pass, applied: &Inputs) -> io::Result<Change
 pub async fn present_inputs(pass: &Pass, memory: &mut Memory) -> Result<Inputs, Problem> {
     let held_back = |why: &str| Problem::new(Reason::KubeletFailed, why, "");
     let record = pass.record();
-    let has_address = pass.facts.address.as_ref().map(|address| address.ip) == record.address;
+    let has_address = pass
+        .facts
+        .address
+        .iter()
+        .chain(&pass.facts.second_address)
+        .map(|address| address.ip)
+        .eq(record.addresses());
     let member = pass.member().filter(|_| has_address);
     let (client, name) = member.ok_or_else(|| held_back("the host no longer has the node's address"))?;
     let survey = preflight::survey(pass, memory.kubelet_version.take()).await;
@@ -118,14 +125,30 @@ pub async fn change_server(pass: &mut Pass, server: &Endpoint, mut record: Recor
     kubelet::restart(pass, &changes, record).await
 }
 
-pub async fn change_address(pass: &mut Pass, address: NodeAddress) -> io::Result<()> {
-    let (mut record, ip) = (pass.record(), address.ip);
-    let changes = change(pass, &mut record, |environment| environment.address = Some(address))?;
+/// Gives the kubelet this address in place of the one of its family, and a new second one if it needs that too.
+pub async fn change_address(pass: &mut Pass, new: IpAddr) -> io::Result<()> {
+    let mut record = pass.record();
+    let is_second = record.second_address.is_some_and(|second| Family::of(second) == Family::of(new));
+    let Some(address) = (if is_second { pass.facts.address.clone() } else { address::held(pass, new) })
+    else {
+        return Ok(());
+    };
+    let (ip, second) = (
+        address.ip,
+        record.second_address.map(|old| pass.facts.second_address.as_ref().map_or(old, |new| new.ip)),
+    );
+    let changes = change(pass, &mut record, |environment| {
+        (environment.address, environment.second_address) = (Some(address), second)
+    })?;
     record.first_address = record.first_address.or(record.address).filter(|first| *first != ip);
-    let record = Record { address: Some(ip), ..record };
+    let record = Record { address: Some(ip), second_address: second, ..record };
     // Only the record lacks it. While that cannot be written, each pass would restart the kubelet.
     if changes.is_empty() && pass.facts.kubelet_process.is_some() {
         save(pass, record.clone())?;
+        // Such a kubelet finds its new address by itself.
+        if pass.addresses.automatic.is_some() {
+            return Ok(());
+        }
     }
     kubelet::restart(pass, &changes, record).await
 }
@@ -141,7 +164,7 @@ fn change(pass: &Pass, record: &mut Record, edit: impl FnOnce(&mut Environment))
     let baseline = if record.applied.is_some() { Baseline::Recorded } else { Baseline::Guessed };
     let changes = render(pass, &wanted).update(&pass.host, &render(pass, &applied), baseline)?;
     if let Some(applied) = &mut record.applied {
-        applied.environment.address = wanted.environment.address;
+        applied.environment = Environment { server: None, ..wanted.environment };
     }
     Ok(changes)
 }

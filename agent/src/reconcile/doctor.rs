@@ -5,11 +5,11 @@ use futures_util::future::join_all;
 use super::locate::{NO_SERVER, Search, token};
 use super::memory::Memory;
 use super::observe::Pass;
-use super::{address, preflight};
+use super::{address, layout, preflight};
 use crate::checks::{self, Check, Verdict};
 use crate::decide::{is_disowned, node_name};
 use crate::kube::Client;
-use crate::model::{Endpoint, Question};
+use crate::model::{Cluster, Endpoint, Question, Trust};
 
 pub async fn examine(mut pass: Pass, memory: &mut Memory) -> Vec<Check> {
     let Search { endpoints, trust } = Search::new(&pass.loaded, &pass.facts);
@@ -21,9 +21,16 @@ pub async fn examine(mut pass: Pass, memory: &mut Memory) -> Vec<Check> {
     if by_endpoint.iter().any(|check| check.name == "certificate-names" && check.result == Verdict::Pass) {
         pass.answer(&Question::Cluster, memory).await;
     }
-    if pass.facts.address.is_none() {
+    let may_send_token = |cluster: &Cluster| cluster.obstacle.is_none() && trust != Trust::FirstUse;
+    if let Some(cluster) =
+        pass.facts.found_cluster().cloned().filter(|it| may_send_token(it) && pass.member().is_none())
+    {
+        // The endpoint's checks tell of a failure.
+        let _ = layout::learn(&mut pass, &cluster, "", memory).await;
+    }
+    if pass.addresses == Default::default() {
         let peers: Vec<_> = endpoints.iter().filter_map(Endpoint::ip).collect();
-        pass.set_address(address::choose(&pass, &peers));
+        pass.set_addresses(address::choose(&pass, &peers));
     }
     // Tokens expire, and a joined node needs none until it is repaired.
     let is_needless = |check: &&mut Check| {
@@ -33,7 +40,7 @@ pub async fn examine(mut pass: Pass, memory: &mut Memory) -> Vec<Check> {
     let own = vec![
         config_check(&pass, &endpoints),
         checks::name(node_name(&pass.settings, &pass.facts)),
-        checks::address(&pass.settings, pass.facts.address.as_ref()),
+        preflight::address_check(&pass),
     ];
     [own, by_endpoint, host_checks(&pass).await].concat()
 }
@@ -57,7 +64,7 @@ async fn host_checks(pass: &Pass) -> Vec<Check> {
     let with_token = || {
         let cluster = pass.facts.found_cluster().filter(|cluster| cluster.obstacle.is_none())?;
         let token = token(&pass.loaded).ok().filter(|_| !pass.facts.quirks().logs_in_at_start)?;
-        Client::with_token(&cluster.server, &cluster.ca, token).ok()
+        Client::for_bootstrap(&cluster.server, &cluster.ca, token).ok()
     };
     let survey = preflight::survey(pass, None).await;
     let Some(client) = pass.member().map(|(client, _)| client.clone()).or_else(with_token) else {

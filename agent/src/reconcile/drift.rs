@@ -16,8 +16,8 @@ use crate::decide::labels_to_come;
 use crate::distro::{Baseline, Changes, Keys, NodeSpec, runtime};
 use crate::kube::Client;
 use crate::model::{
-    Access, Drift, Environment, Finding, Inputs, Need, Node, Pending, Problem, Reason, Record, Result,
-    Settings, minor_version,
+    Access, Drift, Environment, Finding, Inputs, Need, Node, NodeIp, Pending, Problem, Reason, Record,
+    Result, Settings, minor_version,
 };
 
 /// A node may read the cluster's config and not watch it. This keeps it under one request a minute.
@@ -89,11 +89,14 @@ impl Specs {
 }
 
 fn inputs(pass: &Pass, record: &Record, environment: Environment) -> Inputs {
-    let Inputs { settings, environment } = Inputs::new(&pass.loaded, environment);
-    Inputs {
-        settings: if record.address.is_some() { settings } else { settings.without_registration() },
-        environment,
+    if record.address.is_some() {
+        return Inputs::new(&pass.loaded, environment);
     }
+    // Settings that were imported from an adopted node's own files are in force already.
+    let (mut loaded, own) = (pass.loaded.clone(), pass.backend.site_config(&pass.host));
+    loaded.leave_out(&own);
+    let Inputs { settings, environment } = Inputs::new(&loaded, environment);
+    Inputs { settings: settings.without_registration(), environment }
 }
 
 pub async fn look(pass: &Pass, cache: &mut Cache) -> Result<Drift> {
@@ -156,7 +159,11 @@ fn may_begin(Pass { settings, facts, .. }: &Pass) -> bool {
 }
 
 /// Those that no file of a joined node takes up.
-fn lasting_differences(Pass { settings, facts, .. }: &Pass, record: &Record, name: &str) -> Vec<Pending> {
+fn lasting_differences(
+    Pass { settings, facts, addresses, .. }: &Pass,
+    record: &Record,
+    name: &str,
+) -> Vec<Pending> {
     let differs = |setting: &str, current: Value, wanted: Value| Pending {
         setting: setting.to_owned(),
         current,
@@ -165,14 +172,26 @@ fn lasting_differences(Pass { settings, facts, .. }: &Pass, record: &Record, nam
     };
     let new_name = settings.node_name.as_ref().filter(|wanted| *wanted != name);
     // A node that had to move returns to its first address by itself.
-    let address = facts.address.as_ref().filter(|_| record.first_address.is_none());
-    let new_address =
-        settings.node_ip.as_ref().zip(address).filter(|(wanted, address)| !wanted.fits(address));
+    let own: Vec<_> = facts.address.iter().chain(&facts.second_address).collect();
+    let is_met = |wanted: &NodeIp| wanted.automatic() == addresses.automatic && wanted.is_met_by(&own);
+    let new_address = settings
+        .node_ip
+        .as_ref()
+        .filter(|wanted| !own.is_empty() && record.first_address.is_none() && !is_met(wanted));
+    let in_use = || {
+        addresses
+            .automatic
+            .map_or_else(|| own.iter().map(|address| address.ip).join(","), |how| how.to_string())
+    };
+    let port = record.balancer_address().port();
+    let new_port =
+        settings.local_balancer_port.filter(|wanted| !record.balancer.is_empty() && *wanted != port);
     let sockets =
         record.runtime_socket.as_ref().zip(settings.runtime_socket.as_ref()).filter(|(old, new)| old != new);
     let found = [
         new_name.map(|wanted| differs("node-name", json!(name), json!(wanted))),
-        new_address.map(|(wanted, address)| differs("node-ip", json!(address.ip), json!(wanted.to_string()))),
+        new_address.map(|wanted| differs("node-ip", json!(in_use()), json!(wanted.to_string()))),
+        new_port.map(|wanted| differs("local-balancer-port", json!(port), json!(wanted))),
         sockets.map(|(old, new)| differs("container-runtime-endpoint", json!(old), json!(new))),
     ];
     found.into_iter().flatten().collect()

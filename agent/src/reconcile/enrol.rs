@@ -2,20 +2,25 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::act::save;
 use super::locate::{Search, token};
 use super::memory::{Application, Memory, Polls};
 use super::observe::Pass;
-use super::preflight;
-use super::report::step;
+use super::report::{step, warn};
+use super::{layout, preflight};
 use crate::checks::{self, Verdict};
 use crate::distro::{Applicant, Candidate};
 use crate::kube::{ApiError, CertificateRequest, Client};
 use crate::model::{
-    Cluster, Environment, Finding, NameFacts, NodeType, Problem, Reason, Record, Registration, Result,
-    Secret, Trust,
+    Cluster, Endpoint, Environment, Finding, NameFacts, NodeType, Problem, Reason, Record, Registration,
+    Result, Secret, Trust,
 };
+use crate::net::race::race;
+
+/// At boot one family's address often comes seconds after the other's, and a node's families do not change.
+const WAIT_FOR_FAMILY: Duration = Duration::from_secs(15);
 
 /// What the steps that follow work with.
 pub struct Enrolment {
@@ -41,14 +46,16 @@ impl Enrolment {
 /// The step. Does nothing more once the certificate is there; its key stays in memory.
 pub async fn request_certificate(pass: &mut Pass, name: &str, memory: &mut Memory) -> Result<(), Problem> {
     let Some(Ok(cluster)) = pass.facts.cluster.clone() else { return Err(too_early()) };
-    let address = await_host(pass, name)?;
+    await_host(pass, name)?;
     let search = Search::new(&pass.loaded, &pass.facts);
     let application =
         match memory.application.take().filter(|own| own.name == name && own.cluster.ca == cluster.ca) {
             Some(application) => Application { cluster: cluster.clone(), search, ..application },
             None => apply(pass, name, &cluster, search)?,
         };
-    let application = memory.application.insert(application);
+    memory.application = Some(application);
+    let address = await_addresses(pass, &cluster, name, memory).await?;
+    let application = memory.application.as_mut().ok_or_else(too_early)?;
     let issue = async {
         if application.identity.is_none() {
             let applicant =
@@ -86,9 +93,8 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     let (name, cluster) = (application.name.clone(), application.cluster.clone());
     let identity = application.identity.clone().ok_or_else(too_early)?;
     let ask = async {
-        let client = pass.backend.client(&cluster.server, &cluster.ca, Some(&identity), None)?;
+        let (client, version) = reach_api(pass, &cluster, &identity).await?;
         let environment = preflight::environment(pass, &client, &survey, &name).await?;
-        let version = client.version().await?;
         // The Lease first: if it changes after this, the claim fails.
         let (lease, node) = (client.lease(&name).await?, client.node(&name).await?.node);
         let registration = Registration { lease, node, ..Registration::default() };
@@ -121,6 +127,47 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     Ok(seen)
 }
 
+/// A client, and its server's version.
+async fn reach_api(pass: &Pass, cluster: &Cluster, identity: &Secret) -> Result<(Client, String), ApiError> {
+    let reach = async |server: &Endpoint| {
+        let client = pass.backend.client(server, &cluster.ca, Some(identity), None)?;
+        client.version().await.map(|version| (client, version))
+    };
+    match (reach(&cluster.server).await, token(&pass.loaded)) {
+        (Err(error), Ok(token)) if error.is_absence() => {
+            let others = pass.backend.api_servers(cluster, token).await;
+            race(others.iter().map(&reach).collect()).await.or(Err(error))
+        }
+        (answer, _) => answer,
+    }
+}
+
+/// Gives the node's first address, once that has been chosen by what the cluster expects.
+async fn await_addresses(
+    pass: &mut Pass,
+    cluster: &Cluster,
+    name: &str,
+    memory: &mut Memory,
+) -> Result<IpAddr> {
+    let named = pass.settings.node_name.clone();
+    layout::learn(pass, cluster, name, memory).await?;
+    let address = await_host(pass, name)?;
+    if pass.settings.node_name != named {
+        return Err(Problem::new(Reason::Joining, "the node's name follows from the cluster's families", ""));
+    }
+    let check = preflight::address_check(pass);
+    let is_lacking = check.result == Verdict::Warn;
+    match memory.family_lacking.observe(is_lacking) {
+        _ if !is_lacking => {}
+        waited if waited < WAIT_FOR_FAMILY => {
+            return Err(Problem::new(Reason::WaitingForHost, check.message, check.next));
+        }
+        _ if memory.application.iter().any(|application| application.has_warned) => {}
+        _ => warn(format_args!("{}, so it joins without one", check.message)),
+    }
+    Ok(address)
+}
+
 /// Where new credentials may be all that is needed, it is for the decision to say what a fault bears on.
 fn may_keep_config(Pass { facts, .. }: &Pass) -> bool {
     facts.state.configured && facts.state.present && !facts.quirks().logs_in_at_start
@@ -141,7 +188,7 @@ fn await_host(pass: &Pass, name: &str) -> Result<IpAddr, Problem> {
     let address = pass.facts.address.as_ref();
     let check = Some(checks::name(Some(name))).filter(|check| check.result == Verdict::Fail);
     address.filter(|_| check.is_none()).map(|address| address.ip).ok_or_else(|| {
-        let check = check.unwrap_or_else(|| checks::address(&pass.settings, address));
+        let check = check.unwrap_or_else(|| preflight::address_check(pass));
         Problem::new(Reason::WaitingForHost, check.message, check.next)
     })
 }

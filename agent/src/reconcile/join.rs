@@ -12,7 +12,8 @@ use super::{balancer, converge, drift, kubelet, reset};
 use crate::decide::{assignment, balancer_endpoints, is_disowned};
 use crate::distro::{find_datastore, runtime};
 use crate::model::{
-    self, Claim, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair, Result,
+    BALANCER_PORT, Claim, Datastore, Environment, Inputs, Kubelet, NodeType, Phase, Problem, Record, Repair,
+    Result,
 };
 
 /// Whether the name was won.
@@ -38,10 +39,9 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
     let proven =
         old.applied.clone().filter(|_| is_for_credentials && old.has_worked() && !is_disowned(facts));
     let keeps_config = is_for_credentials && !facts.quirks().logs_in_at_start;
-    let balanced = model::balancer::is_wanted(settings, facts.distribution, facts.node_type)
-        .filter(|_| !keeps_config)
-        .unwrap_or(!old.balancer.is_empty());
-    let server = if balanced { model::balancer::endpoint()? } else { cluster.server.clone() };
+    let in_use = (!old.balancer.is_empty()).then(|| old.balancer_address().port());
+    let port = if keeps_config { in_use } else { balancer::port_for_join(pass, in_use, repair) };
+    let balanced = port.is_some();
     let mut record = Record {
         claim_id: Some(claim.id.clone()),
         claimed_at: claim.at,
@@ -50,9 +50,14 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
         ca: Some(cluster.ca.clone()),
         server: Some(cluster.server.clone()),
         balancer: if balanced { balancer_endpoints(settings, &cluster.server) } else { Vec::new() },
+        balancer_port: port.filter(|port| *port != BALANCER_PORT),
         detour: cluster.detour && !balanced,
         ..carried_over(pass, old, repair)?
     };
+    let server = if balanced { record.balancer_endpoint()? } else { cluster.server.clone() };
+    if enrolment.client.endpoint().host() != cluster.server.host() {
+        record.control_planes = vec![enrolment.client.endpoint().clone()];
+    }
     let mut files = backend.credentials(enrolment.applicant(pass), &enrolment.identity, &server)?;
     if !keeps_config {
         let environment = Environment { server: Some(server), ..enrolment.environment.clone() };
@@ -64,6 +69,7 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
         files = [converge::prepare(pass, &inputs.environment)?, rendered, files].concat();
         record.ready_when.clone_from(&settings.ready_when);
         (record.address, record.working) = (Some(enrolment.address), None);
+        record.second_address = enrolment.environment.second_address;
         record = converge::with_applied(record, pass, inputs);
         record.first_address.take_if(|first| *first == enrolment.address);
     }
@@ -113,7 +119,7 @@ pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem>
     }
     save(pass, pass.record().finish_install())?;
     if !pass.record().balancer.is_empty() {
-        balancer::start(&pass.host).await?;
+        balancer::start(pass).await?;
     }
     if !keep_running {
         kubelet::start(pass, None).await?;
@@ -137,9 +143,14 @@ pub async fn promote(pass: &mut Pass) -> Result<(), Problem> {
         kubelet::start(pass, None).await?;
     }
     pass.loaded.incomplete.clone().map_or(Ok(()), Err)?;
-    pass.backend.promote(&pass.host, &pass.loaded, &pass.record(), token(&pass.loaded)?).await?;
+    let own_api =
+        pass.backend.promote(&pass.host, &pass.loaded, &pass.record(), token(&pass.loaded)?).await?;
     step(format_args!("made this a control-plane node"));
-    Ok(save(pass, pass.record().finish_promotion())?)
+    let record = pass.record().finish_promotion();
+    let Some(server) = own_api else { return Ok(save(pass, record)?) };
+    // It runs etcd now, so it is restarted and never stopped.
+    pass.facts.datastore = Datastore::of(find_datastore(&pass.host).await);
+    Ok(converge::change_server(pass, &server, Record { detour: false, ..record }).await?)
 }
 
 pub async fn remove_old_member(pass: &mut Pass, id: &str) -> Result<(), Problem> {

@@ -43,7 +43,8 @@ pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) ->
 
 /// The only place where the unit is started.
 pub async fn start(Pass { host, backend, facts, unit, .. }: &Pass, token: Option<&Secret>) -> io::Result<()> {
-    if facts.datastore == Datastore::Absent && backend.would_found_cluster(host) {
+    if (facts.datastore == Datastore::Absent || facts.is_removed_server) && backend.would_found_cluster(host)
+    {
         let unit = backend.unit();
         return Err(io::Error::other(format!("{unit} has no server to join, and would found a cluster")));
     }

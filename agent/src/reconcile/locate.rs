@@ -83,7 +83,8 @@ async fn find(Pass { backend, loaded: settings, facts, .. }: &Pass, search: Sear
     let began = Instant::now();
     let attempts = endpoints.iter().map(|endpoint| backend.contact(endpoint, &trust, token(settings).ok()));
     // What is wrong with a remembered address is not for the user to correct.
-    let contact = race(attempts.collect()).await.map_err(|problems| worst(&problems[..named.len()]))?;
+    let mut contact = race(attempts.collect()).await.map_err(|problems| worst(&problems[..named.len()]))?;
+    contact.advertised.take_if(|_| settings.keeps_server);
     let server = settle_on_server(&contact, began.elapsed()).await;
     let wanted = contact.advertised.as_ref().filter(|own| named.contains(own) || !named.contains(&server));
     let literals = named.iter().chain(&contact.advertised).filter_map(Endpoint::ip);

@@ -1,5 +1,6 @@
 //! What one pass hands to the next. None of it outlives the process, and all waits start anew then.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,6 +9,8 @@ use super::drift;
 use super::locate::Search;
 use super::observe::Pass;
 use crate::decide::{STEADY, is_role_known, own_record};
+use crate::distro::Layout;
+use crate::host::runtime::Runtime;
 use crate::kube::{CertificateRequest, NodeWatch};
 use crate::model::{
     Access, CaBundle, Cluster, Endpoint, Facts, Inputs, Kubelet, Lease, NameFacts, Node, Outcome, Reason,
@@ -26,6 +29,12 @@ pub struct Memory {
     /// With the server, name and CA that it was opened for.
     pub watch: Option<((Endpoint, String, CaBundle), NodeWatch)>,
     pub application: Option<Application>,
+    /// Of the cluster with this CA, until the node has registered.
+    pub layout: Option<(CaBundle, Layout)>,
+    /// The host has no address of one of that cluster's families.
+    pub family_lacking: Streak,
+    /// As it answered while this process was the kubelet.
+    pub runtime: Option<(u32, Option<Runtime>)>,
     pub backoff: Backoff,
     /// For watches that are lost in a row, with no news in between.
     pub watch_backoff: Option<Backoff>,
@@ -59,7 +68,8 @@ pub struct Memory {
     crash_loop: Streak,
     kubelet_ran: bool,
     kubelet_stopped: Streak,
-    address_lost: Streak,
+    /// The first of the node's addresses that the host lacks.
+    address_lost: (Option<IpAddr>, Streak),
     labels: (Vec<String>, Streak),
     last: Option<(bool, Reason)>,
 }
@@ -145,9 +155,12 @@ impl Memory {
         let is_young = facts.kubelet_process.is_none_or(|age| age < STEADY);
         facts.crash_loop_for = self.crash_loop.observe(facts.kubelet_crashed && is_young && !on_purpose);
         self.kubelet_ran |= !is_stopped;
-        let address = own_record(facts).and_then(|record| record.address);
-        facts.address_lost_for =
-            self.address_lost.observe(address.is_some_and(|ip| !facts.machine.holds(ip)));
+        let lost =
+            own_record(facts).and_then(|record| record.addresses().find(|ip| !facts.machine.holds(*ip)));
+        if lost != self.address_lost.0 {
+            self.address_lost = (lost, Streak::default());
+        }
+        facts.address_lost_for = self.address_lost.1.observe(lost.is_some());
         let keys: Vec<_> = settings.labels.keys().cloned().collect();
         if keys != self.labels.0 {
             self.labels = (keys, Streak::default());
@@ -190,7 +203,7 @@ impl Memory {
             (self.kubelet_crashed, self.last_log_line, self.kubelet_version) = (false, None, None);
         }
         if outcome.registered && facts.name.is_none() {
-            (self.application, self.present_node) = (None, None);
+            (self.application, self.present_node, self.layout) = (None, None, None);
         } else if let Some(application) =
             self.application.as_mut().filter(|_| !matches!(facts.name, Some(Ok(_))))
         {

@@ -14,17 +14,20 @@ mod enrol;
 mod heartbeat;
 mod join;
 mod kubelet;
+mod layout;
 mod listen;
 mod locate;
 mod memory;
 mod metrics;
 mod observe;
 mod pause;
+mod pod_start;
 mod pods;
 mod post;
 mod preflight;
 mod report;
 pub mod reset;
+mod start_config;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -42,7 +45,7 @@ use crate::checks::Check;
 use crate::config::Loader;
 use crate::decide::{decide, despite, obstacle_to_change};
 use crate::host::changes::Snapshot;
-use crate::host::{Host, notes, store};
+use crate::host::{Host, cni, notes, pod_network, store};
 use crate::model::{
     Entry, Exit, Facts, Outcome, Phase, Plan, Problem, Question, Reason, Record, RepairBackoff, Request,
     Settings, Status, Step, Then, plain_text,
@@ -108,7 +111,15 @@ impl Agent {
         let (kubelet_restarts, repairs) = (cleared(record.kubelet_restarts), cleared(record.repairs));
         // The service may still hold the news of that Node's deletion.
         let node_uid = record.node_uid.clone().filter(|_| record.phase() != Phase::Left);
-        self.host.save_record(&Record { node_uid, kubelet_restarts, repairs, ..record.come_back() })
+        let may_rejoin_datastore =
+            crate::distro::backend(record.distribution, record.node_type).is_removed_server(&self.host);
+        self.host.save_record(&Record {
+            node_uid,
+            kubelet_restarts,
+            repairs,
+            may_rejoin_datastore,
+            ..record.come_back()
+        })
     }
 
     /// The service.
@@ -177,7 +188,7 @@ impl Agent {
 
     fn watch_node(&mut self, pass: &Pass) {
         let awaited = pass.facts.awaited.iter().map(String::as_str).filter(|path| path.starts_with('/'));
-        let paths = [store::RECORD, notes::PAUSE]
+        let paths = [store::RECORD, notes::PAUSE, cni::CONFIGS, pod_network::FLANNEL_LEASE]
             .into_iter()
             .chain(pass.awaited_certificate)
             .chain(awaited)

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use super::enrol::{self, Enrolment};
 use super::memory::Memory;
-use super::{access, address, converge, drift, host_fault, locate, pods};
+use super::{access, address, converge, drift, host_fault, layout, locate, pod_start, pods, start_config};
 use crate::config;
 use crate::decide::{conditions, have_conditions_held, is_disowned, own_record, present_name};
-use crate::distro::{Backend, Inspection, Survey, find_datastore};
+use crate::distro::{Backend, Inspection, Layout, Survey, find_datastore};
 use crate::host::Host;
+use crate::host::families::Choice;
 use crate::host::processes::Process;
 use crate::host::systemd::Unit;
 use crate::kube::Client;
 use crate::model::{
-    Access, Credentials, Datastore, Facts, Kubelet, Machine, NodeAddress, Problem, Question, Record, Request,
-    Settings, balancer,
+    Access, Credentials, Datastore, Facts, Kubelet, Machine, Problem, Question, Record, Request, Settings,
+    balancer,
 };
 
 /// Tells which distribution, and which type of node, a host is or is to be.
@@ -43,6 +44,9 @@ pub struct Pass {
     pub balancer_failure: Option<Problem>,
     /// All but its state, which is in the facts.
     pub inspection: Inspection,
+    pub layout: Layout,
+    /// The facts have a copy of both.
+    pub addresses: Choice,
 }
 
 impl Pass {
@@ -99,6 +103,7 @@ impl Pass {
             awaits_serving_certificate: awaited_certificate.is_some(),
             unreadable_record,
             is_datastore_in_doubt,
+            is_removed_server: backend.is_removed_server(host),
             ..Facts::default()
         };
         if let Some(conditions) =
@@ -121,6 +126,8 @@ impl Pass {
             awaited_certificate,
             balancer_failure: None,
             inspection,
+            layout: Layout::default(),
+            addresses: Choice::default(),
         }
     }
 
@@ -129,15 +136,17 @@ impl Pass {
             Question::Standing => {
                 let (access, client) = access::ask(self, memory).await;
                 if let Access::Accepted(registration) = &access {
-                    self.set_address(address::of_member(self, registration).await);
+                    self.set_addresses(address::of_member(self, registration).await);
                 }
                 (self.facts.standing, self.client) = (Some(access), client);
+                self.facts.has_lost_start_config = start_config::is_lost(self);
+                pod_start::look(self, memory).await;
             }
             Question::Cluster => {
                 let found = locate::locate(self, memory).await;
                 let is_own = |ca| self.member().is_some() && self.facts.state.ca.as_ref() == Some(ca);
                 if let Some(cluster) = found.as_ref().ok().filter(|cluster| !is_own(&cluster.ca)) {
-                    self.set_address(address::in_cluster(self, cluster));
+                    layout::follow(self, cluster, memory);
                 }
                 self.facts.cluster = Some(found);
             }
@@ -161,9 +170,10 @@ impl Pass {
             memory.present_node.clone().filter(|(ca, _)| *ca == cluster.ca).map(|(_, node)| node);
     }
 
-    pub fn set_address(&mut self, address: Option<NodeAddress>) {
-        self.settings = config::place(self.loaded.clone(), address.as_ref());
-        self.facts.address = address;
+    pub fn set_addresses(&mut self, addresses: Choice) {
+        self.settings = config::place(self.loaded.clone(), addresses.first.as_ref());
+        (self.facts.address, self.facts.second_address) = (addresses.first.clone(), addresses.second.clone());
+        self.addresses = addresses;
     }
 
     /// The client and name to speak as this node with, if the node is this machine.

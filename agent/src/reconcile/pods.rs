@@ -49,7 +49,12 @@ impl Pods {
         let left = |why| warn(format_args!("a stopped pod was left for the kubelet to remove: {why}"));
         match self {
             Self::Runtime(runtime) => host.remove_pods(runtime).await?.into_iter().for_each(left),
-            Self::Shims(socket) => host.end_shims(socket).await?,
+            Self::Shims(socket) => {
+                host.end_shims(socket).await?;
+                let stay =
+                    |error| warn(format_args!("the pods' host ports may stay taken until a reboot: {error}"));
+                host.free_host_ports().await.unwrap_or_else(stay);
+            }
             Self::None => {}
         }
         step(format_args!("stopped the pods"));

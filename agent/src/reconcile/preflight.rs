@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::observe::Pass;
 use crate::checks::{self, Check, Context};
+use crate::decide::node_name;
 use crate::distro::{Survey, runtime};
 use crate::kube::{ApiError, Client};
 use crate::model::{Environment, Finding, Problem, Reason, minor_version};
@@ -21,9 +22,30 @@ pub async fn environment(
     name: &str,
 ) -> Result<Environment, ApiError> {
     let (name, address) = (Some(name.to_owned()), pass.facts.address.clone());
-    let mirror_directory = mirror_directory(pass);
-    of_cluster(pass, api, Environment { name, address, mirror_directory, ..survey.environment(&pass.host) })
-        .await
+    let machine = Environment {
+        name,
+        address,
+        second_address: pass.facts.second_address.as_ref().map(|address| address.ip),
+        automatic_address: pass.addresses.automatic,
+        names_interface: names_interface(pass),
+        mirror_directory: mirror_directory(pass),
+        ..survey.environment(&pass.host)
+    };
+    of_cluster(pass, api, machine).await
+}
+
+/// A node that has worked keeps its pod network where it is.
+fn names_interface(pass @ Pass { host, backend, settings, facts, .. }: &Pass) -> bool {
+    let (record, Some(address)) = (pass.record(), &facts.address) else { return false };
+    if record.has_worked() && record.address.is_none_or(|own| own == address.ip) {
+        return record.applied.is_some_and(|applied| applied.environment.names_interface);
+    }
+    backend.follows_default_route(host, settings)
+        && host.default_route_interface().as_ref() != Some(&address.interface)
+}
+
+pub fn address_check(pass: &Pass) -> Check {
+    checks::addresses(&pass.settings, &pass.addresses)
 }
 
 pub fn mirror_directory(Pass { host, settings, .. }: &Pass) -> Option<PathBuf> {
@@ -51,8 +73,13 @@ pub fn obstacle_to_writing(pass: &Pass, survey: &Survey, checks: &[Check]) -> Op
 pub fn checks(pass: &Pass, survey: &Survey, given: Option<&Environment>, api: Option<&str>) -> Vec<Check> {
     let (Pass { host, settings, .. }, backend, unit) = (pass, &*pass.backend, pass.unit.as_ref());
     let config = given.map(|environment| backend.kubelet_config(settings, environment));
-    let (kubelet_config, server_version) = (config.as_ref(), api);
-    checks::check_host(&Context { host, settings, unit, backend, survey, kubelet_config, server_version })
+    checks::check_host(&Context {
+        kubelet_config: config.as_ref(),
+        server_version: api,
+        patch_failure: given.and_then(|environment| backend.patch_failure(settings, environment)),
+        name: pass.member().map(|(_, name)| name).or(node_name(settings, &pass.facts)),
+        ..Context::new(host, settings, unit, backend, survey)
+    })
 }
 
 /// As far as the host alone shows one.

@@ -1,8 +1,11 @@
 //! Turns a pass's outcome into the status.
 
+use super::locate::Search;
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::decide::{is_disowned, node_name, own_record, present_name, recorded_progress};
+use crate::checks;
+use crate::decide::{is_disowned, node_name, own_record, own_server, present_name, recorded_progress};
+use crate::distro::Survey;
 use crate::model::{
     Access, Details, Drift, Inputs, Kubelet, Outcome, Pending, Reason, Status, plain_text, timestamp,
 };
@@ -19,10 +22,24 @@ pub async fn with_details(pass: &Pass, mut outcome: Outcome, memory: &mut Memory
         (Reason::KubeletFailed, Ok(unit), _) if pass.facts.kubelet_stopped_for.is_none() => {
             if pass.facts.kubelet == Kubelet::Stopped || pass.facts.quirks().manages_host {
                 memory.last_log_line = unit.last_log_line().await;
+            } else if !pass.facts.kubelet_crashed {
+                memory.last_log_line = pass.host.kubelets_complaint(pass.backend.unit()).await;
             }
             if let Some(words) = &memory.last_log_line {
                 outcome.why.message = format!("{}: {}", outcome.why.message, plain_text(words));
             }
+            let (name, version) =
+                (present_name(&pass.facts), memory.kubelet_version.clone().unwrap_or_default());
+            let survey = Survey::of_member(version, None);
+            let context = checks::Context::new(&pass.host, &pass.settings, Ok(unit), &*pass.backend, &survey);
+            if let Some(cause) = checks::harmful_site_flags(&checks::Context { name, ..context }) {
+                outcome.why.message = format!("{}; {cause}", outcome.why.message);
+            }
+        }
+        (Reason::ServerUnreachable, ..) => {
+            let named = Search::new(&pass.loaded, &pass.facts).endpoints;
+            let endpoints = named.iter().chain(own_server(&pass.facts).filter(|own| !named.contains(own)));
+            outcome.why = checks::explain_silence(&pass.host, endpoints, outcome.why).await;
         }
         (Reason::ServingCertificatePending, _, Some((client, name))) => {
             let process = pass.kubelet.map(|process| process.id);

@@ -107,7 +107,8 @@ fn show(machine: &Machine) -> String {
     let (id, since) = process.unwrap_or_default();
     format!(
         "LoadState=loaded\nActiveState={active}\nSubState={sub}\nUnitFileState={enabled}\nMainPID={id}\nNRestarts={restarts}\n\
-         ExecMainStartTimestampMonotonic={}\nExecStart={{ path=/fake/kubelet ; argv[]=kubelet $KUBELET_KUBEADM_ARGS }}",
+         ExecMainStartTimestampMonotonic={}\nExecStart={{ path=/fake/kubelet ; argv[]=kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \
+         --config={CONFIG} $KUBELET_KUBEADM_ARGS ; }}\nEnvironmentFiles={FLAGS} (ignore_errors=yes)",
         since.as_micros()
     )
 }

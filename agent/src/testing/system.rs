@@ -94,6 +94,10 @@ impl System for Machine {
         false
     }
 
+    async fn probe(&self, _: &str, _: u16) -> (Vec<IpAddr>, bool) {
+        Default::default()
+    }
+
     fn pod_links(&self) -> Vec<(&'static str, u32)> {
         Vec::new()
     }

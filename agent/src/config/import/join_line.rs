@@ -1,12 +1,24 @@
 //! The line that kubeadm prints, alone or within all that `kubeadm init` says.
 
 use super::Found;
+use super::join_configuration::ONE_TOKEN;
+use crate::config::flags::TOKEN_FLAGS;
 use crate::config::key::{Key, Shape, quotable};
 use crate::config::tree::Origin;
 
 /// Flags that steer only kubeadm's own run, and whether each takes a value.
-const LEFT_OUT: &[(&str, bool)] =
-    &[("v", true), ("skip-phases", true), ("patches", true), ("dry-run", false)];
+const LEFT_OUT: &[(&str, bool)] = &[
+    ("add-dir-header", false),
+    ("dry-run", false),
+    ("log-file", true),
+    ("log-file-max-size", true),
+    ("one-output", false),
+    ("rootfs", true),
+    ("skip-headers", false),
+    ("skip-log-headers", false),
+    ("v", true),
+    ("vmodule", true),
+];
 
 /// `None` if the text has no such line.
 pub fn read(text: &str, source: &Origin) -> Option<Found> {
@@ -20,6 +32,7 @@ pub fn read(text: &str, source: &Origin) -> Option<Found> {
     if let Some((second, _)) = for_workers.find(|(_, other)| other != words) {
         found.faults.invalid.push(format!("{origin}: line {second} has another join command; keep one"));
     }
+    let mut tokens = Vec::new();
     let mut words = words.iter().map(String::as_str).peekable();
     while let Some(word) = words.next() {
         let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) else {
@@ -33,18 +46,35 @@ pub fn read(text: &str, source: &Origin) -> Option<Found> {
             (Some(key), _) if key.shape == Shape::Switch => {
                 found.add(key.name, attached.unwrap_or("true"), &origin)
             }
-            (Some(key), _) => found.add(key.name, value().unwrap_or_default(), &origin),
+            _ if TOKEN_FLAGS.contains(&name) => tokens.push((name, value().unwrap_or_default())),
+            (Some(key), _) => match value().unwrap_or_default() {
+                path if key.name == "patches" && path.starts_with('~') => {
+                    found.notes.push("Left out --patches, whose path must start with /.".to_owned())
+                }
+                text => found.add(key.name, text, &origin),
+            },
             (_, Some((_, takes_value))) => {
                 takes_value.then(value);
                 found.notes.push(format!("Left out --{name}, which only kubeadm has a use for."));
             }
             _ if name == "control-plane" => found.add("type", name, &origin),
+            _ if name == "skip-phases" => {
+                value().unwrap_or_default().split(',').for_each(|phase| found.skip_phase(phase, &origin))
+            }
             _ => {
                 value();
-                found.faults.invalid.push(format!("{origin}: cannot import --{}; remove it", quotable(name)));
+                let fix = if name == "config" {
+                    "import the file that it names"
+                } else {
+                    "kubeadm has no such flag; remove it"
+                };
+                found.faults.invalid.push(format!("{origin}: cannot import --{}; {fix}", quotable(name)));
             }
         }
     }
+    tokens.sort_by_key(|(name, _)| TOKEN_FLAGS.iter().position(|flag| flag == name));
+    found.notes.extend(tokens.iter().any(|(_, token)| *token != tokens[0].1).then(|| ONE_TOKEN.to_owned()));
+    tokens.iter().for_each(|(_, token)| found.add("token", *token, &origin));
     Some(found)
 }
 

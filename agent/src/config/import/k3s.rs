@@ -85,9 +85,15 @@ fn entry(name: &str, node: &Node, product: &str, found: &mut Found) {
                 join_configuration::argument(name.trim_start_matches('-'), value, item, found);
                 continue;
             }
-            (Some(_), "node-ip" | "server" | "token") if node.items().len() > 1 => {
-                "Muster takes one; keep one"
+            (Some(_), "node-ip") => {
+                found.add(
+                    "node-ip",
+                    node.items().iter().filter_map(Node::text).collect::<Vec<_>>().join(","),
+                    &item.origin,
+                );
+                continue;
             }
+            (Some(_), "server" | "token") if node.items().len() > 1 => "Muster takes one; keep one",
             (Some(text), name) => {
                 found.add(name, text, &item.origin);
                 continue;

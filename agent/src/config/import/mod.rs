@@ -7,8 +7,8 @@ mod talos;
 
 use super::check_names;
 use super::faults::Faults;
-use super::key::{Key, quotable};
-use super::layer::{Rank, Reader, Word};
+use super::key::Key;
+use super::layer::{Layer, Rank, Reader, Word};
 use super::show::outline;
 use super::sources::ETC;
 use super::tree::{self, Map, Node, Origin, Value};
@@ -37,9 +37,23 @@ struct Found {
     faults: Faults,
 }
 
+/// `None` for the phase of kubeadm whose skipping means `ignore-checks: all`.
+pub(crate) fn phase_note(phase: &str) -> Option<String> {
+    (phase != "preflight")
+        .then(|| format!("Skipping the phase {} has no effect.", super::kubelet::quoted(phase)))
+}
+
 impl Found {
     fn add(&mut self, key: &str, text: impl Into<String>, origin: &Origin) {
         self.words.extend(Word::new(key, text, origin));
+    }
+
+    /// Of kubeadm's phases, only its checks have a counterpart.
+    fn skip_phase(&mut self, phase: &str, origin: &Origin) {
+        match phase_note(phase) {
+            Some(note) => self.notes.push(note),
+            None => self.add("ignore-checks", "all", origin),
+        }
     }
 
     /// Of values that will not do what they seem to.
@@ -47,17 +61,24 @@ impl Found {
         let given = |key: &'static str| {
             self.words.iter().filter(move |word| word.key.name == key).map(|word| &word.text)
         };
-        let checks = given("ignore-checks")
-            .flat_map(|list| list.split(','))
-            .filter(|name| check_names::has_no_effect(name));
-        let checks: Vec<_> = checks
-            .map(|name| format!("Ignoring {} has no effect, as Muster makes no such check.", quotable(name)))
-            .collect();
+        let checks = check_names::without_effect(given("ignore-checks").flat_map(|list| list.split(',')));
+        let is_address = |text: &str| super::values::address(text.trim()).is_ok();
         let of_one_machine = [
-            ("node-name", "node-name fits one machine only; remove it to use the hostname."),
-            ("node-ip", "node-ip fits one machine only; a subnet or an interface fits many."),
+            (
+                given("node-name").any(|name| !name.contains('{')),
+                "node-name fits one machine only; remove it to use the hostname.",
+            ),
+            (
+                given("node-ip").any(|text| text.split(',').any(is_address)),
+                "node-ip fits one machine only; a subnet or an interface fits many.",
+            ),
+            (given("apiserver-address").next().is_some(), "apiserver-address fits one machine only."),
+            (
+                given("kubelet-args").any(|text| text.starts_with("provider-id=") && !text.contains('{')),
+                "The kubelet's provider-id fits one machine only; a placeholder such as {instance-id} fits many.",
+            ),
         ];
-        let of_one_machine = of_one_machine.into_iter().filter(|(key, _)| given(key).next().is_some());
+        let of_one_machine = of_one_machine.into_iter().filter(|(applies, _)| *applies);
         let notes: Vec<_> = of_one_machine.map(|(_, note)| note.to_owned()).chain(checks).collect();
         self.notes.extend(notes);
     }
@@ -71,9 +92,27 @@ impl Found {
             let entry = (super::k3s::KEY.to_owned(), Node::new(&origin, Value::Map(self.k3s_config)));
             layer.entries.extend(reader.tree(&Node::new(&origin, Value::Map([entry].into()))).entries);
         }
+        self.faults.invalid.extend(super::k3s::findings(&layer.entries).map(|finding| finding.message));
         super::fit::check_document(&layer.entries, &mut self.faults);
         self.faults.problem().map_or(Ok(Imported { entries: layer.entries, notes: self.notes }), Err)
     }
+}
+
+fn is_join_configuration(document: &&Node) -> bool {
+    document.get("kind").and_then(Node::text) == Some("JoinConfiguration")
+}
+
+/// The settings in a file that is given as it would be to `kubeadm join`. `None` if it is no such file.
+pub(super) fn join_layer(bytes: &[u8], origin: &Origin, reader: &mut Reader<'_>) -> Option<Layer> {
+    let documents = tree::parse_all(bytes, origin).ok()?;
+    let root = documents.iter().find(is_join_configuration)?;
+    let found = join_configuration::read(root, documents.len() - 1);
+    if let Some(node) = root.get("dryRun").filter(|node| node.text().and_then(tree::boolean) == Some(true)) {
+        reader.faults.refuse(node, "dryRun", "remove it, and run `muster-agent plan` or `join --dry-run`");
+    }
+    reader.faults.invalid.extend(found.faults.invalid);
+    reader.faults.warnings.extend(found.notes);
+    Some(reader.words(found.words))
 }
 
 /// Tells by its content what the source is. `name` is for messages.
@@ -85,8 +124,7 @@ pub fn import(bytes: &[u8], name: &str) -> Result<Source, Problem> {
     let text = yaml::decode(bytes).map_err(|cause| refuse(format!("{name}: {cause}")))?;
     let documents = tree::parse_all(bytes, &origin);
     let parsed = documents.as_deref().unwrap_or_default();
-    let is_kind = |node: &&Node| node.get("kind").and_then(Node::text) == Some("JoinConfiguration");
-    let found = if let Some(root) = parsed.iter().find(is_kind) {
+    let found = if let Some(root) = parsed.iter().find(is_join_configuration) {
         join_configuration::read(root, parsed.len() - 1)
     } else if let Some(found) = talos::read(parsed, &origin) {
         found?

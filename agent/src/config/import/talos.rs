@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::Found;
 use crate::config::tree::{self, Node, Origin};
 use crate::config::values;
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{BALANCER_PORT, Endpoint, Problem, Reason};
 
 /// A document's kind, which is empty for the main one, and a path in it.
 type Place = (&'static str, &'static str);
@@ -147,6 +147,14 @@ impl File {
                 found.add(key, text, origin);
             }
         }
+        // kube-proxy and the pod network look for the API on KubePrism's port.
+        for (port, origin) in self
+            .texts(PRISM_PORT, &mut found)
+            .into_iter()
+            .filter(|(port, _)| port.parse() != Ok(BALANCER_PORT))
+        {
+            found.add("local-balancer-port", port, origin);
+        }
         self.cluster_dns(&mut found);
         self.notes(&mut found);
         found
@@ -213,13 +221,6 @@ impl File {
             let note =
                 |(place, node): (Place, &Node)| format!("Left out {} ({}), {why}", name(place), node.origin);
             found.notes.extend(self.all(std::slice::from_ref(place)).map(note));
-        }
-        for (_, port) in self.all(PRISM_PORT).filter(|(_, port)| port.text() != Some("7445")) {
-            found.notes.push(format!(
-                "KubePrism has another port ({}) than the local balancer's 7445, so kube-proxy and the CNI \
-                 will not reach the API from this worker.",
-                port.origin
-            ));
         }
     }
 }

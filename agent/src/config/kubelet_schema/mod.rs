@@ -35,7 +35,7 @@ fn rows(table: &'static str) -> impl Iterator<Item = Row> {
 
 /// Of the merged entries of one role, each with its place.
 pub fn findings(entries: &Map) -> Vec<Finding> {
-    let mut found = Vec::new();
+    let mut found: Vec<_> = super::k3s::findings(entries).collect();
     if let Some(node) = entries.get("kubelet-config") {
         let config = values::kubelet_config(&node.to_json().to_string()).unwrap_or_default();
         check_map("", &config, &mut |path, finding| {
@@ -44,7 +44,10 @@ pub fn findings(entries: &Map) -> Vec<Finding> {
         });
     }
     for item in entries.get("kubelet-args").into_iter().flat_map(Node::items) {
-        let findings = check_flag(item.text().unwrap_or_default().trim_start_matches('-'));
+        let argument = item.text().unwrap_or_default().trim_start_matches('-');
+        let (name, value) =
+            argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
+        let findings = check_flag(name, value);
         found.extend(findings.into_iter().map(|finding| placed(item, "kubelet-args", finding)));
     }
     found
@@ -88,9 +91,16 @@ fn check_map(above: &str, map: &serde_json::Map<String, Value>, note: &mut dyn F
     }
 }
 
-fn check_flag(argument: &str) -> Vec<Finding> {
-    let (name, value) =
-        argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
+/// Of a flag that does not come from the settings, whose labels have been checked.
+pub fn check_sites_flag(name: &str, value: Option<&str>) -> Vec<Finding> {
+    let labels = value.filter(|_| name == "node-labels").into_iter().flat_map(|list| list.split(','));
+    let refused = labels
+        .filter_map(|label| label.split_once('='))
+        .filter_map(|(key, value)| kubelet::check_label(key, value).err());
+    refused.map(|fix| fatal(name, &fix)).chain(check_flag(name, value)).collect()
+}
+
+fn check_flag(name: &str, value: Option<&str>) -> Vec<Finding> {
     let name = name.replace('_', "-");
     let Some(row) = rows(FLAGS).find(|row| row.name == name) else {
         let near = nearest(&name, rows(FLAGS).map(|row| row.name));

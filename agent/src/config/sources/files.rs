@@ -51,6 +51,11 @@ impl Files {
         Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
+    /// Takes what was fetched, to be read under its URL as a pipe's content is.
+    pub fn provide(&mut self, url: &str, bytes: Vec<u8>) {
+        self.piped.insert(url.into(), Ok(Some(bytes)));
+    }
+
     pub fn is_piped(&self, path: &Path) -> bool {
         self.piped.contains_key(path)
     }

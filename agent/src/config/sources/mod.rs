@@ -13,6 +13,7 @@ use itertools::Itertools;
 
 use super::faults::Faults;
 use super::flags::Flags;
+use super::import;
 use super::key::{self, Key, Shape};
 use super::layer::{Layer, Rank, Reader, Word};
 use super::tree::Origin;
@@ -77,7 +78,10 @@ impl Sources {
     fn file(&self, rank: Rank, path: &Path, faults: &mut Faults) -> Option<Layer> {
         let bytes = faults.keep(self.files.read(path))??;
         let base = if self.files.is_piped(path) { self.working_directory.as_deref() } else { path.parent() };
-        Some(Reader { rank, base, faults }.document(&bytes, &Origin::new(path.display())))
+        let (mut reader, origin) = (Reader { rank, base, faults }, Origin::new(path.display()));
+        let is_given = matches!(rank, Rank::ConfigFlag | Rank::Saved);
+        let of_kubeadm = is_given.then(|| import::join_layer(&bytes, &origin, &mut reader)).flatten();
+        Some(of_kubeadm.unwrap_or_else(|| reader.document(&bytes, &origin)))
     }
 
     fn config_flag(&self, faults: &mut Faults) -> Option<Layer> {

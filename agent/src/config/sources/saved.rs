@@ -4,12 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{ETC, Sources};
+use crate::config::discovery_file::{self, DiscoveryFile};
 use crate::config::faults::Faults;
-use crate::config::k3s;
 use crate::config::key::Key;
 use crate::config::layer::{self, Layer, Rank, Reader};
 use crate::config::show::hide_logins_in;
 use crate::config::tree::{self, Map, Node, Origin, Value};
+use crate::config::{fetch, k3s};
 use crate::model::yaml;
 
 const DIRECTORY: &str = "/var/lib/muster";
@@ -86,7 +87,12 @@ pub fn save(sources: &Sources, fetched: Option<&Layer>) -> io::Result<Vec<String
                 // Otherwise an older flag would outrank the file at the next boot.
                 forget(&mut saved.entries, key, node);
                 layer::set(&mut given, name, node);
-            } else if let Some((name, node)) = lasting(sources, key, node, &mut notes) {
+                continue;
+            }
+            let copied = copy_of_discovery_file(sources, key, node, &mut notes);
+            for (name, node) in
+                copied.unwrap_or_else(|| Vec::from_iter(lasting(sources, key, node, &mut notes)))
+            {
                 layer::set(&mut saved.entries, name, &node);
                 layer::set(&mut given, name, &node);
             }
@@ -120,12 +126,43 @@ fn is_fleeting(sources: &Sources, path: &Path) -> bool {
     sources.files.is_piped(path) || roots.iter().any(|root| path.starts_with(root))
 }
 
+/// What takes the place of one that will not last, or whose URL may hold a secret.
+fn copy_of_discovery_file(
+    from: &Sources,
+    key: &Key,
+    node: &Node,
+    notes: &mut Vec<String>,
+) -> Option<Vec<(&'static str, Node)>> {
+    let place = node.text().filter(|_| key.name == discovery_file::KEY)?;
+    let is_signed = discovery_file::url(place).is_some() && fetch::shown(place) != place;
+    if !is_signed && !is_fleeting(from, Path::new(place)) {
+        return None;
+    }
+    let file = DiscoveryFile::read(&from.files, place).ok().flatten();
+    let fate = if file.is_some() {
+        "will not last, so its server and CA were copied"
+    } else {
+        "was not saved, since its URL has a query"
+    };
+    notes.push(format!("The {} {fate}.", key.name));
+    let texts =
+        file.into_iter().flat_map(|file| [("server", file.server.to_string()), ("ca", file.ca.to_pem())]);
+    Some(texts.map(|(name, text)| (name, Node::from_text(&node.origin, text))).collect())
+}
+
 /// The entry in a form that may be kept and still works after a reboot.
 fn lasting(from: &Sources, key: &Key, node: &Node, notes: &mut Vec<String>) -> Option<(&'static str, Node)> {
     let path = Path::new(node.text().unwrap_or_default());
     let is_stream = key.names_a_file() && from.files.is_piped(path);
     if key.name == "ca-file" && is_fleeting(from, path) {
         return Some(("ca", Node::from_text(&node.origin, from.files.text(path).ok()??)));
+    }
+    if key.name == "patches" && is_fleeting(from, path) {
+        notes.push(format!(
+            "--patches was not saved, since {} will not last. Move it under /etc.",
+            path.display()
+        ));
+        return None;
     }
     if key.is_secret || is_stream {
         let setting = key.setting;

@@ -69,7 +69,7 @@ fn each_mistake_has_its_line_and_cause() {
         ("kubelet-config: {registerWithTaints: []}", "use taints"),
         ("node-name: w_1", "no node name"),
         ("node-name: {serial}-w", "put quotes"),
-        ("node-ip: 10.0.0", "one address"),
+        ("node-ip: 10.0.0", "write an address"),
         ("node-ip: 127.0.0.1", "cannot reach"),
         ("container-runtime-endpoint: tcp://a:1", "socket's path"),
         ("reset: yes", "auto, always or never"),

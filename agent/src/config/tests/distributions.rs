@@ -200,7 +200,9 @@ fn what_cannot_be_imported_is_named_with_its_line() {
         ),
         ("token: hunter2\nwith-node-id: true", "use node-name"),
         ("token: ${hunter2}", "config.yaml:1: token: a template's variable"),
-        ("node-ip: [10.0.0.5, 'fd00::5']", "keep one"),
+        ("node-ip: [10.0.0.5, 10.0.0.6]", "one IPv4 and one IPv6"),
+        ("cloud-provider-name: aws", "set node-name"),
+        ("node-name-from-cloud-provider-metadata: true", "set node-name"),
         ("node-label: [node-role.kubernetes.io/worker=true]", "kubelet refuses"),
         ("server: a\nlabels: {a: b}", "nothing here can be imported"),
     ] {
@@ -210,4 +212,11 @@ fn what_cannot_be_imported_is_named_with_its_line() {
             "{file}: {message}"
         );
     }
+}
+
+#[test]
+fn a_cloud_name_holds_up_a_join_and_leaves_the_settings_of_a_working_node_whole() {
+    let settings = complete(of_file("distribution: rke2\nserver: a\nk3s-config: {cloud-provider-name: aws}"));
+    let refusal = crate::model::Finding::fatal(&settings.kubelet_findings, None).unwrap();
+    assert!(refusal.message.contains("set node-name"), "{refusal}");
 }

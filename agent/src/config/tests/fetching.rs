@@ -214,3 +214,25 @@ async fn saving_tells_that_the_document_will_outrank_a_flag() {
     let told = loader.save_flags().unwrap().join("\n");
     assert!(told.contains(".yaml?[hidden]:1 outranks the saved --server"), "{told}");
 }
+
+#[tokio::test]
+async fn a_discovery_file_is_fetched_without_the_key_and_may_name_no_local_file() {
+    let (test, ca) = (machine(), TestCa::new().bundle());
+    let kubeconfig = |user: &str| format!("200 OK\n\n{}", kubeadm_input::kubeconfig(&ca, user));
+    let server =
+        Server::new(&[&kubeconfig(&format!("token: {TOKEN}")), &kubeconfig("tokenFile: /secret"), "404 No"]);
+    test.put("/secret", TOKEN);
+    test.put(ETC, format!("{}discovery-file: {}/d?signature=hunter3", server.trust(), server.url));
+    assert!(problem(loader(&test, &[]).local(), Reason::WaitingForConfig).contains("not been fetched"));
+
+    let loaded = loader(&test, &[]).load_with_sources().await;
+    assert!(!loaded.to_text().contains("hunter") && !server.requests()[0].contains("hunter2"));
+    let settings = complete(loaded.settings);
+    assert_eq!((token(&settings), &settings.trust), (Some(TOKEN), &Trust::Ca(ca)));
+    for (reason, cause) in
+        [(Reason::InvalidConfig, "embed the data"), (Reason::WaitingForConfig, "answered 404")]
+    {
+        let message = problem(loader(&test, &[]).load().await, reason);
+        assert!(message.contains(cause) && !message.contains("hunter"), "{message}");
+    }
+}

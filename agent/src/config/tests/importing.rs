@@ -75,12 +75,12 @@ fn both_versions_of_a_join_configuration_give_the_same() {
 fn what_cannot_be_carried_over_is_refused() {
     for (text, cause) in [
         (line() + "--control-plane --certificate-key hunter2", "64 hex digits"),
-        (line() + "--discovery-file hunter2", "cannot import --discovery-file"),
+        (line() + "--config hunter2", "import the file that it names"),
+        (line() + "--tokn hunter2", "no such flag"),
         (format!("{}\n{}", line(), line().replace(".100", ".101")), "another join command"),
         (line().replace(TOKEN, "<value withheld>"), "a token is"),
         (line().replace(".100", ".0.200"), "IPv4"),
         ("kind: JoinConfiguration\ncontrolPlane: {certificateKey: hunter2}".into(), "64 hex digits"),
-        ("kind: JoinConfiguration\ndiscovery: {file: {kubeConfigPath: /a}}".into(), "file discovery"),
         (
             "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {a: b c}}".into(),
             "kubeadm-flags.env",
@@ -90,12 +90,6 @@ fn what_cannot_be_carried_over_is_refused() {
         (
             "#!/bin/sh\ncat >join.yaml <<END\napiVersion: v\nkind: JoinConfiguration\nEND".into(),
             "here-document",
-        ),
-        (
-            "kind: JoinConfiguration\ncontrolPlane: {localAPIEndpoint: {advertiseAddress: 10.0.0.5}}\n\
-             nodeRegistration: {kubeletExtraArgs: [{name: node-ip, value: 10.0.0.6}]}"
-                .into(),
-            "make them the same",
         ),
         (
             "kind: JoinConfiguration\nnodeRegistration: {kubeletExtraArgs: {config: /a}}".into(),
@@ -127,6 +121,35 @@ fn a_control_planes_address_port_and_lack_of_taints_are_kept() {
             ["node-ip fits one machine only; a subnet or an interface fits many."]
         );
     }
+}
+
+#[test]
+fn a_pair_of_addresses_is_kept_and_the_api_server_may_have_another() {
+    let text = |advertised| {
+        format!(
+            "kind: JoinConfiguration\ncontrolPlane: {{localAPIEndpoint: {{advertiseAddress: {advertised}, bindPort: 0}}}}\n\
+             nodeRegistration: {{kubeletExtraArgs: [{{name: node-ip, value: '10.0.0.5,fd00::5'}}]}}"
+        )
+    };
+    let mut expected = json!({"version": 1, "type": "control-plane", "node-ip": "10.0.0.5,fd00::5"});
+    assert_eq!(document(&text("10.0.0.5")), expected);
+    expected["apiserver-address"] = json!("10.0.0.6");
+    assert_eq!(document(&text("10.0.0.6")), expected);
+    assert_eq!(
+        imported(&text("10.0.0.6")).notes.iter().filter(|note| note.contains("one machine only")).count(),
+        2
+    );
+}
+
+#[test]
+fn a_line_keeps_its_files_and_the_stronger_token() {
+    let other = TOKEN.replace("abc", "xyz");
+    let text = format!(
+        "kubeadm join --tls-bootstrap-token {TOKEN} --token {other} --discovery-file /d --patches /p --skip-phases preflight"
+    );
+    let expected = json!({"version": 1, "token": TOKEN, "discovery-file": "/d", "patches": "/p", "ignore-checks": ["all"]});
+    assert_eq!(document(&text), expected);
+    assert!(imported(&text).notes.join("").contains("Left out the token for discovery"));
 }
 
 #[test]

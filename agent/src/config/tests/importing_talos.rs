@@ -105,12 +105,16 @@ fn what_belongs_to_another_node_changes_nothing_but_the_notes() {
         (old_layout(&ca), "machine.network.interfaces", json!([{"addresses": ["10.0.0.7/24"]}]), ""),
         (new_layout(&ca), "KubeNodeConfig.nodeIP.validSubnets", json!(["10.0.0.7/32"]), "node-ip"),
         (old_layout(&ca), "machine.nodeLabels.rack", json!("r1"), "labels"),
-        (new_layout(&ca), "KubePrismConfig.port", json!(7446), "another port"),
     ] {
         let (config, notes) = converted(&with(layout, place, value));
         assert_eq!(config, clean, "{place}");
         assert!(notes.contains(note), "{place}: {notes}");
     }
+    let (config, _) = converted(&with(new_layout(&ca), "KubePrismConfig.port", json!(7446)));
+    assert!(
+        config.to_string().contains("local-balancer-port") && config.to_string().contains("7446"),
+        "{config}"
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod distributions;
 mod fetching;
 mod importing;
 mod importing_talos;
+mod kubeadm_input;
 mod layering;
 mod roles;
 mod saving;

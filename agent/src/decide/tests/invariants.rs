@@ -12,7 +12,7 @@ use crate::decide::{gate, is_disowned, present_name};
 use crate::model::*;
 
 fn for_all_worlds(check: impl Fn(World) -> Result<(), TestCaseError>) {
-    let result = TestRunner::new(Config { cases: 2000, ..crate::testing::seeded() })
+    let result = TestRunner::new(Config { cases: 3000, ..crate::testing::seeded() })
         .run(&histories(), |history| check(world_after(history)));
     result.unwrap_or_else(|failure| panic!("{failure}"));
 }

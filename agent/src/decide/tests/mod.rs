@@ -5,6 +5,7 @@ mod health;
 mod invariants;
 mod mishaps;
 mod names;
+mod renewal;
 mod repairs;
 mod roles;
 mod rows;

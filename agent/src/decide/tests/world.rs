@@ -165,6 +165,7 @@ impl World {
             ca: Some(CA.clone()),
             server: world.settings.servers.first().cloned(),
             credentials: Credentials::Usable,
+            ..LocalState::default()
         };
         world.facts.record = Some(Record {
             identity: hardware("us"),

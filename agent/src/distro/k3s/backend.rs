@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::supervisor::Login;
-use super::{API_PORT, K3s, RUNTIME_SOCKET, files};
+use super::{API_PORT, FLANNEL_INTERFACE, K3s, RUNTIME_SOCKET, files};
 use crate::distro::{
-    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, NodeSpec, PodRuntime,
+    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, Layout, NodeSpec, PodRuntime,
     SERVICE_NAME,
 };
 use crate::host::processes::Process;
@@ -17,8 +17,8 @@ use crate::host::{Host, store};
 use crate::kube::{ApiError, Client};
 use crate::model::versions;
 use crate::model::{
-    CaBundle, Distribution, Endpoint, Environment, NodeType, Problem, Reason, Result, Secret, Settings,
-    StaleMember, StateDirectory, Trust, minor_version,
+    CaBundle, Cluster, Distribution, Endpoint, Environment, K10Hash, NodeIp, NodePatch, NodeType, Problem,
+    Reason, Result, Secret, Settings, StaleMember, StateDirectory, Trust, minor_version,
 };
 
 #[async_trait]
@@ -77,6 +77,25 @@ impl Backend for K3s {
         })
     }
 
+    fn default_node_ip(&self, host: &Host, settings: &Settings) -> Option<NodeIp> {
+        let interface = self.value_in_force(host, settings, FLANNEL_INTERFACE)?;
+        // A placeholder follows from the address, and cannot choose it.
+        Some(NodeIp::Interface(
+            interface.as_str().filter(|name| !name.is_empty() && !name.contains('{'))?.to_owned(),
+        ))
+    }
+
+    /// RKE2's pod network is set up by a chart.
+    fn follows_default_route(&self, host: &Host, settings: &Settings) -> bool {
+        let is_set = |key| self.value_in_force(host, settings, key).is_some();
+        !self.is_rke2() && ![FLANNEL_INTERFACE, "vpn-auth", "vpn-auth-file"].into_iter().any(is_set)
+    }
+
+    fn site_config(&self, host: &Host) -> Keys {
+        let files = self.config_files(host).unwrap_or_default().into_iter();
+        files.filter(|(path, _)| *path != self.drop_in()).flat_map(|(_, keys)| keys).collect()
+    }
+
     fn adapt(&self, settings: &mut Settings) {
         K3s::adapt(*self, settings);
     }
@@ -87,6 +106,16 @@ impl Backend for K3s {
 
     async fn try_token(&self, contact: &Contact, token: &Secret) -> Result {
         self.log_in(&contact.endpoint, &contact.ca, token).await
+    }
+
+    async fn layout(&self, applicant: Applicant<'_>, token: &Secret) -> Result<Layout> {
+        let own = self.agent_token(applicant.host, applicant.settings);
+        let families = self.families(applicant.cluster, own.as_ref().unwrap_or(token)).await?;
+        Ok(Layout { families, balancer_port: None })
+    }
+
+    async fn api_servers(&self, cluster: &Cluster, token: &Secret) -> Vec<Endpoint> {
+        self.listed_api_servers(cluster, token).await.unwrap_or_default()
     }
 
     fn issuer(&self, token: Secret) -> Box<dyn Issuer> {
@@ -113,7 +142,7 @@ impl Backend for K3s {
     }
 
     fn prepare(&self, host: &Host, settings: &Settings) -> Changes {
-        self.sysctls(host, settings)
+        [vec![self.agent_directory()], self.sysctls(host, settings)].concat()
     }
 
     fn credentials(&self, applicant: Applicant<'_>, identity: &Secret, _: &Endpoint) -> io::Result<Changes> {
@@ -122,6 +151,27 @@ impl Backend for K3s {
 
     fn before_start(&self, host: &Host, token: Option<&Secret>) -> io::Result<Changes> {
         Ok(Vec::from_iter(token.and_then(|token| self.token_refresh(host, token))))
+    }
+
+    fn start_config(&self) -> Option<PathBuf> {
+        Some(self.drop_in())
+    }
+
+    fn relabel(&self, host: &Host, patch: &NodePatch) -> io::Result<Changes> {
+        self.relabelled(host, patch).map(Vec::from_iter)
+    }
+
+    fn repin(&self, host: &Host, hash: &K10Hash) -> Changes {
+        Vec::from_iter(
+            self.stored_token(host).map(|token| self.token_change(&token.pinned_to(hash, self.user()))),
+        )
+    }
+
+    fn is_removed_server(&self, host: &Host) -> bool {
+        self.is_server
+            && host
+                .exists(format!("/var/lib/rancher/{}/server/db/etcd/tombstone", self.product))
+                .unwrap_or(false)
     }
 
     fn would_found_cluster(&self, host: &Host) -> bool {

@@ -19,6 +19,10 @@ const DIVERTING: &[&str] = &["server", "token-file", "node-name", "with-node-id"
 /// The variables, after `K3S_` or `RKE2_`, that do what such keys do, and that no config file outranks.
 const VARIABLES: &[&str] = &["CLUSTER_RESET", "DATASTORE_ENDPOINT", "DATA_DIR", "CONFIG_FILE"];
 
+/// With one of these values RKE2 takes the node's name from the cloud, whatever `node-name` says.
+const RENAMING: [(&str, &str); 2] =
+    [("cloud-provider-name", "aws"), ("node-name-from-cloud-provider-metadata", "true")];
+
 impl K3s {
     /// Each config file with its keys, in the order in which later ones win.
     pub(super) fn config_files(self, host: &Host) -> io::Result<Vec<(PathBuf, Keys)>> {
@@ -106,6 +110,7 @@ impl K3s {
                 return sets(&path.display(), key);
             }
         }
+        self.refuse_renaming(host, &files, command)?;
         for name in VARIABLES {
             if let Some((path, _)) =
                 self.variable(host, name).filter(|(_, value)| !["", "false"].contains(&&**value))
@@ -120,6 +125,35 @@ impl K3s {
         let unit = self.unit();
         outranking
             .map_or(Ok(()), |flag| refuse(format!("{unit} passes --{flag}, which outranks Muster's drop-in")))
+    }
+
+    fn refuse_renaming(self, host: &Host, files: &[(PathBuf, Keys)], command: &str) -> Result<(), Problem> {
+        let words = format!("{} ", command.replace('=', " "));
+        let source = |(key, value): (&str, &str)| {
+            let is_value = |given: &Value| *given == value || *given == true;
+            let in_file = files
+                .iter()
+                .find(|(path, keys)| *path != self.drop_in() && keys.get(key).is_some_and(is_value));
+            let variable = self
+                .variable(host, &key.to_uppercase().replace('-', "_"))
+                .filter(|(_, given)| given == value);
+            let is_switched_on = value == "true"
+                && words.contains(&format!("-{key} "))
+                && !words.contains(&format!("-{key} false"));
+            let is_passed = is_switched_on || words.contains(&format!("-{key} {value} "));
+            let source =
+                in_file.map(|(path, _)| path.display().to_string()).or(variable.map(|(path, _)| path));
+            Some(format!("{} sets {key} to {value}", source.or(is_passed.then(|| self.unit().to_owned()))?))
+        };
+        let Some(cause) = RENAMING.into_iter().find_map(source).filter(|_| self.is_rke2()) else {
+            return Ok(());
+        };
+        let message = format!("{cause}, so the node would not take the name that Muster claims");
+        Err(Problem::new(
+            Reason::InvalidConfig,
+            message,
+            "remove it there, and set node-name; for a cloud controller, use the provider external",
+        ))
     }
 }
 
@@ -161,6 +195,24 @@ mod tests {
         assert!(message.starts_with("/etc/default/k3s sets K3S_DATASTORE") && !message.contains("hunter2"));
         test.put("/etc/systemd/system/k3s.service.env", "K3S_DATASTORE_ENDPOINT=''\n");
         assert_eq!(SERVER.refuse_overrides(&test.host, "k3s server"), Ok(()));
+    }
+
+    #[test]
+    fn so_is_a_flag_with_which_rke2_names_the_node() {
+        for (flags, refused) in [
+            ("--cloud-provider-name=aws", true),
+            ("--cloud-provider-name aws --debug", true),
+            ("--cloud-provider-name external", false),
+            ("--node-name-from-cloud-provider-metadata", true),
+            ("--node-name-from-cloud-provider-metadata=false", false),
+        ] {
+            let agent = K3s { product: "rke2", is_server: false };
+            assert_eq!(
+                agent.refuse_overrides(&TestHost::new().host, &format!("rke2 agent {flags}")).is_err(),
+                refused,
+                "{flags}"
+            );
+        }
     }
 
     #[test]

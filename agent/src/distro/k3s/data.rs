@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::K3s;
 use crate::host::Host;
-use crate::host::systemd::Invocation;
+use crate::host::invocation::Invocation;
 use crate::kube::Kubeconfig;
 
 impl K3s {
@@ -21,8 +21,12 @@ impl K3s {
             let place = |text: String| expand(&text, &variables).map(|path| unit.directory.join(path));
             // Before that they are another program's, such as a shell's `-c`.
             let is_ours = |word: &String| word == "server" || word.rsplit('/').next() == Some(self.product);
-            let words: Vec<_> =
-                words(unit, &variables).into_iter().skip_while(|word| !is_ours(word)).collect();
+            let words: Vec<_> = unit
+                .words(host)?
+                .into_iter()
+                .map(|(word, _)| word)
+                .skip_while(|word| !is_ours(word))
+                .collect();
             let mut named: Vec<_> = values(&words, ["data-dir", "d"]).chain(variable("DATA_DIR")).collect();
             for config in values(&words, ["config", "c"]).chain(variable("CONFIG_FILE")) {
                 named.extend(self.configured_directories(host, &place(config)?)?);
@@ -60,15 +64,6 @@ impl K3s {
         };
         Ok((host.rancher_product().is_none() && host.read(&path)?.is_some_and(is_own)).then_some(path))
     }
-}
-
-/// The command's words, with each that is a lone variable replaced by the words in it.
-fn words(unit: &Invocation, variables: &BTreeMap<String, String>) -> Vec<String> {
-    let split = |word: &str| match word.strip_prefix('$').filter(|name| !name.contains(['{', '/'])) {
-        Some(name) => variables.get(name).and_then(|value| shlex::split(value)).unwrap_or_default(),
-        None => vec![word.to_owned()],
-    };
-    unit.command.split(' ').flat_map(split).collect()
 }
 
 /// The values of a flag. systemd shows a command without its quotes, so each run of the words up to the

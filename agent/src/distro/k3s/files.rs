@@ -1,17 +1,19 @@
 //! Muster's own files for k3s or RKE2. The user's are left alone.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use serde_json::{Map, Value, json};
 
-use super::{K3s, OWN_IDENTITY};
+use super::{FLANNEL_INTERFACE, K3s, OWN_IDENTITY};
 use crate::distro::{
     Applicant, Backend, Changes, Format, KUBELET_CONFIG, Keys, ManagedFile, NodeSpec, PROTECTED_SYSCTLS,
     YAML, partial_kubelet_config, runtime,
 };
 use crate::host::Host;
-use crate::model::{Environment, FileChange, K3sToken, Secret, Settings, by_flag_name, yaml};
+use crate::model::{Environment, FileChange, NodePatch, Secret, Settings, by_flag_name, yaml};
 
+const LABELS: &str = "node-label+";
 /// The whole product gets the proxy, and it reaches each server, wherever that is. It adds its cluster's ranges.
 const PRIVATE_NETWORKS: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
@@ -28,8 +30,9 @@ const REGISTRIES: Format = Format {
 /// The drop-in's keys that `k3s-config` and `kubelet-args` gave.
 fn passed_through(mut keys: Keys) -> Value {
     let arguments = keys.remove("kubelet-arg+").unwrap_or_default();
-    let arguments = arguments.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned);
-    let own = ["server", "token-file", "node-name", "node-ip", "node-label+", "node-taint+", "cluster-init"];
+    let arguments = arguments.as_array().into_iter().flatten().filter_map(Value::as_str);
+    let arguments = arguments.filter(|argument| !argument.starts_with("node-ip=")).map(str::to_owned);
+    let own = ["server", "token-file", "node-name", "node-ip", LABELS, "node-taint+", "cluster-init"];
     keys.retain(|key, _| !own.contains(&key.as_str()));
     json!({ "k3s-config": keys, "kubelet-args": by_flag_name(arguments) })
 }
@@ -49,6 +52,27 @@ impl K3s {
         let old = self.agent_state(applicant.host)?.into_iter().map(|name| self.agent_file("").join(name));
         let new = [self.token_change(token), FileChange::write(OWN_IDENTITY, identity.expose(), 0o600)];
         Ok(old.map(|path| FileChange::Remove { path }).chain(new).collect())
+    }
+
+    /// The product makes it so, and does not correct one that exists.
+    pub(super) fn agent_directory(self) -> FileChange {
+        FileChange::Directory { path: self.agent_file(""), mode: if self.is_rke2() { 0o750 } else { 0o700 } }
+    }
+
+    /// Each start lays the drop-in's labels over the Node's.
+    pub(super) fn relabelled(self, host: &Host, patch: &NodePatch) -> io::Result<Option<FileChange>> {
+        let mut keys = (YAML.read)(&host.read(self.drop_in())?.unwrap_or_default()).unwrap_or_default();
+        if keys.is_empty() || patch.labels.is_empty() {
+            return Ok(None);
+        }
+        let old = keys.remove(LABELS).unwrap_or_default();
+        let old = old.as_array().into_iter().flatten().filter_map(|label| label.as_str()?.split_once('='));
+        let mut labels: BTreeMap<_, _> = old.map(|(key, value)| (key, Some(value))).collect();
+        labels.extend(patch.labels.iter().map(|(key, value)| (key.as_str(), value.as_deref())));
+        let labels: Vec<_> =
+            labels.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).collect();
+        keys.extend((!labels.is_empty()).then(|| (LABELS.to_owned(), labels.into())));
+        Ok(Some(FileChange::write(self.drop_in(), quote_all(&keys), 0o600)))
     }
 
     pub(super) fn sysctls(self, host: &Host, settings: &Settings) -> Changes {
@@ -98,29 +122,25 @@ impl K3s {
         set("server", json!(environment.server));
         set("token-file", json!(self.token_file()));
         set("node-name", json!(environment.name));
-        set("node-ip", json!(environment.address.as_ref().map(|address| address.ip)));
+        // The product takes no wildcard, so that goes to its kubelet.
+        let (own, wildcard) = match environment.automatic_address {
+            None => (environment.node_ip(), None),
+            Some(_) => (None, environment.node_ip().map(|wildcard| format!("node-ip={wildcard}"))),
+        };
+        set("node-ip", json!(own));
+        if environment.names_interface && !settings.k3s_config.contains_key(FLANNEL_INTERFACE) {
+            set(FLANNEL_INTERFACE, json!(environment.address.as_ref().map(|address| &address.interface)));
+        }
         // With a plus, these add to the user's own lists.
-        set("node-label+", settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect());
+        set(LABELS, settings.labels.iter().map(|(key, value)| format!("{key}={value}")).collect());
         set("node-taint+", settings.taints.iter().map(ToString::to_string).collect());
-        set("kubelet-arg+", json!(settings.kubelet_args));
+        set("kubelet-arg+", settings.kubelet_args.iter().cloned().chain(wildcard).collect());
         set("container-runtime-endpoint", json!(environment.runtime_url()));
         if self.is_server && !self.is_rke2() {
             // The config of a re-imaged first server may still say otherwise.
             set("cluster-init", false.into());
         }
         keys
-    }
-
-    fn token_change(self, token: &Secret) -> FileChange {
-        FileChange::write(self.token_file(), format!("{}\n", token.expose()), 0o600)
-    }
-
-    /// The settings' token for the token file, under the pin that the file already has.
-    pub fn token_refresh(self, host: &Host, token: &Secret) -> Option<FileChange> {
-        let pin = K3sToken::parse(&host.read_value(self.token_file())?).ok()?.hash?;
-        let token = K3sToken::parse(token.expose()).ok()?;
-        let fits = token.hash.as_ref().is_none_or(|hash| *hash == pin);
-        fits.then(|| self.token_change(&token.pinned_to(&pin, self.user())))
     }
 }
 
@@ -149,7 +169,6 @@ fn quote_all(keys: &Map<String, Value>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::TestHost;
 
     #[test]
     fn users_text_stays_one_value() {
@@ -158,15 +177,5 @@ mod tests {
         let text = quote_all(keys.as_object().unwrap());
         assert_eq!(yaml::parse::<Value>(text.as_bytes()).unwrap(), keys);
         assert!(text.contains("mode: \"0644\"\n"));
-    }
-
-    #[test]
-    fn a_fresh_token_keeps_the_pin_and_another_clusters_is_not_written() {
-        let (k3s, test) = (K3s { product: "k3s", is_server: false }, TestHost::new());
-        let (ours, other) = ("ab".repeat(32), "cd".repeat(32));
-        test.put(k3s.token_file(), format!("K10{ours}::aaaaaa.0123456789abcdef\n"));
-        assert!(k3s.token_refresh(&test.host, &Secret::new(format!("K10{other}::node:x"))).is_none());
-        test.host.apply(&[k3s.token_refresh(&test.host, &Secret::new("short")).unwrap()]).unwrap();
-        assert_eq!(test.host.read_value(k3s.token_file()).unwrap(), format!("K10{ours}::node:short"));
     }
 }

@@ -25,7 +25,8 @@ impl K3s {
             kubeconfig.and_then(|file| Some(Kubeconfig::parse(&file, Path::new("/")).ok()?.server));
         // A founding server has none configured.
         let server = self.configured_server(host)?.or_else(|| local_server.clone());
-        let mut state = LocalState { present, configured, ca, server, ..LocalState::default() };
+        let token_hash = self.stored_token(host).and_then(|token| token.hash);
+        let mut state = LocalState { present, configured, ca, server, token_hash, ..LocalState::default() };
 
         // The unit rewrites its pair in place at each start, so ours stands in while that is not whole.
         let theirs = certificate.map(|certificate| format!("{certificate}\n{}", key.unwrap_or_default()));
@@ -37,11 +38,45 @@ impl K3s {
                 && state.ca.as_ref().is_some_and(|ca| tls::verified(ca, Some(&pem)).is_ok());
             if let Some(certificate) = read.filter(|_| whole) {
                 (state.credentials, identity) = (certificate.credentials(), Some(pem));
+                state.renewal_due_by = [Some(certificate.end()), self.end_of_servers_certificates(host)]
+                    .into_iter()
+                    .flatten()
+                    .min();
                 break;
             }
             let cause = format!("{}'s certificate, CA or server is damaged or gone", self.product);
             state.credentials = Credentials::Corrupt(cause);
         }
         Ok(Inspection { state, identity, server_name: Some(SERVICE_NAME.to_owned()), local_server })
+    }
+
+    /// They are made together and, unlike the kubelet's, renewed only near their end.
+    fn end_of_servers_certificates(self, host: &Host) -> Option<u64> {
+        let path = format!("/var/lib/rancher/{}/server/tls/serving-kube-apiserver.crt", self.product);
+        let bundle = CaBundle::from_pem(&self.is_server.then(|| host.read(path).ok())???).ok()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(bundle.certificates().next()?).ok()?;
+        certificate.validity().not_after.timestamp().try_into().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{TestCa, TestHost};
+
+    #[test]
+    fn a_servers_own_certificates_may_end_before_its_kubelets() {
+        let (test, ca, server) = (TestHost::new(), TestCa::new(), K3s { product: "k3s", is_server: true });
+        let until = |year| {
+            let mut parameters = rcgen::CertificateParams::default();
+            parameters.distinguished_name.push(rcgen::DnType::CommonName, "system:node:s1");
+            parameters.not_after = rcgen::date_time_ymd(year, 1, 1);
+            ca.issue(&parameters)
+        };
+        test.put(server.agent_file("client-kubelet.crt"), until(2101));
+        test.put(server.agent_file("server-ca.crt"), ca.bundle().to_pem());
+        test.put(server.drop_in(), "server: https://10.0.0.100:6443");
+        test.put("/var/lib/rancher/k3s/server/tls/serving-kube-apiserver.crt", until(2100));
+        assert_eq!(server.read_state(&test.host).unwrap().state.renewal_due_by, Some(4_102_444_800));
     }
 }

@@ -8,6 +8,7 @@ mod files;
 mod inspect;
 mod site;
 mod supervisor;
+mod token_file;
 
 use std::io;
 use std::path::PathBuf;
@@ -25,6 +26,7 @@ const PASSWORD: &str = "/etc/rancher/node/password";
 const OWN_IDENTITY: &str = "/var/lib/muster/node.pem";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
 const API_PORT: u16 = 6443;
+const FLANNEL_INTERFACE: &str = "flannel-iface";
 
 #[derive(Clone, Copy, Debug)]
 pub struct K3s {

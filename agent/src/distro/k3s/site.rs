@@ -48,9 +48,12 @@ impl K3s {
 
     /// Whether a server that started now would have no cluster to join, nor one to resume.
     pub fn would_found_a_cluster(self, host: &Host) -> bool {
+        let has_data = || {
+            host.datastore() != crate::model::Datastore::Absent
+                || self.server_files(host, &[]).is_ok_and(|found| found.is_some())
+        };
         self.is_server
-            && host.datastore() == crate::model::Datastore::Absent
-            && !self.server_files(host, &[]).is_ok_and(|found| found.is_some())
+            && (self.is_removed_server(host) || !has_data())
             && !self.configured_server(host).is_ok_and(|server| server.is_some())
     }
 }
@@ -75,6 +78,14 @@ mod tests {
             test.put(path, text);
             assert!(!SERVER.would_found_a_cluster(&test.host));
         }
+    }
+
+    #[test]
+    fn a_removed_server_has_no_cluster_to_resume() {
+        let test = TestHost::new();
+        test.put("/var/lib/rancher/k3s/server/db/etcd/member/wal", "");
+        test.put("/var/lib/rancher/k3s/server/db/etcd/tombstone", "");
+        assert!(SERVER.would_found_a_cluster(&test.host));
     }
 
     #[test]

@@ -3,8 +3,10 @@
 use std::io;
 
 use aws_lc_rs::hmac;
+use itertools::Itertools;
 use reqwest::{Method, RequestBuilder};
 use rustls::ClientConfig;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{K3s, PASSWORD};
@@ -12,12 +14,22 @@ use crate::distro::{Applicant, Contact, Issuer, SERVICE_NAME, untrusted_ca};
 use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, clock_skew};
 use crate::model::{
-    CaBundle, Endpoint, K3sToken, K10Hash, Likeness, Problem, Reason, Result, Secret, StaleMember, Trust,
+    CaBundle, Cluster, Endpoint, Family, K3sToken, K10Hash, Likeness, Problem, Reason, Result, Secret,
+    StaleMember, Trust,
 };
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls::{self, Peer};
 
 const LARGEST_ANSWER: usize = 1 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Member {
+    /// Its node's, a dash and eight characters. Empty until it has started.
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+}
 
 struct Session<'a> {
     http: reqwest::Client,
@@ -105,13 +117,14 @@ impl K3s {
             Trust::Ca(ca) => Some(ca.clone()),
             Trust::Pins(_) | Trust::Unset => claimed.pinned(&trust.pins()),
         };
-        // k3s will check the token's own hash, whatever else the settings trust.
+        // A token with another hash is another cluster's, whatever else the settings trust.
         let anchors = anchors
             .filter(|_| token_hash.is_none_or(|hash| hash.vouches_for(&reply.body, &claimed).is_some()));
         let anchors = anchors.ok_or_else(|| mismatch(endpoint, trust, &reply.body, &claimed))?;
         clock_skew(reply.date()).map_or(Ok(()), Err)?;
         let (reply, ca) = self.verified(endpoint, &anchors, Some(&claimed))?.ca().await?;
-        let hash = token_hash.cloned().unwrap_or_else(|| K10Hash::of(&reply.body, &ca));
+        // The only one that k3s accepts. The token's may be of another certificate in the bundle.
+        let hash = K10Hash::of(&reply.body, &ca);
         // On first use the token waits until the CA has been remembered.
         let token_problem = match token.filter(|_| *trust != Trust::FirstUse) {
             Some(token) => self.log_in(endpoint, &ca, token).await.err(),
@@ -131,13 +144,44 @@ impl K3s {
         if self.is_server {
             return self.etcd_members(endpoint, ca, token).await.map(drop);
         }
-        let supervisor = self.verified(endpoint, ca, None)?;
-        let path = format!("/v1-{}/readyz", self.product);
-        let request = supervisor.request(Method::GET, &path, Some(("node", &parse(token)?)));
-        supervisor.send(request).await.map(drop).map_err(|error| supervisor.problem(&error))
+        self.get_as_agent("readyz", endpoint, ca, token).await.map(drop)
     }
 
-    async fn etcd_members(self, endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Vec<String>> {
+    /// Null if the answer is not JSON.
+    async fn get_as_agent(
+        self,
+        route: &str,
+        endpoint: &Endpoint,
+        ca: &CaBundle,
+        token: &Secret,
+    ) -> Result<Value> {
+        let supervisor = self.verified(endpoint, ca, None)?;
+        let path = format!("/v1-{}/{route}", self.product);
+        let request = supervisor.request(Method::GET, &path, Some(("node", &parse(token)?)));
+        let reply = supervisor.send(request).await.map_err(|error| supervisor.problem(&error))?;
+        Ok(serde_json::from_slice(&reply.body).unwrap_or_default())
+    }
+
+    pub(super) async fn families(self, cluster: &Cluster, token: &Secret) -> Result<Vec<Family>> {
+        let config = self.get_as_agent("config", &cluster.server, &cluster.ca, token).await?;
+        let ranges = config["ClusterIPRanges"].as_array().into_iter().flatten();
+        Ok(ranges
+            .filter_map(|range| Some(Family::of(range["IP"].as_str()?.parse().ok()?)))
+            .unique()
+            .collect())
+    }
+
+    pub(super) async fn listed_api_servers(self, cluster: &Cluster, token: &Secret) -> Result<Vec<Endpoint>> {
+        let listed = self.get_as_agent("apiservers", &cluster.server, &cluster.ca, token).await?;
+        Ok(listed
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|server| server.as_str()?.parse().ok())
+            .collect())
+    }
+
+    async fn etcd_members(self, endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<Vec<Member>> {
         let supervisor = self.verified(endpoint, ca, None)?;
         let request = supervisor.request(Method::GET, "/db/info", Some(("server", &parse(token)?)));
         let info = async { ApiError::decode::<Value>(&supervisor.send(request).await?) };
@@ -155,20 +199,24 @@ impl K3s {
             _ => supervisor.problem(&error),
         })?;
         let members = info["members"].as_array().into_iter().flatten();
-        Ok(members.filter_map(|member| member["name"].as_str().map(str::to_owned)).collect())
+        Ok(members.filter_map(|member| Member::deserialize(member).ok()).collect())
     }
 
     /// A server whose old member is still listed would exit, and be restarted, for ever.
     pub async fn stale_member(self, applicant: Applicant<'_>, token: &Secret) -> Result<Option<StaleMember>> {
-        let Applicant { cluster, name, .. } = applicant;
+        let Applicant { cluster, name, address, .. } = applicant;
         let members = self.etcd_members(&cluster.server, &cluster.ca, token).await?;
-        let ours = |member: &&String| {
-            member.rsplit_once('-').is_some_and(|(start, end)| start == name && end.len() == 8)
-        };
-        let Some(member) = members.iter().find(ours) else { return Ok(None) };
+        let is_ours = |url: &String| url.parse::<Endpoint>().is_ok_and(|url| url.ip() == Some(address));
+        // One without a name is this server's own unfinished join, which it takes up again.
+        let clashing = members.iter().find_map(|member| {
+            let (node, _) = member.name.rsplit_once('-').filter(|(_, end)| end.len() == 8)?;
+            (node == name || member.peer_urls.iter().any(is_ours)).then_some((member, node))
+        });
+        let Some((member, node)) = clashing else { return Ok(None) };
         let next =
-            format!("if that server is gone, run `kubectl delete node {name}`, which removes its member");
-        let message = format!("etcd still lists the member {member}");
+            format!("if that server is gone, run `kubectl delete node {node}`, which removes its member");
+        let message =
+            format!("etcd still lists the member {} at {}", member.name, member.peer_urls.join(", "));
         Ok(Some(StaleMember {
             removable_id: None,
             problem: Problem::new(Reason::EtcdMemberStale, message, next),

@@ -4,30 +4,42 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use ipnet::IpNet;
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::control_plane::{Admission, require_shared_endpoint};
+use super::cluster_config::{ClusterConfig, unserved_proxy_port};
+use super::control_plane::{Admission, joinable_config};
 use super::etcd::Etcd;
 use super::token::{self, BootstrapToken};
 use super::{
-    CA, CONFIG, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, credentials, discovery, inspect, render,
-    serving,
+    CA, CERTIFICATES, CONFIG, FLAGS, FLAGS_VARIABLE, IDENTITY, KUBECONFIG, KUBELET, MANIFESTS, credentials,
+    discovery, inspect, render, serving,
 };
 use crate::distro::{
-    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, NodeSpec, YAML, talos,
+    Applicant, Backend, Candidate, Changes, Contact, Inspection, Issuer, Keys, Layout, NodeSpec, YAML, talos,
 };
 use crate::host::Host;
+use crate::host::invocation::Flag;
 use crate::host::systemd::Unit;
 use crate::kube::{ApiError, Client};
 use crate::model::{
-    Cluster, Distribution, Endpoint, Environment, FileChange, NodeType, Problem, Reason, Record, Result,
-    Secret, Settings, StaleMember, StateDirectory, Trust,
+    Cluster, Distribution, Endpoint, Environment, Family, FileChange, NodeType, Problem, Reason, Record,
+    Result, Secret, Settings, StaleMember, StateDirectory, Trust,
 };
 
 pub(crate) struct Kubeadm {
     pub distribution: Distribution,
     pub node_type: NodeType,
+}
+
+impl Kubeadm {
+    fn patched_config(&self, settings: &Settings, environment: &Environment) -> (Keys, Option<String>) {
+        let base = match self.distribution {
+            Distribution::Talos => talos::kubelet_config(settings, environment.cgroup_driver.as_deref()),
+            _ => environment.published_config.clone(),
+        };
+        render::kubelet_config(base, settings, environment)
+    }
 }
 
 #[async_trait]
@@ -53,12 +65,39 @@ impl Backend for Kubeadm {
     }
 
     fn check_unit(&self, unit: &Unit, _: Option<&str>, _: &Settings) -> Result {
-        unit.command().contains(FLAGS_VARIABLE).then_some(()).ok_or_else(|| {
-            let message = format!("{} does not pass ${FLAGS_VARIABLE} to the kubelet", self.unit());
+        let reads_flags = unit.invocation.environment_files.iter().any(|path| path == Path::new(FLAGS));
+        (reads_flags && unit.command().contains(FLAGS_VARIABLE)).then_some(()).ok_or_else(|| {
+            let message =
+                format!("{} does not pass ${FLAGS_VARIABLE} from {FLAGS} to the kubelet", self.unit());
             let next =
                 "install Muster's kubelet.service.d/05-muster-flags.conf, and run `systemctl daemon-reload`";
             Problem::new(Reason::HostNotReady, message, next)
         })
+    }
+
+    fn site_flags(&self, host: &Host, unit: &Unit) -> Option<io::Result<Vec<Flag>>> {
+        let (before, _) = unit.command().split_once(FLAGS_VARIABLE)?;
+        // Muster's come later, and win.
+        let is_outranked = |flag: &Flag| {
+            flag.file.is_none() && render::OWN_FLAGS.contains(&&*flag.name) && before.contains(&flag.name)
+        };
+        let is_sites = |flag: &Flag| flag.file.as_deref() != Some(Path::new(FLAGS)) && !is_outranked(flag);
+        Some(unit.invocation.flags(host).map(|flags| flags.into_iter().filter(is_sites).collect()))
+    }
+
+    async fn layout(&self, applicant: Applicant<'_>, token: &Secret) -> Result<Layout> {
+        let Applicant { host, settings, cluster, .. } = applicant;
+        if self.distribution == Distribution::Talos {
+            // Each is from one of the subnets of its Services.
+            let families = settings.cluster_dns.iter().map(|ip| Family::of(*ip)).unique().collect();
+            return Ok(Layout { families, balancer_port: None });
+        }
+        let ask = async {
+            let client = Client::for_bootstrap(&cluster.server, &cluster.ca, token)?;
+            let families = ClusterConfig::read(&client).await?.families();
+            Ok(Layout { families, balancer_port: unserved_proxy_port(host, &client).await? })
+        };
+        ask.await.map_err(|error| token::refusal(&cluster.server, &error))
     }
 
     async fn contact(&self, endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact> {
@@ -82,23 +121,16 @@ impl Backend for Kubeadm {
     }
 
     async fn networks(&self, client: &Client) -> Result<Vec<String>, ApiError> {
-        let config = match client.system_config("kubeadm-config", "ClusterConfiguration").await {
-            Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,
-            text => (YAML.read)(text?.as_bytes()).unwrap_or_default().into(),
-        };
-        let lists =
-            ["serviceSubnet", "podSubnet"].into_iter().filter_map(|key| config["networking"][key].as_str());
-        let subnets =
-            lists.flat_map(|list| list.split(',')).filter_map(|subnet| subnet.trim().parse::<IpNet>().ok());
-        Ok(subnets.map(|subnet| subnet.to_string()).chain(client.api_service_addresses().await?).collect())
+        let (config, addresses) = (ClusterConfig::read(client).await?, client.api_service_addresses().await?);
+        Ok(config.subnets().map(|subnet| subnet.to_string()).chain(addresses).collect())
     }
 
     fn kubelet_config(&self, settings: &Settings, environment: &Environment) -> Keys {
-        let base = match self.distribution {
-            Distribution::Talos => talos::kubelet_config(settings, environment.cgroup_driver.as_deref()),
-            _ => environment.published_config.clone(),
-        };
-        render::kubelet_config(base, settings, environment)
+        self.patched_config(settings, environment).0
+    }
+
+    fn patch_failure(&self, settings: &Settings, environment: &Environment) -> Option<String> {
+        self.patched_config(settings, environment).1
     }
 
     fn render(&self, settings: &Settings, environment: &Environment) -> NodeSpec {
@@ -107,7 +139,7 @@ impl Backend for Kubeadm {
 
     fn prepare(&self, _: &Host, _: &Settings) -> Changes {
         let directory = |(path, mode): (&str, u32)| FileChange::Directory { path: path.into(), mode };
-        [(KUBELET, 0o700), ("/etc/kubernetes/manifests", 0o755)].map(directory).into()
+        [(KUBELET, 0o700), (MANIFESTS, 0o755)].map(directory).into()
     }
 
     fn credentials(&self, node: Applicant<'_>, identity: &Secret, server: &Endpoint) -> io::Result<Changes> {
@@ -144,14 +176,14 @@ impl Backend for Kubeadm {
         Ok(vec![
             StateDirectory::new(KUBELET, &kubelet),
             StateDirectory::new("/etc/kubernetes", &["kubelet.conf", "bootstrap-kubelet.conf"]),
-            StateDirectory::new("/etc/kubernetes/pki", &["ca.crt"]),
+            StateDirectory::new(CERTIFICATES, &["ca.crt"]),
         ])
     }
 
     async fn find_old_member(&self, candidate: Candidate<'_>) -> Result<Option<StaleMember>> {
-        require_shared_endpoint(candidate.client).await?;
         let Some(etcd) = etcd(candidate).await? else { return Ok(None) };
-        etcd.stale_member(candidate.applicant.name, candidate.applicant.address).await
+        let Applicant { settings, name, address, .. } = candidate.applicant;
+        etcd.stale_member(name, settings.api_address.unwrap_or(address)).await
     }
 
     async fn remove_old_member(&self, candidate: Candidate<'_>, id: &str) -> Result {
@@ -159,7 +191,13 @@ impl Backend for Kubeadm {
         etcd.remove(id).await
     }
 
-    async fn promote(&self, host: &Host, settings: &Settings, record: &Record, token: &Secret) -> Result {
+    async fn promote(
+        &self,
+        host: &Host,
+        settings: &Settings,
+        record: &Record,
+        token: &Secret,
+    ) -> Result<Option<Endpoint>> {
         let state = self.inspect(host).unwrap_or_else(Inspection::from).state;
         let (Some(server), Some(ca)) = (&state.server, &state.ca) else {
             let message = format!("{KUBECONFIG} is gone");
@@ -178,6 +216,8 @@ fn is_clusters_ca(path: &Path) -> bool {
 async fn etcd(Candidate { applicant, client, token }: Candidate<'_>) -> Result<Option<Etcd>> {
     let (Cluster { server, ca, .. }, certificate_key) =
         (applicant.cluster, applicant.settings.certificate_key.as_ref());
-    let certificates = Admission { server, ca, token, certificate_key }.shared_certificates().await?;
+    let config = joinable_config(client).await?;
+    let certificates =
+        Admission { server, ca, token, certificate_key }.certificates(applicant.host, &config).await?;
     Etcd::new(&certificates, &client.control_planes().await.map_err(|error| error.problem(server))?)
 }

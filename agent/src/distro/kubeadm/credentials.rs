@@ -58,7 +58,7 @@ pub fn kubeconfig(server: &Endpoint) -> ManagedFile {
 
 fn server_keys(server: &Endpoint) -> Keys {
     // A kubeadm API server's certificate does not name the balancer's address.
-    let is_balancer = balancer::endpoint().is_ok_and(|balancer| balancer == *server);
+    let is_balancer = server.ip() == Some((*balancer::ADDRESS.ip()).into());
     let name = is_balancer.then(|| ("tls-server-name".to_owned(), SERVICE_NAME.into()));
     name.into_iter().chain([("server".to_owned(), json!(server))]).collect()
 }

@@ -1,4 +1,4 @@
-//! Finds a cluster's CA through `cluster-info`. No request here carries a secret.
+//! Finds a cluster's CA through `cluster-info`. A secret goes only to a server that has proved a pinned CA.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 
-use super::token::NEW_TOKEN;
+use super::token::{NEW_TOKEN, try_token};
 use crate::distro::{Contact, untrusted_ca};
 use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
@@ -45,7 +45,7 @@ pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>)
     match (ClusterInfo::from(&reply), trust) {
         (Ok(info), _) => {
             if !matches!(trust, Trust::Ca(_)) {
-                contact.token_problem = token.and_then(|token| signature_problem(&info.data, token));
+                contact.token_problem = token_problem(&info, &contact, trust, token).await;
             }
             // On first use the signature is all that vouches for the CA, so it must cover this one.
             if *trust == Trust::FirstUse && info.ca != contact.ca {
@@ -101,12 +101,40 @@ fn unpublished(endpoint: &Endpoint, error: &ApiError) -> Problem {
     }
 }
 
+/// Under a pin the signature vouches for nothing, and a token that has none may work all the same.
+async fn token_problem(
+    info: &ClusterInfo,
+    contact: &Contact,
+    trust: &Trust,
+    token: Option<&Secret>,
+) -> Option<Problem> {
+    let (token, problem) = (token?, signature_problem(&info.data, token?)?);
+    if *trust == Trust::FirstUse || info.data.contains_key(&signature_key(token)) {
+        return Some(problem);
+    }
+    let refusal = try_token(&contact.endpoint, &contact.ca, token).await.err()?;
+    let message =
+        format!("the cluster has no token with the id {}: it has expired, or was never made", id_of(token));
+    (refusal.reason == Reason::TokenRejected).then(|| Problem::new(refusal.reason, message, NEW_TOKEN))
+}
+
+fn id_of(token: &Secret) -> &str {
+    token.expose().split_once('.').unwrap_or_default().0
+}
+
+fn signature_key(token: &Secret) -> String {
+    format!("jws-kubeconfig-{}", id_of(token))
+}
+
 /// The cluster signs `cluster-info` with each live token, so a token is checked without being sent.
 fn signature_problem(data: &BTreeMap<String, String>, token: &Secret) -> Option<Problem> {
     let (id, secret) = token.expose().split_once('.').unwrap_or_default();
     let content = data.get("kubeconfig").map_or("", String::as_str);
-    let message = match data.get(&format!("jws-kubeconfig-{id}")) {
-        None => format!("the cluster has no token with the id {id}: it has expired, or was never made"),
+    let message = match data.get(&signature_key(token)) {
+        None => format!(
+            "the cluster has not signed for a token with the id {id}: it has expired, was never made, \
+             is only seconds old, or lacks the usage signing, which it needs without a pin"
+        ),
         Some(signature) if is_signed(content, signature, secret) => return None,
         Some(_) => format!("the cluster's token {id} has another secret"),
     };

@@ -31,9 +31,11 @@ pub fn inspect(host: &Host) -> io::Result<Inspection> {
 /// What can be told without the kubeconfig.
 fn leavings(host: &Host) -> io::Result<LocalState> {
     let mut present = !host.list(PODS)?.is_empty();
-    for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG, CA, IDENTITY] {
+    for path in [KUBECONFIG, BOOTSTRAP_KUBECONFIG, IDENTITY] {
         present |= host.exists(path)?;
     }
+    // With its key, the CA was put there for a control plane's join.
+    present |= host.exists(CA)? && !host.exists(Path::new(CA).with_extension("key"))?;
     let flags = host.read_text(FLAGS)?.unwrap_or_default();
     let flags_whole = flags.trim_end().ends_with('"');
     let flagged_name = name_in(&flags).filter(|_| flags_whole);

@@ -2,6 +2,8 @@
 //! plane is such a worker on which kubeadm has then been run.
 
 mod backend;
+mod certificates;
+mod cluster_config;
 pub mod control_plane;
 mod credentials;
 mod discovery;
@@ -18,6 +20,8 @@ pub const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS";
 
 pub(super) const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 pub(super) const CA: &str = "/etc/kubernetes/pki/ca.crt";
+const CERTIFICATES: &str = "/etc/kubernetes/pki";
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const KUBELET: &str = "/var/lib/kubelet";
 const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";

@@ -16,20 +16,27 @@ const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// Each flag's name is a key, for the list of its values. They are sorted, as kubeadm writes them.
 const FLAGS_FORMAT: Format = Format { read: read_flags, write: write_flags, settings: arguments, ..YAML };
 /// Those that `render` makes of other things than `kubelet-args`.
-const OWN_FLAGS: [&str; 5] =
+pub const OWN_FLAGS: [&str; 5] =
     ["hostname-override", "node-ip", "container-runtime-endpoint", "node-labels", "register-with-taints"];
 
-/// The config fitted to this host, with the node's own settings over it.
-pub fn kubelet_config(mut base: Keys, settings: &Settings, environment: &Environment) -> Keys {
+/// The config fitted to this host, with the patches and then the node's own settings over it. Also why a
+/// patch was left out, if one was.
+pub fn kubelet_config(
+    mut base: Keys,
+    settings: &Settings,
+    environment: &Environment,
+) -> (Keys, Option<String>) {
     // Pods cannot use systemd-resolved's stub; and a control plane's path may not exist here.
     match (base.get("resolvConf").and_then(Value::as_str), environment.has_systemd_resolved) {
         (None, true) => drop(base.insert("resolvConf".to_owned(), RESOLVED.into())),
         (Some(RESOLVED), false) => drop(base.remove("resolvConf")),
         _ => {}
     }
+    let failures: Vec<_> =
+        settings.kubelet_patches.iter().filter_map(|patch| patch.apply(&mut base).err()).collect();
     let mut config = base.into();
     json_patch::merge(&mut config, &json!(settings.kubelet_config));
-    serde_json::from_value(config).unwrap_or_default()
+    (serde_json::from_value(config).unwrap_or_default(), failures.into_iter().next())
 }
 
 pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) -> NodeSpec {
@@ -42,7 +49,7 @@ pub fn render(mut config: Keys, settings: &Settings, environment: &Environment) 
     let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
     let own_flags = [
         ("hostname-override", environment.name.clone()),
-        ("node-ip", environment.address.as_ref().map(|address| address.ip.to_string())),
+        ("node-ip", environment.node_ip()),
         // An upgrade that knows no instance config would lose the socket.
         (
             "container-runtime-endpoint",

@@ -9,7 +9,7 @@ use crate::model::{CaBundle, Endpoint, Problem, Reason, Result, Secret};
 pub(super) const NEW_TOKEN: &str = "make one with `kubeadm token create`, and put it in the settings";
 
 pub async fn try_token(endpoint: &Endpoint, ca: &CaBundle, token: &Secret) -> Result<()> {
-    let ask = async { Client::with_token(endpoint, ca, token)?.version().await };
+    let ask = async { Client::for_bootstrap(endpoint, ca, token)?.version().await };
     ask.await.map(drop).map_err(|error| refusal(endpoint, &error))
 }
 
@@ -21,7 +21,7 @@ impl Issuer for BootstrapToken {
     async fn issue(&self, applicant: Applicant<'_>, request: &mut CertificateRequest) -> Result<Secret> {
         let (Self(token), cluster) = (self, applicant.cluster);
         let submit =
-            async { request.submit(&Client::with_token(&cluster.server, &cluster.ca, token)?).await };
+            async { request.submit(&Client::for_bootstrap(&cluster.server, &cluster.ca, token)?).await };
         let issued = submit.await.map_err(|error| refusal(&cluster.server, &error))?;
         let object = &request.object_name;
         let (message, next) = match issued {

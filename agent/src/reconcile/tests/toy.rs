@@ -72,6 +72,7 @@ impl Backend for Toy {
             ca: CaBundle::from_pem(&host.read(CA)?.unwrap()).ok(),
             server: (YAML.read)(&host.read(NODE)?.unwrap())?["server"].as_str().unwrap().parse().ok(),
             credentials: Credentials::Usable,
+            ..LocalState::default()
         };
         Ok(Inspection { state, identity: Some(Secret::new(pem)), ..Inspection::default() })
     }

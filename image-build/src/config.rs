@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use muster_agent::config::{self, holds_secret, is_drop_in};
+use muster_agent::kube::Kubeconfig;
 
 use crate::root::{Root, name_of};
 
@@ -33,7 +34,11 @@ impl Document {
 
     /// The files that it names as holding secrets, given the document's own place.
     pub fn secret_files(&self, own_path: &Path) -> Vec<PathBuf> {
-        let named = self.read.values().filter(|(key, _)| key.strip_suffix("-file").is_some_and(holds_secret));
+        self.files(own_path, |key| key.strip_suffix("-file").is_some_and(holds_secret))
+    }
+
+    fn files(&self, own_path: &Path, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
+        let named = self.read.values().filter(|(key, _)| is_wanted(key));
         named.map(|(_, file)| own_path.with_file_name("").join(file)).collect()
     }
 
@@ -67,6 +72,16 @@ pub fn secret_in(root: &Root, also: Option<&Document>) -> Result<Option<String>>
             return Ok(Some(format!("{key} in {}", path.display())));
         }
         files.extend(document.secret_files(path));
+        for file in document.files(path, |key| key == "discovery-file") {
+            let user =
+                root.read(&file)?.and_then(|bytes| Kubeconfig::parse(&bytes, &file.with_file_name("")).ok());
+            files.extend(
+                user.is_some_and(|user| {
+                    user.token.is_some() || user.key.is_some() || user.token_file.is_some()
+                })
+                .then_some(file),
+            );
+        }
     }
     for file in files {
         if root.read(&file)?.is_some_and(|content| !content.is_empty()) {

@@ -5,10 +5,19 @@ use anyhow::{Result, ensure};
 use super::releases::{Release, Supply, read_program, unpack};
 use crate::config::Document;
 use crate::os::Os;
+use crate::root::Root;
 use crate::tool::progress;
 use crate::units;
 
 const CNI_DIR: &str = "/opt/cni/bin";
+
+/// Its archive names it after the processor.
+pub fn install_flannel(os: &Os<'_>, supply: &mut Supply<'_>) -> Result<()> {
+    let (name, (stage, _guard)) = (format!("flannel-{}", os.processor), Root::temporary()?);
+    unpack(&supply.get(&Release::flannel(os.processor))?, &name, os.processor, &stage, "/flannel")?;
+    let program = read_program(&stage.resolve(format!("/flannel/{name}"))?, os.processor)?;
+    os.root.write(format!("{CNI_DIR}/flannel"), program, 0o755)
+}
 
 pub fn install(os: &Os<'_>, supply: &mut Supply<'_>, version: &str, config: Option<&Document>) -> Result<()> {
     let root = os.root;

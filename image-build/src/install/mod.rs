@@ -39,6 +39,9 @@ pub fn install(root: &Root, inputs: &Inputs<'_>) -> Result<Vec<Component>> {
 
     if let Some(version) = &options.kubernetes {
         kubelet::install(&os, &mut supply, version, inputs.config.as_ref())?;
+        if options.flannel {
+            kubelet::install_flannel(&os, &mut supply)?;
+        }
         runtime::configure(root, kept_runtime)?;
     } else if let Some(version) = &options.k3s {
         rancher::install_k3s(&os, &mut supply, version)?;

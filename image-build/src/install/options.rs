@@ -24,6 +24,9 @@ pub struct Options {
     /// Add only the agent, its units and its config
     #[arg(long, group = "node")]
     pub agent_only: bool,
+    /// Add flannel's CNI plugin, which the pod network of a Talos cluster expects on each node
+    #[arg(long, requires = "kubernetes", conflicts_with_all = ["k3s", "rke2", "agent_only"])]
+    pub flannel: bool,
     /// Take the releases' files from this folder, and download none
     #[arg(long, value_name = "DIR", conflicts_with = "mirror")]
     pub binaries: Option<PathBuf>,

@@ -1,6 +1,8 @@
 //! k3s and RKE2. Their units stay disabled: the agent starts the right one, once it has written its config.
 
-use std::path::Path;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -34,8 +36,11 @@ pub fn install_rke2(os: &Os<'_>, supply: &mut Supply<'_>, version: &str) -> Resu
 /// `images` is how the names of the product's air-gap archives start.
 fn finish(root: &Root, supply: &Supply<'_>, product: &str, images: &str) -> Result<()> {
     for archive in supply.given(images)? {
-        let folder = format!("/var/lib/rancher/{product}/agent/images");
-        root.copy_in(&archive, &Path::new(&folder).join(name_of(&archive)))?;
+        let folder = PathBuf::from(format!("/var/lib/rancher/{product}/agent"));
+        root.copy_in(&archive, &folder.join("images").join(name_of(&archive)))?;
+        // It will hold keys, and the product leaves the mode of one that exists.
+        let mode = if product == "rke2" { 0o750 } else { 0o700 };
+        fs::set_permissions(root.resolve(&folder)?, Permissions::from_mode(mode))?;
     }
     units::RANCHER.iter().try_for_each(|unit| units::disable(root, unit))
 }

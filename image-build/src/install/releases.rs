@@ -17,6 +17,8 @@ use crate::tool::{Run, progress, tool};
 const CNI_PLUGINS: &str = "v1.9.1";
 const CONTAINERD: &str = "2.3.4";
 const RUNC: &str = "v1.4.3";
+/// Its tag adds `-flannel1`.
+const FLANNEL: &str = "v1.9.1";
 
 /// One file of a release.
 pub struct Release {
@@ -56,6 +58,16 @@ impl Release {
         Self {
             any_version: Some(start),
             ..Self::github("cni-plugins", "containernetworking/plugins", CNI_PLUGINS, file, sums)
+        }
+    }
+
+    pub fn flannel(processor: Processor) -> Self {
+        let start = format!("cni-plugin-flannel-linux-{processor}-");
+        let (file, tag) = (format!("{start}{FLANNEL}.tgz"), format!("{FLANNEL}-flannel1"));
+        let sums = format!("{file}.sha256");
+        Self {
+            any_version: Some(start),
+            ..Self::github("flannel", "flannel-io/cni-plugin", &tag, file, sums)
         }
     }
 

@@ -98,7 +98,18 @@ fn a_bad_config_is_refused_and_so_is_a_secret_unless_allowed() {
     test.put("token", TOKEN);
     test.put("list.yaml", format!("k3s-config: {{agent-token: [{TOKEN}]}}\n"));
     test.put("plus.yaml", format!("k3s-config: {{agent-token+: {TOKEN}}}\n"));
+    test.put("discovery.yaml", "discovery-file: /srv/discovery.conf\n");
+    test.put("public.conf", "clusters: [cluster: {server: a}]\n");
+    test.put("user.conf", format!("clusters: [cluster: {{server: a}}]\nusers: [user: {{token: {TOKEN}}}]"));
+    let public = Fixture::new();
+    let (config, file) = (test.path("discovery.yaml"), test.path("public.conf"));
+    public.install(&format!(
+        "--agent-only --config {} --copy {}:/srv/discovery.conf",
+        config.display(),
+        file.display()
+    ));
     for options in [
+        "--config discovery.yaml --copy user.conf:/srv/discovery.conf",
         "--config token.yaml",
         "--config key.yaml",
         "--config list.yaml",

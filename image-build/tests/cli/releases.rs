@@ -1,6 +1,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use crate::fixture::*;
@@ -84,4 +85,24 @@ fn k3s_and_rke2_are_downloaded() {
         test.install(&format!("--{product} 1.34.1 {mirror}"));
         assert!(test.text(&format!("root/usr/local/bin/{product}")).ends_with(product));
     }
+}
+
+#[test]
+fn flannels_plugin_gets_the_name_that_its_config_calls() {
+    let test = Fixture::new();
+    test.put_archive("binaries/cni-plugin-flannel-linux-amd64-v1.7.1.tgz", &["flannel-amd64"]);
+    test.refuses("--agent-only --flannel", "--flannel");
+    test.install(KUBERNETES);
+    assert!(!test.has("root/opt/cni/bin/flannel"));
+    test.install(&format!("{KUBERNETES} --flannel"));
+    assert!(test.text("root/opt/cni/bin/flannel").ends_with("flannel-amd64"));
+}
+
+#[test]
+fn air_gap_images_leave_the_agents_folder_closed() {
+    let test = Fixture::new();
+    test.put_program("binaries/k3s", "");
+    test.put("binaries/k3s-airgap-images-amd64.tar", "");
+    test.install("--k3s 1.34.1 --binaries binaries");
+    assert_eq!(test.path("root/var/lib/rancher/k3s/agent").metadata().unwrap().mode() & 0o777, 0o700);
 }

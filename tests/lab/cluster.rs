@@ -1,7 +1,7 @@
 //! A control plane made by the real `kubeadm init`, and what scenarios ask of it.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::command::random_hex;
 use crate::images::PAUSE;
 use crate::kubeadm::{self, INIT_CONFIG};
-use crate::{Api, ClusterSpec, Host, HostSpec, Lab, Network, Node, eventually};
+use crate::{Api, ClusterSpec, Host, HostSpec, Lab, Network, Node, Stack, eventually, kubespray};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -37,6 +37,9 @@ impl fmt::Display for Token {
 pub struct Cluster {
     pub api: Api,
     pub vip: Ipv4Addr,
+    pub stack: Stack,
+    /// Of the endpoint, and of the first API server.
+    pub port: u16,
     pub token: Token,
     /// The CA's pin, as `sha256:...`.
     pub pin: String,
@@ -45,7 +48,7 @@ pub struct Cluster {
 impl Cluster {
     pub(crate) fn prepare(lab: &Lab, spec: &ClusterSpec) -> Result<Self> {
         let network = spec.network.clone().map_or_else(|| lab.network(), Ok)?;
-        let host = HostSpec::new(&network)?;
+        let host = HostSpec::new(&network)?.stack(spec.stack);
         let (name, token) = (format!("cp{}", host.address.octets()[3]), Token::random()?);
         let config = kubeadm::init_config(spec, host.address, &token, &lab.sandbox.binaries);
         let host =
@@ -53,8 +56,12 @@ impl Cluster {
         host.sh(
             "for name in etcd control-plane; do ctr -n k8s.io images import /opt/images/$name.tar; done",
         )?;
+        if spec.like_kubespray {
+            kubespray::prepare(&host, spec.vip)?;
+        }
         host.sh(&format!("kubeadm init phase certs ca --config {INIT_CONFIG}"))?;
-        Ok(Self { pin: read_pin(&host)?, api: Api(host), vip: spec.vip, token })
+        let ClusterSpec { vip, stack, port, .. } = *spec;
+        Ok(Self { pin: read_pin(&host)?, api: Api(host), vip, stack, port, token })
     }
 
     /// Runs `kubeadm init` on a cluster from [`Lab::prepare_cluster`], and waits until it can be joined.
@@ -95,7 +102,7 @@ impl Cluster {
 
     /// Such as `10.77.0.100:6443`.
     pub fn endpoint(&self) -> String {
-        format!("{}:6443", self.vip)
+        SocketAddr::new(self.stack.primary(self.vip), self.port).to_string()
     }
 
     /// The least config that joins this cluster. More top-level keys can be appended.
@@ -124,7 +131,7 @@ impl Cluster {
 
     /// A new machine on this cluster's network, with no config, no CNI and the service disabled.
     pub fn blank(&self) -> Result<HostSpec> {
-        HostSpec::new(self.network())
+        Ok(HostSpec::new(self.network())?.stack(self.stack))
     }
 
     /// A new machine that joins this cluster at boot and becomes Ready.

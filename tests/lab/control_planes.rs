@@ -56,6 +56,14 @@ impl Cluster {
             .map(drop)
     }
 
+    /// The same by the cluster's own config, which alone names an external etcd's files. Gives the key.
+    pub fn upload_all_certificates(&self) -> Result<String> {
+        let config = crate::kubeadm::INIT_CONFIG;
+        let printed =
+            self.host().sh(&format!("kubeadm init phase upload-certs --upload-certs --config {config}"))?;
+        Ok(printed.lines().next_back().context("kubeadm printed no key")?.to_owned())
+    }
+
     /// Ends the two hours now: the token that owns the Secret lapses, and the cluster does the rest.
     pub fn expire_certificates(&self) -> Result<()> {
         let secret = self.api.get(CERTIFICATES)?;

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::{CONFIG_FILE, Host, Network};
+use crate::{CONFIG_FILE, Host, Network, Stack};
 
 /// What tells one machine from another. It is not on the disk, so a clone does not carry it.
 #[derive(Clone, Debug)]
@@ -31,6 +31,7 @@ pub struct HostSpec {
     pub hostname: String,
     pub address: Ipv4Addr,
     pub hardware: Hardware,
+    pub stack: Stack,
     pub(crate) static_addresses: Vec<Ipv4Addr>,
     pub(crate) cmdline: String,
     pub(crate) files: Vec<(String, Vec<u8>)>,
@@ -54,6 +55,7 @@ impl HostSpec {
     /// The same hardware, name and address, with a blank disk.
     pub fn reimaged(&self) -> Self {
         Self::blank(&self.network, self.hostname.clone(), self.address, self.hardware.clone())
+            .stack(self.stack)
     }
 
     fn blank(network: &Network, hostname: String, address: Ipv4Addr, hardware: Hardware) -> Self {
@@ -62,6 +64,7 @@ impl HostSpec {
             hostname,
             address,
             hardware,
+            stack: Stack::Ipv4,
             static_addresses: vec![address],
             cmdline: "root=/dev/vda1 ro".into(),
             files: Vec::new(),
@@ -80,6 +83,11 @@ impl HostSpec {
 
     pub fn hardware(mut self, hardware: Hardware) -> Self {
         self.hardware = hardware;
+        self
+    }
+
+    pub fn stack(mut self, stack: Stack) -> Self {
+        self.stack = stack;
         self
     }
 

@@ -4,12 +4,12 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::command::{random_hex, sha256};
 use crate::rootfs::checkout;
-use crate::{Cluster, Host, HostSpec, Lab, Request, eventually};
+use crate::{Cluster, Host, HostSpec, Lab, Request, Stack, eventually};
 
 const STARTING: &str = "/etc/lab-starting";
 
@@ -107,8 +107,13 @@ impl Supervisor {
     pub fn start_on(lab: &Lab, product: Product, cluster: &Cluster, spec: HostSpec) -> Result<Self> {
         // A colon, since a password may hold any.
         let password = format!("s:{}", random_hex(14)?);
-        let settings =
-            json!({"api": cluster.host().address(), "passwords": {"server": password, "node": password}});
+        let settings = json!({
+            "api": cluster.host().address(),
+            "passwords": {"server": password, "node": password},
+            "cluster-cidr": spec.stack.pick("10.42.0.0/16", "fd42::/56"),
+        });
+        // It reaches the real API server by IPv4, whatever its own cluster has.
+        let spec = if spec.stack == Stack::Ipv6 { spec.stack(Stack::Dual) } else { spec };
         let mut spec = product.install(spec)?.file(&product.data("server/lab.json"), settings.to_string());
         for (theirs, ours) in [
             ("ca.crt", "lab-ca.crt"),
@@ -127,6 +132,18 @@ impl Supervisor {
         let served = eventually("the supervisor to answer", || supervisor.host.try_sh(&fetch)?.exits(0))?;
         supervisor.hash = sha256(served.stdout.as_bytes())?;
         Ok(supervisor)
+    }
+
+    /// Gives the cluster a new root that the old one has cross-signed, as `certificate rotate-ca` does.
+    /// Gives the hash of the bundle's first certificate, which is not the one that k3s computes.
+    pub fn rotate_ca(&mut self) -> Result<String> {
+        let product = self.product;
+        let hashes = self.host.sh(&format!("/usr/local/bin/{product} lab-rotate-ca"))?;
+        let (of_root, of_first) = hashes.split_once(' ').context("it printed no hashes")?;
+        self.hash = of_root.to_owned();
+        self.host.sh(&format!("systemctl restart {product}-supervisor"))?;
+        eventually("the supervisor to answer", || self.host.sh(&format!("curl -fsSk {}/ping", self.url())))?;
+        Ok(of_first.to_owned())
     }
 
     pub fn vip(&self) -> Ipv4Addr {

@@ -1,17 +1,18 @@
 //! What a control plane is made of, and the kubeadm configuration that says so.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde_json::{Value, json};
 
 use crate::binaries::Binaries;
 use crate::images::{CONTROL_PLANE, ETCD_TAG};
-use crate::{HostSpec, Network, Token, audit, cgroups};
+use crate::{HostSpec, Network, Stack, Token, audit, cgroups, kubespray};
 
 /// The preflight checks that a lab host cannot pass.
 pub const WAIVED_CHECKS: [&str; 2] = ["SystemVerification", "NumCPU"];
 pub(crate) const INIT_CONFIG: &str = "/root/kubeadm.yaml";
 const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
+const ANONYMOUS_OFF: &str = "/etc/lab-anonymous-off.json";
 
 #[derive(Clone)]
 pub struct ClusterSpec {
@@ -22,11 +23,25 @@ pub struct ClusterSpec {
     pub controller_manager_args: Vec<(&'static str, &'static str)>,
     /// Needed with more than one control-plane host. Without it a starved controller does not exit.
     pub leader_election: bool,
+    pub stack: Stack,
+    pub port: u16,
+    /// Without it, all but the health probes get 401. That takes Kubernetes 1.32.
+    pub anonymous_access: bool,
+    pub like_kubespray: bool,
 }
 
 impl Default for ClusterSpec {
     fn default() -> Self {
-        Self { network: None, vip: Network::VIP, controller_manager_args: Vec::new(), leader_election: false }
+        Self {
+            network: None,
+            vip: Network::VIP,
+            controller_manager_args: Vec::new(),
+            leader_election: false,
+            stack: Stack::Ipv4,
+            port: 6443,
+            anonymous_access: true,
+            like_kubespray: false,
+        }
     }
 }
 
@@ -44,7 +59,13 @@ impl HostSpec {
                 {"level": "Metadata"},
             ],
         });
-        self.kubeadm().cni().enable("kubelet.service").file(AUDIT_POLICY, policy.to_string())
+        let probes = ["/livez", "/readyz", "/healthz"].map(|path| json!({"path": path}));
+        let anonymous_off = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration",
+            "anonymous": {"enabled": true, "conditions": probes},
+        });
+        let spec = self.kubeadm().cni().enable("kubelet.service");
+        spec.file(AUDIT_POLICY, policy.to_string()).file(ANONYMOUS_OFF, anonymous_off.to_string())
     }
 }
 
@@ -66,32 +87,46 @@ pub(crate) fn init_config(
         .map(|name| volume("program", &format!("/opt/kubernetes/{name}"), &format!("/bin/{name}"), "File"));
     let election = ("leader-elect", if spec.leader_election { "true" } else { "false" });
     // In megabytes: a log that is rotated would lose what scenarios count.
-    let auditing =
-        [("audit-policy-file", AUDIT_POLICY), ("audit-log-path", audit::LOG), ("audit-log-maxsize", "10000")];
-    let documents = [
+    let mut api_flags = vec![
+        ("audit-policy-file", AUDIT_POLICY),
+        ("audit-log-path", audit::LOG),
+        ("audit-log-maxsize", "10000"),
+    ];
+    api_flags.extend((!spec.anonymous_access).then_some(("authentication-config", ANONYMOUS_OFF)));
+    let stack = spec.stack;
+    let node_ip: Vec<_> = stack.addresses(address).iter().map(ToString::to_string).collect();
+    let waived = [
+        &WAIVED_CHECKS[..],
+        &["ExternalEtcdVersion", "FileContent--proc-sys-net-ipv6-conf-default-forwarding"],
+    ];
+    let mut documents = [
         json!({
             "apiVersion": format, "kind": "InitConfiguration",
             "bootstrapTokens": [{"token": token.to_string()}],
-            "localAPIEndpoint": {"advertiseAddress": address},
+            "localAPIEndpoint": {"advertiseAddress": stack.primary(address), "bindPort": spec.port},
             "nodeRegistration": {
                 "imagePullPolicy": "Never",
-                "ignorePreflightErrors": WAIVED_CHECKS,
-                "kubeletExtraArgs": arguments(&[("node-ip", &address.to_string())]),
+                "ignorePreflightErrors": waived.concat(),
+                "kubeletExtraArgs": arguments(&[("node-ip", &node_ip.join(","))]),
             },
             "skipPhases": ["addon"],
         }),
         json!({
             "apiVersion": format, "kind": "ClusterConfiguration",
             "kubernetesVersion": binaries.version,
-            "controlPlaneEndpoint": format!("{}:6443", spec.vip),
+            "controlPlaneEndpoint": SocketAddr::new(stack.primary(spec.vip), spec.port),
             "imageRepository": "lab.invalid",
-            "networking": {"podSubnet": "10.244.0.0/16"},
+            "networking": {
+                "podSubnet": stack.pick("10.244.0.0/16", "fd44::/56").join(","),
+                "serviceSubnet": stack.pick("10.96.0.0/12", "fd96::/112").join(","),
+            },
             "etcd": {"local": {"imageTag": ETCD_TAG, "extraArgs": arguments(&[("unsafe-no-fsync", "true")])}},
             "apiServer": {
-                "extraArgs": arguments(&auditing),
+                "extraArgs": arguments(&api_flags),
                 "extraVolumes": [
                     api_server,
                     volume("audit-policy", AUDIT_POLICY, AUDIT_POLICY, "File"),
+                    volume("anonymous-off", ANONYMOUS_OFF, ANONYMOUS_OFF, "File"),
                     volume("audit-log", audit::LOG_DIR, audit::LOG_DIR, "DirectoryOrCreate"),
                 ],
             },
@@ -109,6 +144,9 @@ pub(crate) fn init_config(
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
         }),
     ];
+    if spec.like_kubespray {
+        kubespray::configure(&mut documents[1], spec.vip);
+    }
     documents.map(|document| format!("---\n{document:#}\n")).concat()
 }
 

@@ -27,8 +27,11 @@ impl Lab {
 
     /// A cluster that this scenario may break.
     pub fn own_cluster(&self, spec: ClusterSpec) -> Result<Cluster> {
-        let cluster = self.prepare_cluster(spec)?;
+        let cluster = self.prepare_cluster(spec.clone())?;
         cluster.init()?;
+        if spec.like_kubespray {
+            crate::kubespray::finish(&cluster)?;
+        }
         Ok(cluster)
     }
 

@@ -50,8 +50,8 @@ pub(crate) fn install(sandbox: &Sandbox, spec: &HostSpec, dir: &Path) -> Result<
         chroot.args(["sh", "-ec", script, "sh"]);
         chroot
     };
-    let own_name: String =
-        spec.static_addresses.iter().take(1).map(|a| format!("{a} {}\n", spec.hostname)).collect();
+    let own = spec.static_addresses.first().map(|address| spec.stack.primary(*address));
+    let own_name = own.map(|address| format!("{address} {}\n", spec.hostname)).unwrap_or_default();
     let names = [
         ("/etc/hostname".to_owned(), format!("{}\n", spec.hostname).into_bytes()),
         ("/etc/hosts".to_owned(), format!("127.0.0.1 localhost\n{own_name}").into_bytes()),
@@ -104,7 +104,7 @@ impl Boot {
     /// Returns as soon as the host's systemd runs.
     pub fn start(sandbox: &Sandbox, spec: &HostSpec, dir: &Path) -> Result<Self> {
         let name = sandbox.unique("boot");
-        spec.network.plug(&name, &spec.hardware.mac, &spec.static_addresses)?;
+        spec.network.plug(&name, &spec.hardware.mac, &spec.static_addresses, spec.stack)?;
         let cgroup = sandbox.cgroup.child(&name);
         cgroup.create()?;
         cgroup.favour(spec.cpu_share)?;

@@ -26,6 +26,11 @@ impl Node {
         self.entries("/status/addresses").find(|entry| entry["type"] == "InternalIP")?["address"].as_str()
     }
 
+    pub fn internal_ips(&self) -> Vec<std::net::IpAddr> {
+        let internal = self.entries("/status/addresses").filter(|entry| entry["type"] == "InternalIP");
+        internal.filter_map(|entry| entry["address"].as_str()?.parse().ok()).collect()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.0["metadata"]["labels"][key].as_str()
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::cache;
 use crate::command::{CommandExt, command, random_hex};
 use crate::runner::Unavailable;
-use crate::{Api, Cluster, HostSpec, Lab, Network, Token, eventually};
+use crate::{Api, Cluster, HostSpec, Lab, Network, Stack, Token, eventually};
 
 const VERSION: &str = "1.12.6";
 const TOKEN_GROUP: &str = "system:bootstrappers:nodes";
@@ -51,14 +51,24 @@ fn talosctl() -> Result<PathBuf> {
 impl Lab {
     /// A cluster at [`Network::VIP`] with the CA and token of these files. It has no pin.
     pub fn talos_cluster(&self, files: &TalosFiles) -> Result<Cluster> {
-        let mut spec = HostSpec::new(&self.network()?)?.hostname("talos").kubeadm().also_at(Network::VIP);
+        let mut spec = HostSpec::new(&self.network()?)?
+            .hostname("talos")
+            .kubeadm()
+            .also_at(Network::VIP)
+            .stack(Stack::Dual);
         spec.cpu_share = 4;
         let spec = spec.file("/root/controlplane.yaml", &files.control_plane);
         let host = self.boot(spec.file("/root/start", include_str!("talos-control-plane")))?;
-        let token = host.sh(&format!("sh /root/start {} {}", host.address(), Network::VIP))?;
+        let token = host.sh(&format!(
+            "sh /root/start {} {} {}",
+            host.address(),
+            Network::VIP,
+            Network::ipv6(Network::VIP)
+        ))?;
         let (id, secret) = token.split_once('.').context("the script printed no token")?;
         let token = Token { id: id.into(), secret: secret.into() };
-        let cluster = Cluster { api: Api(host), vip: Network::VIP, token, pin: String::new() };
+        let (vip, stack) = (Network::VIP, Stack::Ipv4);
+        let cluster = Cluster { api: Api(host), vip, stack, port: 6443, token, pin: String::new() };
         let account = "/api/v1/namespaces/default/serviceaccounts/default";
         eventually("the default service account", || cluster.api.get(account))?;
         for (path, object) in bootstrap_objects(&cluster.token) {

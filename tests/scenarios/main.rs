@@ -10,8 +10,10 @@ mod control_planes;
 mod corrections;
 mod credentials;
 mod deployment;
+mod differential;
 mod discovery;
 mod doctor;
+mod explanations;
 mod fleet;
 mod footprint;
 mod health;
@@ -57,6 +59,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         mistakes::SCENARIOS,
         restores::SCENARIOS,
         sites::SCENARIOS,
+        differential::SCENARIOS,
+        explanations::SCENARIOS,
         rollouts::SCENARIOS,
         changes::SCENARIOS,
         ready_when::SCENARIOS,
@@ -96,6 +100,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         rancher::joining::SCENARIOS,
         rancher::repairs::SCENARIOS,
         rancher::changes::SCENARIOS,
+        rancher::networks::SCENARIOS,
+        rancher::upkeep::SCENARIOS,
         rancher::servers::SCENARIOS,
         rancher::terraform::SCENARIOS,
         rancher::stand_in::SCENARIOS,

@@ -2,13 +2,18 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Host, HostSpec, Lab, Network, Output, TalosFiles, eventually, scenario};
+use muster_lab::{
+    CONFIG_FILE, Host, HostSpec, Lab, Network, Output, Stack, TalosFiles, eventually, scenario,
+};
 
 use crate::balancer::{ask_balancer, wait_until_learnt};
 use crate::support::*;
 
-pub const SCENARIOS: &[Scenario] =
-    &[scenario!(generated_files_are_judged_by_their_keys), scenario!(a_worker_joins_and_runs_a_pod).long()];
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(generated_files_are_judged_by_their_keys),
+    scenario!(a_worker_joins_and_runs_a_pod).long(),
+    scenario!(workers_get_the_families_of_the_service_subnets).long(),
+];
 
 /// The disk is the real machine's: however full it is, nothing may be evicted for it.
 const LAB_KUBELET: &str = "kubelet-config:\n  imageGCHighThresholdPercent: 100\n  \
@@ -66,6 +71,25 @@ fn generated_files_are_judged_by_their_keys(lab: &Lab) -> Result<()> {
     let refusal =
         import(&host, &TalosFiles::generate("https://10.77.0.0.100:6443", &[])?.worker)?.exits(2)?;
     ensure!(refusal.stdout.is_empty() && refusal.mentions("IPv4"), "{refusal}");
+    Ok(())
+}
+
+fn workers_get_the_families_of_the_service_subnets(lab: &Lab) -> Result<()> {
+    let patch = r#"{"cluster": {"network": {"serviceSubnets": ["10.112.0.0/16", "fd96::/112"]}},
+        "machine": {"features": {"kubePrism": {"port": 7446}}}}"#;
+    let files = TalosFiles::generate(&endpoint(), &["--config-patch", patch])?;
+    let cluster = lab.talos_cluster(&files)?;
+    let by_ipv6 = format!("https://[{}]:6443", Network::ipv6(Network::VIP));
+    let ipv6_only = files.worker.replace("- 10.112.0.0/16", "").replace(&endpoint(), &by_ipv6);
+    for (stack, file) in [(Stack::Dual, &files.worker), (Stack::Ipv6, &ipv6_only)] {
+        let spec = cluster.blank()?.stack(stack).cni();
+        let host = lab.boot(spec.file("/etc/muster/config.d/lab.yaml", LAB_KUBELET))?;
+        host.write(CONFIG_FILE, import(&host, file)?.exits(0)?.stdout)?;
+        join(&host)?;
+        let addresses = cluster.node(host.name())?.internal_ips();
+        ensure!(addresses == stack.addresses(host.address()), "the Node has {addresses:?}");
+        host.sh(&format!("curl -fsSk --cert {CERTIFICATE} https://127.0.0.1:7446/version"))?;
+    }
     Ok(())
 }
 

@@ -17,8 +17,10 @@ macro_rules! for_both_products {
 
 pub mod changes;
 pub mod joining;
+pub mod networks;
 pub mod repairs;
 pub mod servers;
 pub mod stand_in;
 mod support;
 pub mod terraform;
+pub mod upkeep;

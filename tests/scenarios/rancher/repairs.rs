@@ -202,7 +202,12 @@ fn a_node_that_was_joined_by_hand_is_adopted(lab: &Lab, product: Product) -> Res
         pod.ensure_still_running(&host)
     })?;
 
+    // Muster's drop-in then holds this setting, and must get no more at a start.
+    host.write("/etc/muster/config.d/more.yaml", "kubelet-args: [max-pods=120]")?;
+    host.agent("apply")?.exits(0)?;
     host.sh(&format!("systemctl stop {unit}"))?;
     wait_active(&host, &unit)?;
+    let drop_in = host.read(&product.etc("config.yaml.d/50-muster.yaml"))?;
+    ensure!(!drop_in.contains("token-file"), "it names a token that Muster never wrote: {drop_in}");
     pod.ensure_still_running(&host)
 }

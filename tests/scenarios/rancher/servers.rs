@@ -2,15 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Host, HostSpec, Lab, Product, Supervisor, scenario};
+use muster_lab::{CONFIG_FILE, Host, HostSpec, Lab, Product, Supervisor, scenario, seconds, throughout};
 
 use super::support::*;
-use crate::support::wait_joined;
+use crate::support::{boot_joined, join, wait_joined};
 
 for_both_products!(
     a_server_cannot_found_a_second_cluster,
     data_is_found_wherever_a_unit_puts_it,
-    a_reimaged_server_is_told_of_its_old_member
+    a_reimaged_server_is_told_of_its_old_member,
+    a_removed_server_stays_out_with_its_data
 );
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -18,6 +19,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(rke2::a_server_cannot_found_a_second_cluster),
     scenario!(k3s::a_reimaged_server_is_told_of_its_old_member).long().full_only(),
     scenario!(rke2::a_reimaged_server_is_told_of_its_old_member).long().full_only(),
+    scenario!(k3s::a_removed_server_stays_out_with_its_data).long(),
+    scenario!(rke2::a_removed_server_stays_out_with_its_data).long().full_only(),
     scenario!(k3s::data_is_found_wherever_a_unit_puts_it),
     scenario!(rke2::data_is_found_wherever_a_unit_puts_it),
 ];
@@ -101,10 +104,35 @@ fn a_reimaged_server_is_told_of_its_old_member(lab: &Lab, product: Product) -> R
     wait_joined(cluster, &old)?;
     old.power_off()?;
 
+    // Under a new name it clashes by its address.
+    let renamed = product.template(old.spec().reimaged(), "server")?.hostname(&format!("{}b", old.name()));
+    let renamed = lab.boot(renamed.config(&config).service())?;
+    wait_for_fix(&renamed, "EtcdMemberStale", &format!("kubectl delete node {}`", old.name()))?;
+    renamed.power_off()?;
+
     let host = lab.boot(product.template(old.spec().reimaged(), "server")?.config(&config).service())?;
     wait_for_fix(&host, "EtcdMemberStale", &format!("kubectl delete node {}", host.name()))?;
     ensure_nothing_founded(product, &host)?;
     delete_node(&supervisor, &host)?;
+    wait_joined(cluster, &host)?;
+    leave_shared_cluster(&supervisor, &host)
+}
+
+fn a_removed_server_stays_out_with_its_data(lab: &Lab, product: Product) -> Result<()> {
+    let supervisor = supervisor(lab, product)?;
+    let (cluster, unit) = (&supervisor.cluster, product.unit("server"));
+    let spec = product.template(cluster.blank()?, "server")?.config(&(supervisor.config() + SERVER));
+    let host = boot_joined(lab, cluster, spec.service())?;
+    wait_active(&host, &unit)?;
+    delete_node(&supervisor, &host)?;
+    host.wait_reason("Left")?;
+    host.reboot()?;
+    host.wait_reason("Left")?;
+    throughout(seconds(8), "it stays out, and keeps its data", || {
+        ensure!(cluster.find_node(host.name())?.is_none(), "its Node is back");
+        host.sh(&format!("test -e {}", product.data("server/db/etcd/member/wal"))).map(drop)
+    })?;
+    join(&host)?;
     wait_joined(cluster, &host)?;
     leave_shared_cluster(&supervisor, &host)
 }

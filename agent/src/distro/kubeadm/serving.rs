@@ -85,7 +85,7 @@ fn self_signed(name: &str) -> Result<Vec<FileChange>, rcgen::Error> {
     (params.not_before, params.not_after) = (now - HOUR, now + HOUR * 24 * 365);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     Ok(vec![
         FileChange::write(KEY, key.serialize_pem(), 0o600),
         FileChange::write(CERTIFICATE, params.self_signed(&key)?.pem(), 0o644),

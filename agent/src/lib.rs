@@ -3,6 +3,7 @@
 // The agent runs as root on machines that nobody watches: no input may make it panic.
 #![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+pub mod attest;
 pub mod balancer;
 pub mod checks;
 pub mod cli;

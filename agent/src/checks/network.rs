@@ -127,7 +127,10 @@ async fn walk(
         .push(Check::pass("certificate-names", format!("its certificate is valid for {}", endpoint.host())));
 
     passed.push(match (token, &contact.token_problem) {
-        (None, _) => Check::skip("token", "the settings hold none; only a joined node needs none"),
+        (None, _) => Check::skip(
+            "token",
+            "the settings hold none; a node needs none once joined, or if admitted by identity",
+        ),
         (_, Some(problem)) => Check::failed("token", problem),
         // Other clusters have shown by a signature that they know the token.
         _ if *trust == Trust::FirstUse && backend.distribution().quirks().logs_in_at_start => {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use url::Url;
 
 use super::output::{Format, columns, json, to_stderr, to_stdout};
-use super::{Failure, require};
+use super::{Failure, approve, require};
 use crate::host::Host;
 use crate::model::{Exit, plain_text};
 use crate::net::{http, tls};
@@ -17,7 +17,10 @@ const LARGEST_ANSWER: usize = 64 << 20;
 const LONGEST_TEXT: usize = 1200;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
+    #[command(subcommand)]
+    command: Option<approve::Command>,
     /// Show only machines whose name, role, address, MAC, serial, reason or message holds each of these
     words: Vec<String>,
     /// Show only machines in this state
@@ -37,33 +40,49 @@ pub struct Args {
 }
 
 pub async fn run(host: &Host, args: Args) -> Result<(), Failure> {
-    let base = args.url.clone().unwrap_or_else(|| local_view(host, args.config.clone()));
-    let scheme = if base.contains("://") { "" } else { "http://" };
-    let mut url =
-        Url::parse(&format!("{scheme}{}/v1/fleet", base.trim_end_matches('/'))).map_err(|error| {
-            Failure::new(Exit::Usage, format!("--url: {error}; write it as http://127.0.0.1:9444"))
-        })?;
-    let state = args.state.map(|state| state.to_string()).unwrap_or_default();
-    url.query_pairs_mut().append_pair("state", &state).append_pair("q", &args.words.join(" "));
-    let overview = fetch(&url).await.map_err(|cause| {
-        let next = "see that `muster-agent serve` runs there, or give its view-listen with --url";
-        let view = url.origin().ascii_serialization();
-        Failure::new(Exit::NotReached, plain_text(&format!("no fleet view at {view}: {cause}; {next}")))
-    })?;
+    if let Some(command) = args.command {
+        return approve::run(host, command).await;
+    }
+    let options = Options::with_config(args.config);
+    let overview = overview(host, args.url, &options, args.state, &args.words.join(" ")).await?;
     match args.output {
         Format::Json => json(&overview),
         Format::Text => to_stdout(&table(&overview)),
     }
     let is_at_rest = |row: &Row| {
-        matches!(row.state, State::Ready | State::Left) && !row.warning && row.details.change.is_none()
+        matches!(row.state, State::Ready | State::Left | State::Retired)
+            && !row.warning
+            && row.details.change.is_none()
     };
     let is_at_rest = overview.faults.is_empty() && overview.machines.iter().all(is_at_rest);
     require(is_at_rest || !args.exit_code, Exit::Pending, "something is pending or failing")
 }
 
+pub async fn overview(
+    host: &Host,
+    base: Option<String>,
+    options: &Options,
+    state: Option<State>,
+    words: &str,
+) -> Result<Overview, Failure> {
+    let base = base.unwrap_or_else(|| local_view(host, options));
+    let scheme = if base.contains("://") { "" } else { "http://" };
+    let mut url =
+        Url::parse(&format!("{scheme}{}/v1/fleet", base.trim_end_matches('/'))).map_err(|error| {
+            Failure::new(Exit::Usage, format!("--url: {error}; write it as http://127.0.0.1:9444"))
+        })?;
+    let state = state.map(|state| state.to_string()).unwrap_or_default();
+    url.query_pairs_mut().append_pair("state", &state).append_pair("q", words);
+    fetch(&url).await.map_err(|cause| {
+        let next = "see that `muster-agent serve` runs there, or give its view-listen with --url";
+        let view = url.origin().ascii_serialization();
+        Failure::new(Exit::NotReached, plain_text(&format!("no fleet view at {view}: {cause}; {next}")))
+    })
+}
+
 /// A broken config must not hide the view, which is where the service reports it.
-fn local_view(host: &Host, config: Option<PathBuf>) -> String {
-    let mut address = serve::view_address(host, &Options::with_config(config)).unwrap_or_else(|fault| {
+fn local_view(host: &Host, options: &Options) -> String {
+    let mut address = serve::view_address(host, options).unwrap_or_else(|fault| {
         to_stderr(&format!("warning: {}; trying {}", plain_text(&fault), serve::DEFAULT_VIEW));
         serve::DEFAULT_VIEW
     });
@@ -108,6 +127,7 @@ fn table(overview: &Overview) -> String {
     let mut lines = Vec::from_iter(overview.faults.iter().map(|fault| format!("warning: {}", plain(fault))));
     lines.push(counts);
     lines.extend(overview.rollouts.iter().map(|rollout| plain(&rollout.to_string())));
+    lines.extend(overview.pending_requests.iter().map(|request| plain(&request.to_string())));
     lines.push(String::new());
     for (line, row) in table.lines().zip([None].into_iter().chain(overview.machines.iter().map(Some))) {
         lines.push(line.to_owned());

@@ -1,6 +1,7 @@
 //! The command line: a file per command.
 
 mod apply;
+mod approve;
 mod balance;
 mod bundle;
 mod config;
@@ -8,6 +9,7 @@ mod doctor;
 mod fleet;
 mod gate;
 mod history;
+mod identity;
 mod join;
 mod kubeadm_flags;
 mod log;
@@ -19,6 +21,8 @@ mod run;
 mod serve;
 mod status;
 mod wait;
+
+use std::io::IsTerminal;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
@@ -68,12 +72,14 @@ enum Command {
     Doctor(doctor::Args),
     /// Leave the cluster and clear the node's state
     Reset(reset::Args),
+    /// Print the fingerprint by which a config service knows this machine, and its kind
+    Identity(identity::Args),
     /// Show, check and import settings
     #[command(subcommand)]
     Config(config::Command),
     /// The config service: hand out settings and fresh tokens, and gather reports
     Serve(serve::Args),
-    /// Show what the machines last reported to the config service
+    /// Show what the machines last reported to the config service; approve and retire them
     Fleet(fleet::Args),
     /// For the kubelet's unit: exit 3 if the kubelet must not start
     Gate(gate::Args),
@@ -147,6 +153,7 @@ impl Command {
             Self::Bundle(args) => bundle::run(host, args).await,
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
+            Self::Identity(args) => identity::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
             Self::Gate(args) => gate::run(&host, &args).await,
             Self::Serve(args) => serve::run(host, args).await,
@@ -166,6 +173,16 @@ fn require(holds: bool, exit: Exit, otherwise: impl ToString) -> Result<(), Fail
 
 fn require_root() -> Result<(), Failure> {
     require(is_root(), Exit::Usage, "this command needs root; run it with sudo")
+}
+
+fn confirm(question: &str) -> Result<(), Failure> {
+    let no_terminal = "nothing was done: there is no terminal to ask at; pass --yes";
+    require(std::io::stdin().is_terminal(), Exit::Usage, no_terminal)?;
+    output::to_stderr(&format!("{question} [y/N]"));
+    let mut answer = String::new();
+    let agreed = std::io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    require(agreed, Exit::Refused, "nothing was done")
 }
 
 /// Bad settings end a command before it has written or sent anything.

@@ -1,14 +1,11 @@
 //! `reset`: leaves the cluster.
 
-use std::io::IsTerminal;
-
 use serde::Serialize;
 
 use super::output::{Format, json, to_stderr, to_stdout};
-use super::{Failure, require, require_root, require_valid};
+use super::{Failure, confirm, require_root, require_valid};
 use crate::config::{Flags, Loader};
 use crate::host::Host;
-use crate::model::Exit;
 use crate::reconcile::drain;
 use crate::reconcile::reset::{has_left, leave, preview, refuse_datastore_host, would_end_pods};
 
@@ -70,7 +67,7 @@ async fn reset(host: &Host, args: &Args, done: &mut Done) -> Result<(), Failure>
         if args.dry_run {
             return Ok(());
         }
-        confirm()?;
+        confirm("Reset this node?")?;
     }
     if args.drain {
         drain(host, settings.clone(), loader.load().await.drain_timeout).await?;
@@ -82,14 +79,4 @@ async fn reset(host: &Host, args: &Args, done: &mut Done) -> Result<(), Failure>
         say(&format!("A node may not delete its own Node: run `kubectl delete node {name}`."));
     }
     Ok(())
-}
-
-fn confirm() -> Result<(), Failure> {
-    let no_terminal = "nothing was done: there is no terminal to ask at; pass --yes";
-    require(std::io::stdin().is_terminal(), Exit::Usage, no_terminal)?;
-    to_stderr("Reset this node? [y/N]");
-    let mut answer = String::new();
-    let agreed = std::io::stdin().read_line(&mut answer).is_ok()
-        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    require(agreed, Exit::Refused, "nothing was done")
 }

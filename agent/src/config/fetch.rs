@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use itertools::Itertools;
+use reqwest::RequestBuilder;
 use reqwest::redirect::Policy;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::server::ParsedCertificate;
@@ -12,7 +13,7 @@ use url::Url;
 
 use super::values::Remote;
 use crate::model::yaml::MAX_BYTES;
-use crate::model::{CaBundle, Introduction, Pin, Problem, Reason, Result};
+use crate::model::{CaBundle, Covered, Introduction, Pin, Problem, Reason, Result, Secret, Session};
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls;
 
@@ -27,26 +28,69 @@ pub fn shown(url: &str) -> String {
     url.split_once(['?', '#']).map_or_else(|| url.to_owned(), |(start, _)| format!("{start}?[hidden]"))
 }
 
-/// The system's roots serve only where the URL was configured and no CA or pin is.
-pub async fn fetch(url: &Url, remote: &Remote, is_discovered: bool, own: &Introduction) -> Result<Vec<u8>> {
-    let seen = Seen::default();
-    let has_trust = remote.has_trust();
-    let failed = |failure| explain(&shown(url.as_str()), failure, has_trust, &seen);
-    let pin = || pinned(&remote.pins, remote.ca.as_ref(), seen.clone());
-    let tls = (has_trust || is_discovered).then(pin).transpose();
-    let builder = http::builder(tls.map_err(|cause| failed(Failure::Garbled(cause)))?);
-    // Only loading the system's roots can fail here.
-    let client = builder.timeout(DEADLINE).redirect(same_origin()).build().map_err(|_| {
-        let message = format!("cannot check {}: this host has no CA certificates", shown(url.as_str()));
-        Problem::new(Reason::CaMismatch, message, "set config-ca-file or config-ca-cert-hash")
-    })?;
-    let mut request = client.get(url.clone()).header("Cache-Control", "no-cache");
-    request = request.header(Introduction::HEADER, own.encode());
-    if let Some(key) = &remote.key {
-        request = request.bearer_auth(key.expose());
+/// A config server, and what this machine says to it.
+#[derive(Clone)]
+pub struct Server {
+    pub url: Url,
+    pub client: reqwest::Client,
+    key: Option<Secret>,
+    introduction: String,
+    has_trust: bool,
+    seen: Seen,
+}
+
+impl Server {
+    /// The system's roots serve only where the URL was configured and no CA or pin is.
+    pub fn new(url: &Url, remote: &Remote, is_discovered: bool, own: &Introduction) -> Result<Self> {
+        let (seen, has_trust) = (Seen::default(), remote.has_trust());
+        let pin = || pinned(&remote.pins, remote.ca.as_ref(), seen.clone());
+        let tls = (has_trust || is_discovered).then(pin).transpose();
+        let garbled = |cause| explain(&shown(url.as_str()), Failure::Garbled(cause), has_trust, &seen);
+        let builder = http::builder(tls.map_err(garbled)?).tls_info(true);
+        // Only loading the system's roots can fail here.
+        let client = builder.timeout(DEADLINE).redirect(same_origin()).build().map_err(|_| {
+            let message = format!("cannot check {}: this host has no CA certificates", shown(url.as_str()));
+            Problem::new(Reason::CaMismatch, message, "set config-ca-file or config-ca-cert-hash")
+        })?;
+        Ok(Self {
+            url: url.clone(),
+            client,
+            key: remote.key.clone(),
+            introduction: own.encode(),
+            has_trust,
+            seen,
+        })
     }
-    let reply = http::send(request, MAX_BYTES).await.map_err(failed)?;
-    document(&shown(url.as_str()), reply)
+
+    pub fn introduced(&self, request: RequestBuilder) -> RequestBuilder {
+        let request = request.header(Introduction::HEADER, &self.introduction);
+        self.key.iter().fold(request, |request, key| request.bearer_auth(key.expose()))
+    }
+
+    pub async fn get(&self, session: Option<&Session>) -> Result<Reply> {
+        let mut request =
+            self.introduced(self.client.get(self.url.clone())).header("Cache-Control", "no-cache");
+        if let Some(session) = session {
+            let covered =
+                Covered { path: self.url.path(), introduction: self.introduction.as_bytes(), body: &[] };
+            request = request.header(Session::HEADER, session.prove(covered));
+        }
+        http::send(request, MAX_BYTES).await.map_err(|failure| self.failed(failure))
+    }
+
+    pub fn failed(&self, failure: Failure) -> Problem {
+        explain(&shown(self.url.as_str()), failure, self.has_trust, &self.seen)
+    }
+
+    pub fn document(&self, reply: Reply) -> Result<Vec<u8>> {
+        document(&shown(self.url.as_str()), reply)
+    }
+}
+
+/// With no word of this machine.
+pub async fn fetch_anonymously(url: &Url, trust: &Remote) -> Result<Vec<u8>> {
+    let server = Server::new(url, trust, false, &Introduction::default())?;
+    server.document(server.get(None).await?)
 }
 
 fn same_origin() -> Policy {

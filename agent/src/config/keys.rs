@@ -100,6 +100,10 @@ pub const ROWS: &[Row] = &[
     key("config-key-file", read!(Text, remote.key = values::config_key), "A file with that key, waited for")
         .file_of("config-key", Note(|draft, path| draft.remote.awaited_key = Some(path.into())))
         .doc(More, "A file with that key instead. One that is absent or empty is waited for"),
+    key("tpm-device", read!(Text, remote.key_place = values::tpm_device),
+        "The TPM's device or socket, or none for a key on the disk").host_only().since("0.2.0")
+        .doc(More, "The device or socket of the TPM that [proves the machine's identity](identity.md), waited for; \
+            or `none`, for a key on the disk").default("`/dev/tpmrm0` if it is there, else `none`"),
     key("role", (Text, |_, text| values::role_name(text)),
         "The entry of `roles` to use, instead of the first whose `match` fits").under(More),
     key("roles", (Roles, |_, _| Ok(())), "Settings by kind of machine, as a YAML or JSON map")
@@ -111,7 +115,7 @@ pub const ROWS: &[Row] = &[
     key("labels", read!(Labels, settings.labels += values::label), "Node labels: key=value")
         .common().filled().alias(&["node-label", "node-labels"])
         .doc(Node, "A map, or a list of `key=value`. Labels that a kubelet may not give itself, such as \
-            `node-role.kubernetes.io/*`, are refused"),
+            `node-role.kubernetes.io/*`, are refused, unless [the config service sets them](identity.md#give-nodes-their-roles)"),
     key("taints", (WORDS, values::add_taint), "Node taints: key=value:Effect")
         .common().filled().or_object(values::taint_object).alias(&["node-taint"])
         .doc(Node, "A list of `key=value:Effect` or `key:Effect`"),
@@ -125,6 +129,9 @@ pub const ROWS: &[Row] = &[
         "The node's name, instead of the hostname").common().filled()
         .doc(Node, "At most 63 characters; lower-cased. A host still called `localhost` waits for a name")
         .default("the hostname"),
+    key("set-hostname", read!(Switch, settings.set_hostname = values::switch), "Give the host its node's name")
+        .since("0.2.0").doc(Node, "Whether the host takes its node's name, in the kernel and in `/etc/hostname`. \
+            A role that matches by hostname then sees that name").default("`false`"),
     key("node-ip", read!(Text, settings.node_ip = values::node_ip),
         "The node's address, subnet or interface, or one of each family; or none").short('i').or_list()
         .alias(&["apiserver-advertise-address"])
@@ -163,6 +170,10 @@ pub const ROWS: &[Row] = &[
         "An HTTPS URL at which the service asks for its turn to apply changes").since("0.2.0")
         .doc(More, "An HTTPS URL at which the service asks for [its turn](operations.md#roll-a-change-out). The \
             config service names itself here"),
+    key("certificate-url", read!(Text, remote.certificate_url = values::report_url),
+        "Where a machine that has proved its identity gets its certificate").since("0.2.0")
+        .doc(More, "Where a machine with no token [gets its certificate](identity.md), on the server of `config-url`. \
+            The config service names itself here"),
     key("apply-changes", choice!(settings.apply_changes: "never" => None, "restart" => Some(Need::Restart),
         "drain" => Some(Need::Drain)), "The most that the service does by itself for a changed setting")
         .since("0.2.0")

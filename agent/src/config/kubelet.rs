@@ -9,7 +9,7 @@ pub const LABEL_WORD: &str =
     "at most 63 letters, digits, '-', '_' or '.', and starts and ends with a letter or digit";
 
 /// The labels under kubernetes.io and k8s.io that a node may give itself, besides two prefixes.
-const NODES_OWN_LABELS: &[&str] = &[
+pub const NODES_OWN_LABELS: &[&str] = &[
     "kubernetes.io/hostname",
     "kubernetes.io/os",
     "kubernetes.io/arch",
@@ -89,12 +89,7 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
         check_not_a_secret(key)?;
     }
     check_pair(key, value)?;
-    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    let under =
-        |domain: &str| prefix.strip_suffix(domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'));
-    let is_own =
-        under("node.kubernetes.io") || under("kubelet.kubernetes.io") || NODES_OWN_LABELS.contains(&key);
-    if (under("kubernetes.io") || under("k8s.io")) && !is_own {
+    if super::protected_labels::is_protected(key) {
         return Err(format!(
             "the kubelet refuses to give its own node the label {key}; use a key under node.kubernetes.io/ or \
              your own domain, or set it with `kubectl label node`"

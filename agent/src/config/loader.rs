@@ -10,13 +10,15 @@ use super::faults::Faults;
 use super::flags::Flags;
 use super::layer::{Layer, Rank, Reader};
 use super::machine::{self, Machine};
+use super::prover::{Proof, Prover, Refusal};
 use super::resolve::{Resolved, resolve};
 use super::sources::{Sources, saved};
 use super::tree::{Map, Node, Origin};
 use super::values::Remote;
 use super::{discovery_file, fetch};
+use crate::attest::Place;
 use crate::host::{Host, addresses};
-use crate::model::{Introduction, Problem, Reason, Result, Secret, Settings, Token};
+use crate::model::{Problem, Reason, Result, Secret, Settings, Token};
 use crate::net::race::race;
 
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub struct Loader {
     pub(super) machine: Machine,
     /// Kept only to tell which saved flags it will outrank.
     last_fetched: Arc<Mutex<Option<Layer>>>,
+    prover: Prover,
 }
 
 /// The settings, and the entries that they were made from.
@@ -46,7 +49,7 @@ impl Loader {
     ) -> Self {
         let machine = Machine { host: host.clone(), addresses: addresses::all };
         let sources = Sources::new(host, flags, environment.into_iter());
-        Self { sources, machine, last_fetched: Arc::default() }
+        Self { sources, machine, last_fetched: Arc::default(), prover: Prover::default() }
     }
 
     /// The settings without any use of the network. With a `config-url` they are incomplete, for
@@ -89,7 +92,7 @@ impl Loader {
             ca: local.draft.remote.ca.clone(),
             ..Remote::default()
         };
-        match fetch::fetch(&url, &trust, false, &Introduction::default()).await {
+        match fetch::fetch_anonymously(&url, &trust).await {
             Ok(bytes) => {
                 let mut loader = self.clone();
                 loader.sources.files.provide(place, bytes);
@@ -122,16 +125,21 @@ impl Loader {
                 urls.extend(discovered.config_urls.drain(..).map(Some));
             }
         }
-        let mut failure = None;
+        let (mut failure, mut retired, mut proof) = (None, None, None);
         match race(urls.into_iter().map(|url| self.fetch(&layers, url)).collect()).await {
-            Ok((fetched, its_faults)) => {
+            Ok((fetched, its_faults, its_proof)) => {
+                proof = its_proof;
                 if let Ok(mut last) = self.last_fetched.lock() {
                     *last = fetched.last().cloned();
                 }
                 layers.extend(fetched);
                 faults.invalid.extend(its_faults.invalid);
             }
-            Err(problems) => failure = problems.into_iter().next(),
+            Err(refusals) => {
+                if let Some(refusal) = refusals.into_iter().next() {
+                    (failure, retired) = (Some(refusal.problem), refusal.retired);
+                }
+            }
         }
         let mut resolved = self.resolve(layers.clone(), faults.clone());
         if !resolved.names_server() && failure.is_none() {
@@ -147,7 +155,19 @@ impl Loader {
         if expects_document && !layers.iter().any(|layer| layer.rank == Rank::Fetched) {
             resolved.faults.awaited.extend(resolved.unknown_role.take());
         }
+        let Settings { report, rollout, certificate_service, .. } = &mut resolved.draft.settings;
+        for target in
+            [report, rollout, certificate_service].into_iter().flatten().filter(|it| it.is_config_server)
+        {
+            target.session = proof.as_ref().map(|proof| proof.session.clone());
+        }
+        resolved.draft.settings.retired = retired;
         finish(resolved, failure)
+    }
+
+    /// Where the machine's own key is.
+    pub(crate) fn key_place(&self) -> Place {
+        self.read_host().1.draft.remote.key_place(&self.machine.host)
     }
 
     /// Files and directories, which need not exist, whose change may change the settings.
@@ -180,24 +200,30 @@ impl Loader {
     }
 
     /// The layers to add: the discovered URL, if it was one, and the document.
-    async fn fetch(&self, local: &[Layer], discovered: Option<Layer>) -> Result<(Vec<Layer>, Faults)> {
+    async fn fetch(
+        &self,
+        local: &[Layer],
+        discovered: Option<Layer>,
+    ) -> Result<(Vec<Layer>, Faults, Option<Proof>), Refusal> {
         let mut added = Vec::from_iter(discovered);
         let Resolved { draft, faults, .. } = self.resolve([local, &added].concat(), Faults::default());
         let waiting = |message: String, next| Problem::new(Reason::WaitingForConfig, message, next);
         if let Some(path) = &draft.remote.awaited_key {
             let message = format!("{} is absent or empty", path.display());
-            return Err(waiting(message, "put the config key there"));
+            return Err(waiting(message, "put the config key there").into());
         }
         let Some(url) = &draft.remote.url else {
             let withdrawn =
                 || waiting("no usable config-url was found".to_owned(), "set config-url or server");
-            return Err(faults.problem().unwrap_or_else(withdrawn));
+            return Err(faults.problem().unwrap_or_else(withdrawn).into());
         };
-        let bytes = fetch::fetch(url, &draft.remote, !added.is_empty(), &self.machine.introduction()).await?;
+        let server = fetch::Server::new(url, &draft.remote, !added.is_empty(), &self.machine.introduction())?;
+        let host = &self.machine.host;
+        let (bytes, proof) = self.prover.fetch(host, &server, &draft.remote.key_place(host)).await?;
         let mut faults = Faults::default();
         let mut reader = Reader { rank: Rank::Fetched, base: None, faults: &mut faults };
         added.push(reader.document(&bytes, &Origin::new(fetch::shown(url.as_str()))));
-        Ok((added, faults))
+        Ok((added, faults, proof))
     }
 }
 

@@ -24,6 +24,8 @@ mod maps;
 mod parse;
 mod patches;
 mod placeholders;
+mod protected_labels;
+mod prover;
 mod resolve;
 mod roles;
 mod schema;
@@ -50,7 +52,11 @@ pub(crate) use kubelet_schema::{check_sites_flag as check_kubelet_flag, findings
 pub use loader::{Loaded, Loader};
 pub(crate) use machine::mac;
 pub use placeholders::place;
+pub(crate) use protected_labels::{
+    ProtectedLabels, check as check_any_label, is_protected as is_protected_label,
+};
 pub use schema::schema;
+pub(crate) use served::ForMachine;
 pub use served::ServedDocument;
 pub use sources::is_drop_in;
 pub(crate) use validate::review;

@@ -73,6 +73,18 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     faults.awaited.extend(awaited.map(|(_, line)| line.clone()));
     draft.settings.report = report_target(&draft.remote, &draft.remote.report_url, machine);
     draft.settings.rollout = report_target(&draft.remote, &draft.remote.rollout_url, machine);
+    draft.settings.certificate_service = report_target(&draft.remote, &draft.remote.certificate_url, machine);
+    let as_written = || merge(layers, draft.settings.role.as_deref()).shift_remove("node-name");
+    let written = draft.settings.set_hostname.then(as_written).flatten();
+    let follows_hostname =
+        |node: &&Node| node.text().is_some_and(|name| name.to_lowercase().contains("{hostname}"));
+    if let Some(node) = written.as_ref().filter(follows_hostname) {
+        faults.refuse(
+            node,
+            "node-name",
+            "with set-hostname, {hostname} would change the name; remove one of them",
+        );
+    }
     let is_name_a_pattern = top.get("node-name").and_then(Node::text).is_some_and(|name| name.contains('{'));
     let roles = defined.keys().cloned().collect();
     draft.settings.origins = Origins { roles, is_name_a_pattern, ..origins(layers, &entries) };
@@ -111,7 +123,15 @@ fn report_target(remote: &Remote, url: &Option<url::Url>, machine: &Machine) -> 
     let url = url.clone()?;
     let is_config_server = remote.url.as_ref().is_some_and(|config| config.origin() == url.origin());
     let (pins, ca, key) = (remote.pins.clone(), remote.ca.clone(), remote.key.clone());
-    Some(ReportTarget { url, pins, ca, key, is_config_server, introduction: machine.introduction() })
+    Some(ReportTarget {
+        url,
+        pins,
+        ca,
+        key,
+        is_config_server,
+        introduction: machine.introduction(),
+        session: None,
+    })
 }
 
 /// What depends on the distribution and the type of node, which any source may have set.

@@ -1,5 +1,6 @@
 //! The document that the config service hands out, held to the rules by which an agent will read it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use itertools::Itertools;
@@ -9,7 +10,7 @@ use super::faults::Faults;
 use super::key::Key;
 use super::layer::{self, Layer, Rank, Reader};
 use super::tree::{Map, Node, Origin, Value, entries_of};
-use super::{k3s, resolve, roles, validate, values};
+use super::{k3s, protected_labels, resolve, roles, validate, values};
 use crate::model::{Distribution, Finding, Introduction, Settings, yaml};
 
 /// Every open connection may hold a copy.
@@ -17,6 +18,16 @@ const LARGEST: usize = 128 << 10;
 
 #[derive(Clone, Default)]
 pub struct ServedDocument(Map);
+
+/// What makes one machine's document differ from the rest.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ForMachine<'a> {
+    pub agent: Option<&'a Version>,
+    /// They win over its role's. Those that a node may not give itself are left out.
+    pub labels: Option<&'a BTreeMap<String, String>>,
+    /// The other roles' settings are kept from it.
+    pub only_role: Option<&'a str>,
+}
 
 impl ServedDocument {
     /// The error has a line for each fault.
@@ -56,10 +67,14 @@ impl ServedDocument {
         validate::kubelet_findings(&self.0)
     }
 
+    /// The role that it names for every machine.
+    pub(crate) fn named_role(&self) -> Option<&str> {
+        self.0.get("role").and_then(Node::text).filter(|name| !name.is_empty())
+    }
+
     /// The role of a machine whose row names none.
     pub(crate) fn role_of(&self, stated: &Introduction, address: Option<IpAddr>) -> Option<String> {
-        let named =
-            self.0.get("role").and_then(Node::text).filter(|name| !name.is_empty()).map(str::to_owned);
+        let named = self.named_role().map(str::to_owned);
         named.or_else(|| roles::matching_stated(self.0.get("roles")?.map()?, stated, address))
     }
 
@@ -96,13 +111,13 @@ impl ServedDocument {
 
     /// As JSON. `defaults` yield to any form of their setting; `overrides` win, over roles too.
     pub fn render(&self, defaults: &[(&str, &str)], overrides: &[(&str, &str)]) -> String {
-        self.render_for(None, defaults, overrides)
+        self.render_for(ForMachine::default(), defaults, overrides)
     }
 
     /// An agent refuses a document with a key that it does not know, so it gets none.
     pub(crate) fn render_for(
         &self,
-        agent: Option<&Version>,
+        ForMachine { agent, labels, only_role }: ForMachine<'_>,
         defaults: &[(&str, &str)],
         overrides: &[(&str, &str)],
     ) -> String {
@@ -118,6 +133,19 @@ impl ServedDocument {
             for role in roles.filter_map(|(_, role)| role.map_mut()) {
                 role.shift_remove(*name);
             }
+        }
+        for (key, value) in
+            labels.into_iter().flatten().filter(|(key, _)| !protected_labels::is_protected(key))
+        {
+            let label = Map::from([(key.clone(), Node::from_text(&origin, value))]);
+            layer::set(&mut entries, "labels", &Node::new(&origin, Value::Map(label)));
+            let roles = entries.get_mut("roles").and_then(Node::map_mut).into_iter().flatten();
+            for labels in roles.filter_map(|(_, role)| role.map_mut()?.get_mut("labels")?.map_mut()) {
+                labels.shift_remove(key);
+            }
+        }
+        if let Some((roles, own)) = entries.get_mut("roles").and_then(Node::map_mut).zip(only_role) {
+            roles.retain(|name, _| name == own);
         }
         if let Some(agent) = agent {
             entries.retain(|name, _| is_known_to(agent, name));

@@ -12,6 +12,7 @@ use super::key::{IsNeeded, Key};
 use super::layer::scalar;
 use super::tree::{self, Map, Node};
 use super::{kubelet, placeholders};
+use crate::attest::Place;
 use crate::model::{
     Automatic, CaBundle, Endpoint, K3sToken, NodeIp, Pin, Secret, Settings, Token, Trust, is_bootstrap_token,
 };
@@ -51,9 +52,16 @@ pub struct Remote {
     pub awaited_key: Option<PathBuf>,
     pub report_url: Option<Url>,
     pub rollout_url: Option<Url>,
+    pub certificate_url: Option<Url>,
+    /// When absent, the usual one.
+    pub key_place: Option<Place>,
 }
 
 impl Remote {
+    pub fn key_place(&self, host: &crate::host::Host) -> Place {
+        self.key_place.clone().unwrap_or_else(|| Place::usual(host))
+    }
+
     pub fn has_trust(&self) -> bool {
         self.ca.is_some() || !self.pins.is_empty()
     }
@@ -181,6 +189,14 @@ pub fn config_key(text: &str) -> Result<Secret> {
     let fix = "a key is one word of at most 4096 ASCII characters, as `openssl rand -hex 32` prints";
     require(text.len() <= 4096 && text.bytes().all(|byte| byte.is_ascii_graphic()), fix)?;
     Ok(Secret::new(text))
+}
+
+pub fn tpm_device(text: &str) -> Result<Place> {
+    if text.eq_ignore_ascii_case("none") {
+        return Ok(Place::Disk);
+    }
+    require(text.starts_with('/'), "write a path, such as /dev/tpmrm0, or none")
+        .map(|()| Place::Tpm(text.into()))
 }
 
 pub fn role_name(text: &str) -> Result {

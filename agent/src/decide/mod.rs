@@ -18,6 +18,7 @@ mod ownership;
 mod readiness;
 mod rejoin;
 mod renewal;
+mod retirement;
 mod rewrite;
 mod role;
 #[cfg(test)]
@@ -71,11 +72,15 @@ fn first_row_that_fits(settings: &Settings, facts: &Facts) -> Plan {
         Some((Phase::Resetting | Phase::Installing { .. }, record)) => {
             return finish(facts, record).in_row(1);
         }
+        _ if retirement::is_ordered(settings, facts) => return retirement::decide(settings, facts).in_row(2),
         Some((Phase::Promoting, _)) if may_promote(settings, facts) => {
             return act(vec![Step::JoinControlPlane]).in_row(1);
         }
         Some((_, record)) if facts.is_removed_server && !record.may_rejoin_datastore => {
             return report(departure::removed_server()).in_row(2);
+        }
+        Some((Phase::Left, _)) if settings.retired.is_some() && !facts.state.present => {
+            return report(settings.incomplete.clone().unwrap_or_else(left)).in_row(2);
         }
         Some((Phase::Left, record)) => return departure::stay_out(facts, record).in_row(2),
         _ => {}

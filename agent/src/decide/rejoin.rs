@@ -78,6 +78,8 @@ fn choose_name<'a>(settings: &'a Settings, facts: &'a Facts, stays: bool) -> Res
     };
     let is_that_node = match (&facts.present_node, &facts.name) {
         (Some(node), _) => is_same_node(facts, node.as_ref()),
+        // It would get no certificate with which to look.
+        (None, _) if settings.tokenless_issuer().is_some() => false,
         (None, Some(Err(problem))) => return Err(Box::new(report(problem.clone()))),
         (None, _) => return Err(Box::new(ask_about(present))),
     };

@@ -28,6 +28,12 @@ pub fn steps(settings: &Settings, facts: &Facts, seen: &Registration, other: Opt
         steps.push(Step::RestoreClaim(claim));
     }
     steps.extend(labels::patch(settings, facts, &record, node).map(Step::PatchNode));
+    let is_due = |name: &String| {
+        settings.set_hostname
+            && role::describes_files(settings, facts)
+            && facts.machine.hostname.as_ref() != Some(name)
+    };
+    steps.extend(record.name.clone().filter(is_due).map(Step::SetHostname));
     if is_time_to_ask_cluster(facts, &record) {
         steps.push(Step::RememberControlPlanes);
     }

@@ -38,6 +38,12 @@ impl Host {
         (!["", "(none)", "localhost", "localhost4", "localhost6"].contains(&first)).then_some(name)
     }
 
+    /// For this boot and for later ones.
+    pub(crate) fn set_hostname(&self, name: &str) -> std::io::Result<()> {
+        self.system.set_hostname(name)?;
+        self.write("/etc/hostname", format!("{name}\n"), 0o644)
+    }
+
     pub fn identity(&self) -> Identity {
         Identity::new(self.system_uuid().as_deref(), self.serial().as_deref(), &self.permanent_macs())
     }

@@ -34,6 +34,11 @@ impl Host {
         self.lock("/run/muster/kubeadm.lock").await
     }
 
+    /// Waits for any other use of the machine's key to end.
+    pub(crate) async fn lock_identity(&self) -> io::Result<Lock> {
+        self.lock("/run/muster/identity.lock").await
+    }
+
     /// Whether a service keeps the status file current. Only root can tell.
     pub fn service_runs(&self) -> bool {
         self.is_held(SERVICE)

@@ -23,12 +23,15 @@ struct Owned<T> {
 }
 
 impl Host {
-    fn load_own<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
-        let is_own = |file: &Owned<T>| file.identity.compare(&self.identity()) != Likeness::Different;
-        Ok(self.load(path)?.filter(is_own).map(|file| file.content))
+    pub(crate) fn is_own(&self, writer: &Identity) -> bool {
+        writer.compare(&self.identity()) != Likeness::Different
     }
 
-    fn store_own(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn load_own<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
+        Ok(self.load::<Owned<T>>(path)?.filter(|file| self.is_own(&file.identity)).map(|file| file.content))
+    }
+
+    pub(crate) fn store_own(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
         self.store(path, &Owned { identity: self.identity(), content })
     }
 

@@ -30,6 +30,7 @@ pub(crate) trait System: Debug + Send + Sync {
     /// The links that pod networks have made, each with its index.
     fn pod_links(&self) -> Vec<(&'static str, u32)>;
     fn delete_link(&self, index: u32) -> io::Result<()>;
+    fn set_hostname(&self, name: &str) -> io::Result<()>;
     /// Since the Unix epoch.
     fn now(&self) -> Duration;
     fn uptime(&self) -> Duration;
@@ -92,6 +93,10 @@ impl System for Linux {
 
     fn delete_link(&self, index: u32) -> io::Result<()> {
         cni::delete_link(index)
+    }
+
+    fn set_hostname(&self, name: &str) -> io::Result<()> {
+        Ok(nix::unistd::sethostname(name)?)
     }
 
     fn now(&self) -> Duration {

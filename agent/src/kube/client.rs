@@ -140,6 +140,10 @@ impl Client {
         ApiError::decode(&self.exchange(self.request(Method::POST, path).json(object)).await?)
     }
 
+    pub(super) async fn replace(&self, path: &str, object: &Value) -> Result<(), ApiError> {
+        ApiError::check(self.exchange(self.request(Method::PUT, path).json(object)).await?).map(drop)
+    }
+
     pub(super) async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &Value) -> Result<T, ApiError> {
         let request = self.request(Method::PATCH, path).header(CONTENT_TYPE, "application/merge-patch+json");
         ApiError::decode(&self.exchange(request.json(patch)).await?)

@@ -34,6 +34,16 @@ impl Client {
         decoded.ok_or_else(ApiError::garbled)
     }
 
+    /// The endpoint that the cluster gives to joining nodes, if it publishes one.
+    pub(crate) async fn published_endpoint(&self) -> Result<Option<Endpoint>, ApiError> {
+        match self.get::<Value>("/api/v1/namespaces/kube-public/configmaps/cluster-info").await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            info => Ok(Some(
+                super::Kubeconfig::published(info?["data"]["kubeconfig"].as_str().unwrap_or_default())?.0,
+            )),
+        }
+    }
+
     /// Where pods reach the API.
     pub(crate) async fn api_service_addresses(&self) -> Result<Vec<String>, ApiError> {
         let service: Value = self.get("/api/v1/namespaces/default/services/kubernetes").await?;

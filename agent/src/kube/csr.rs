@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
+use super::client::escaped;
 use super::watch::Watch;
 use super::{ApiError, Client};
 use crate::model::Secret;
 
-const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub(crate) const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// After this the wait is reported, and goes on between passes.
 const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -21,9 +22,10 @@ const WATCH_LENGTH: Duration = Duration::from_secs(1800);
 /// A new key, which exists only in memory, and the request for its certificate.
 #[derive(Debug)]
 pub struct CertificateRequest {
-    /// Follows from the key, so that asking again makes no second object.
+    /// Follows from the request, so that asking again makes no second object.
     pub object_name: String,
     pub der: Vec<u8>,
+    /// Empty in a request that is passed on for a machine.
     key: Secret,
     request: String,
     /// Kept open: a thousand machines that wait for the signer must not also poll it.
@@ -41,22 +43,31 @@ pub enum Issued {
 
 impl CertificateRequest {
     pub fn new(node: &str) -> Result<Self, rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         // With any subject alternative name, the request would stay pending for ever.
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
         params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
         let request = params.serialize_request(&key)?;
-        let hash = digest(&SHA256, key.der_bytes());
-        Ok(Self {
-            object_name: format!("muster-{}", hex::encode(&hash.as_ref()[..12])),
-            der: request.der().to_vec(),
-            request: request.pem()?,
-            key: Secret::new(key.serialize_pem()),
+        Ok(Self { key: Secret::new(key.serialize_pem()), ..Self::passed_on(request.der()) })
+    }
+
+    /// For a key that a machine holds. The PEM is written here, so that it holds these bytes and no others.
+    pub(crate) fn passed_on(der: &[u8]) -> Self {
+        Self {
+            object_name: format!("muster-{}", hex::encode(&digest(&SHA256, der).as_ref()[..12])),
+            der: der.to_vec(),
+            request: Self::pem(der),
+            key: Secret::new(""),
             watch: None,
             answer: None,
-        })
+        }
+    }
+
+    pub(crate) fn pem(der: &[u8]) -> String {
+        let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        pem::encode_config(&pem::Pem::new("CERTIFICATE REQUEST", der), unix)
     }
 
     /// Submits the request, unless it is there already, and waits a little for the signer.
@@ -101,7 +112,12 @@ impl CertificateRequest {
             }
             other => (other?, true),
         };
-        self.answer = self.verdict(&object);
+        self.answer = match &object["spec"]["request"] {
+            request if !is_new && *request != BASE64_STANDARD.encode(&self.request) => {
+                Some(Issued::Denied("another request has its name".to_owned()))
+            }
+            _ => self.verdict(&object),
+        };
         if self.answer.is_none() {
             // An earlier request's own version may be too old to watch from.
             let version =
@@ -131,6 +147,25 @@ impl CertificateRequest {
 }
 
 impl Client {
+    /// Whether the cluster would approve this client's requests for nodes' certificates by itself.
+    pub(crate) async fn may_request_for_nodes(&self) -> Result<bool, ApiError> {
+        let asked = json!({ "verb": "create", "group": "certificates.k8s.io",
+            "resource": "certificatesigningrequests", "subresource": "nodeclient" });
+        let review = json!({ "spec": { "resourceAttributes": asked } });
+        let review: Value =
+            self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await?;
+        Ok(review["status"]["allowed"] == true)
+    }
+
+    /// Its resource version makes sure that what is approved is what was read.
+    pub(crate) async fn approve(&self, mut request: Value, message: &str) -> Result<(), ApiError> {
+        let name = escaped(request["metadata"]["name"].as_str().unwrap_or_default()).to_string();
+        let approved =
+            json!({ "type": "Approved", "status": "True", "reason": "MusterApproved", "message": message });
+        json_patch::merge(&mut request, &json!({ "status": { "conditions": [approved] } }));
+        self.replace(&format!("{REQUESTS}/{name}/approval"), &request).await
+    }
+
     /// The name of the node's latest request for a serving certificate.
     pub(crate) async fn serving_request(&self, node: &str) -> Result<Option<String>, ApiError> {
         let query = "fieldSelector=spec.signerName%3Dkubernetes.io%2Fkubelet-serving&limit=500";

@@ -3,6 +3,7 @@
 mod certificate;
 mod client;
 mod cluster;
+mod collection;
 mod csr;
 mod kubeconfig;
 mod lease;
@@ -13,6 +14,9 @@ mod watch;
 
 pub use certificate::NodeCertificate;
 pub use client::{ApiError, Client, clock_skew};
+pub(crate) use collection::Collection;
+pub(crate) use csr::REQUESTS;
 pub use csr::{CertificateRequest, Issued};
 pub use kubeconfig::{Kubeconfig, KubeconfigError, Material};
+pub(crate) use node::NODES;
 pub use node::NodeWatch;

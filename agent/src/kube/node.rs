@@ -11,7 +11,7 @@ use super::watch::Watch;
 use super::{ApiError, Client};
 use crate::model::{Entry, Node, NodePatch, Status, since_epoch};
 
-const NODES: &str = "/api/v1/nodes";
+pub(crate) const NODES: &str = "/api/v1/nodes";
 /// A watch that ends sooner than this is not simply opened again.
 const SHORTEST_WATCH: Duration = Duration::from_secs(10);
 const REPLAY: Duration = Duration::from_secs(2);
@@ -52,6 +52,10 @@ impl Client {
     pub async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<(), ApiError> {
         let path = format!("{NODES}/{}", escaped(name));
         self.patch::<IgnoredAny>(&path, &json!({ "metadata": patch })).await.map(drop)
+    }
+
+    pub(crate) async fn merge_into_node(&self, name: &str, patch: &Value) -> Result<Value, ApiError> {
+        self.patch(&format!("{NODES}/{}", escaped(name)), patch).await
     }
 
     /// With a `purpose` the cordon is marked as Muster's own; without, that mark goes.

@@ -1,4 +1,4 @@
-//! A watch on one object.
+//! A watch on one object, or on many.
 
 use std::time::Duration;
 
@@ -38,9 +38,20 @@ impl Watch {
         version: &str,
         length: Duration,
     ) -> Result<Self, ApiError> {
+        Self::selecting(client, path, &format!("metadata.name={name}"), version, length).await
+    }
+
+    /// The same for all objects that a field selector fits.
+    pub async fn selecting(
+        client: &Client,
+        path: &str,
+        selector: &str,
+        version: &str,
+        length: Duration,
+    ) -> Result<Self, ApiError> {
         let path = format!(
-            "{path}?watch=true&allowWatchBookmarks=true&fieldSelector=metadata.name%3D{}&resourceVersion={}&timeoutSeconds={}",
-            escaped(name),
+            "{path}?watch=true&allowWatchBookmarks=true&fieldSelector={}&resourceVersion={}&timeoutSeconds={}",
+            escaped(selector),
             escaped(version),
             length.as_secs(),
         );

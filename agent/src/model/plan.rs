@@ -109,6 +109,10 @@ pub enum Step {
     RestoreStartConfig,
     #[display("restart the unit, so that it renews its certificates")]
     RenewCertificates,
+    #[display("leave the cluster, clear the node's state and erase its keys")]
+    Retire,
+    #[display("call the host {_0}")]
+    SetHostname(String),
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]

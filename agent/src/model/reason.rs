@@ -60,6 +60,9 @@ pub enum Reason {
     Paused,
     WaitingForConditions,
     PodsCannotStart,
+    WaitingForApproval,
+    IdentityUnavailable,
+    Retired,
 }
 
 impl Reason {
@@ -73,6 +76,7 @@ impl Reason {
             | Self::CertificateNameMismatch
             | Self::MemberOfOtherCluster
             | Self::HoldsDatastore
+            | Self::Retired
             | Self::ResetRequired => Exit::Refused,
             _ => Exit::NotReached,
         }

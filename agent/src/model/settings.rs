@@ -14,7 +14,7 @@ use url::Url;
 
 use super::{
     CaBundle, Endpoint, Introduction, Mirrors, Need, NodeIp, Patch, Pin, Problem, Proxy, Reason, Secret,
-    Trust,
+    Session, Trust,
 };
 
 #[derive(Clone, Debug, SmartDefault)]
@@ -90,6 +90,18 @@ pub struct Settings {
     /// Of this node's own API server. When absent, the node's.
     pub api_address: Option<IpAddr>,
     pub renew_certificates: bool,
+    /// Where a machine that has proved its identity gets its certificate.
+    pub certificate_service: Option<ReportTarget>,
+    /// The name under which the config service has retired this machine.
+    pub retired: Option<String>,
+    pub set_hostname: bool,
+}
+
+impl Settings {
+    /// The service that stands in for a token, where there is none.
+    pub(crate) fn tokenless_issuer(&self) -> Option<&ReportTarget> {
+        self.certificate_service.as_ref().filter(|_| !matches!(self.token, Token::Given(_)))
+    }
 }
 
 /// What must hold at each boot before new pods may come.
@@ -218,6 +230,8 @@ pub struct ReportTarget {
     /// The URL has the host and port of `config-url`.
     pub is_config_server: bool,
     pub introduction: Introduction,
+    /// Only for the config server, if it asked for a proof.
+    pub session: Option<Session>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::warn;
-use super::{apply, balancer, changes, converge, cordon, enrol, join, kubelet, start_config};
+use super::{apply, balancer, changes, converge, cordon, enrol, join, kubelet, reset, start_config};
 use crate::host::pod_network::BRIDGE;
 use crate::model::{Access, Cluster, Problem, Reason, Record, Step};
 
@@ -41,6 +41,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
         }
         Step::Join { claim, repair } => return join::join(pass, claim, *repair, memory).await,
         Step::Finish => join::finish(pass, memory).await?,
+        Step::Retire => reset::retire(pass, memory).await?,
         Step::JoinControlPlane => join::promote(pass).await?,
         Step::RemoveEtcdMember(id) => join::remove_old_member(pass, id).await?,
         Step::RequestSlot => pass.facts.slot = Some(apply::request_slot(pass).await),
@@ -54,6 +55,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
         | Step::SaveRecord(_)
         | Step::RestoreClaim(_)
         | Step::PatchNode(_)
+        | Step::SetHostname(_)
         | Step::RememberControlPlanes => {
             // A full disk makes a working node no less so, and must not save a clone's kubelet.
             let done = keep_up(pass, what).await;
@@ -115,6 +117,7 @@ async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
     }
     match (what, pass.member(), &pass.facts.standing) {
         (Step::SaveRecord(record), ..) => save(pass, *record.clone()),
+        (Step::SetHostname(name), ..) => pass.host.set_hostname(name),
         (Step::RestoreClaim(claim), Some((client, name)), Some(Access::Accepted(seen))) => {
             client.claim(name, seen, claim).await.map(drop).map_err(io::Error::other)
         }

@@ -43,6 +43,8 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
         Step::ChangeServer(_) => source("server"),
         Step::UseBalancer(_) => source("local-balancer"),
         Step::RemoveEtcdMember(_) => source("replace-etcd-member"),
+        Step::Retire => "the config service has retired it".to_owned(),
+        Step::SetHostname(_) => source("set-hostname"),
         Step::Cordon(purpose) => format!("for {purpose}"),
         Step::Uncordon => "nothing holds it any more".to_owned(),
         Step::Change(step) => of_change(facts, settings, step),

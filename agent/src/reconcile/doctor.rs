@@ -52,7 +52,8 @@ fn config_check(pass: &Pass, endpoints: &[Endpoint]) -> Check {
     let own_fault = pass.host_fault.as_ref().or(pass.facts.unreadable_record.as_ref());
     let invalid = crate::model::Finding::fatal(&pass.settings.kubelet_findings, None);
     let broken = pass.settings.incomplete.as_ref().or(own_fault).or(invalid.as_ref());
-    let lacking = preflight::awaited_file(pass).or(token(&pass.loaded).err()).filter(|_| to_join);
+    let no_token = token(&pass.loaded).err().filter(|_| pass.loaded.tokenless_issuer().is_none());
+    let lacking = preflight::awaited_file(pass).or(no_token).filter(|_| to_join);
     match (broken.cloned().or_else(overridden), lacking) {
         (None, _) if endpoints.is_empty() => Check::fail("config", NO_SERVER, "set server"),
         (Some(problem), _) | (_, Some(problem)) => Check::failed("config", &problem),

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::act::save;
+use super::admission::ConfigService;
 use super::locate::{Search, token};
 use super::memory::{Application, Memory, Polls};
 use super::observe::Pass;
@@ -54,13 +55,21 @@ pub async fn request_certificate(pass: &mut Pass, name: &str, memory: &mut Memor
             None => apply(pass, name, &cluster, search)?,
         };
     memory.application = Some(application);
-    let address = await_addresses(pass, &cluster, name, memory).await?;
+    // Without a token, only the certificate lets the node ask what the cluster expects.
+    let service = pass.loaded.tokenless_issuer().cloned();
+    let address = match service {
+        Some(_) => await_host(pass, name)?,
+        None => await_addresses(pass, &cluster, name, memory).await?,
+    };
     let application = memory.application.as_mut().ok_or_else(too_early)?;
     let issue = async {
         if application.identity.is_none() {
             let applicant =
                 Applicant { host: &pass.host, settings: &pass.settings, cluster: &cluster, name, address };
-            let issuer = pass.backend.issuer(token(&pass.loaded)?.clone());
+            let issuer = match service.clone() {
+                Some(target) => Box::new(ConfigService(target)),
+                None => pass.backend.issuer(token(&pass.loaded)?.clone()),
+            };
             application.identity = Some(issuer.issue(applicant, &mut application.request).await?);
             step(format_args!("got a certificate for {name}"));
         }
@@ -78,6 +87,9 @@ pub async fn request_certificate(pass: &mut Pass, name: &str, memory: &mut Memor
         let unfit = preflight::obstacle(pass, &survey);
         memory.kubelet_version = survey.version.ok().filter(|_| unfit.is_none());
         return Err(unfit.filter(|_| !may_keep_config(pass)).unwrap_or(problem));
+    }
+    if service.is_some() {
+        await_addresses(pass, &cluster, name, memory).await?;
     }
     pass.survey = Some(survey);
     Ok(())

@@ -25,6 +25,10 @@ pub async fn join(pass: &mut Pass, claim: &Claim, repair: Repair, memory: &mut M
     }
     step(format_args!("claimed the name {name}"));
     begin(pass, &enrolment, claim, repair)?;
+    // Before the first pod sees the old one. A failure is tried again, and told of, once the node has registered.
+    if pass.settings.set_hostname && !pass.facts.state.present && pass.host.set_hostname(name).is_ok() {
+        step(format_args!("called the host {name}"));
+    }
     (memory.application, memory.watch, memory.present_node) = (None, None, None);
     memory.drift = drift::Cache::after_join(&enrolment.environment);
     finish(pass, memory).await.map(|()| true)

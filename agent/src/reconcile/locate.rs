@@ -10,8 +10,8 @@ use crate::decide::known_ca;
 use crate::distro::{Contact, untrusted_ca};
 use crate::kube::Client;
 use crate::model::{
-    Balancing, CaBundle, Cluster, Credentials, Endpoint, Facts, Problem, Reason, Result, Secret, Settings,
-    Token, Trust,
+    Balancing, CaBundle, Cluster, Credentials, Endpoint, Facts, NodeType, Problem, Reason, Result, Secret,
+    Settings, Token, Trust,
 };
 use crate::net::race::race;
 
@@ -108,6 +108,11 @@ fn remembered<'a>(facts: &'a Facts, trust: &Trust) -> &'a [Endpoint] {
 
 fn lack_of_secrets(settings: &Settings, Contact { endpoint, ca, .. }: &Contact) -> Option<Problem> {
     let message = match &settings.token {
+        _ if settings.tokenless_issuer().is_some() && settings.node_type == NodeType::ControlPlane => {
+            "a control-plane node needs a token, and a config service that admits by identity gives none"
+                .to_owned()
+        }
+        _ if settings.tokenless_issuer().is_some() && settings.trust != Trust::Unset => return None,
         Token::Unset => "the node needs a certificate, and the settings hold no token".to_owned(),
         Token::Awaited(path) => format!("the token file {} is absent or empty", path.display()),
         Token::Given(_) if settings.trust == Trust::Unset => {

@@ -3,6 +3,7 @@
 mod access;
 mod act;
 mod address;
+mod admission;
 mod apply;
 mod balancer;
 mod changes;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use reqwest::header::CONTENT_TYPE;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::pinned_tls;
-use crate::model::{Introduction, ReportTarget, Status};
+use crate::model::{Covered, Denial, Introduction, ReportTarget, Session, Status, plain_text};
 use crate::net::backoff::Backoff;
 use crate::net::http::{self, Failure, Reply};
 
@@ -65,16 +66,25 @@ async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watc
 
 /// The key goes only to a server that would be trusted with it as a config server.
 pub async fn post(target: &ReportTarget, body: &impl serde::Serialize) -> Result<Reply, Failure> {
+    let body = serde_json::to_vec(body).map_err(|error| Failure::Garbled(error.to_string()))?;
+    let introduction = target.introduction.encode();
     let send = async |tls, with_key: bool| {
-        let mut request = http::builder(tls).build()?.post(target.url.clone()).json(body);
-        request = request.header(Introduction::HEADER, target.introduction.encode());
+        let mut request = http::builder(tls).build()?.post(target.url.clone()).body(body.clone());
+        request =
+            request.header(CONTENT_TYPE, "application/json").header(Introduction::HEADER, &introduction);
+        if let Some(session) = &target.session {
+            let covered =
+                Covered { path: target.url.path(), introduction: introduction.as_bytes(), body: &body };
+            request = request.header(Session::HEADER, session.prove(covered));
+        }
         if let Some(key) = target.key.as_ref().filter(|_| with_key) {
             request = request.bearer_auth(key.expose());
         }
         let reply = http::send(request, MAX_RESPONSE_BYTES).await?;
-        match reply.status {
-            200..300 => Ok(reply),
-            code => Err(Failure::Garbled(format!("it answered {code}"))),
+        match (reply.status, serde_json::from_slice(&reply.body)) {
+            (200..300, _) => Ok(reply),
+            (_, Ok(Denial::Refused { message })) => Err(Failure::Garbled(plain_text(&message))),
+            (code, _) => Err(Failure::Garbled(format!("it answered {code}"))),
         }
     };
     if target.pins.is_empty() && target.ca.is_none() {

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::act::save;
+use super::memory::Memory;
 use super::observe::Pass;
 use super::pods::Pods;
 use super::report::{step, store, warn};
 use super::{balancer, changes, converge, join, kubelet, status};
+use crate::attest::DISK_KEY;
 use crate::decide::{holds_datastore, is_disowned, left, present_name};
 use crate::distro::{Backend, HOW_TO_RETIRE, detect, state_to_clear};
 use crate::host::mounts::Scope;
@@ -35,18 +37,35 @@ pub async fn leave(host: &Host, settings: Settings) -> Result<Option<String>, Pr
     if !old.phase().is_changing_files() {
         set_aside(&pass)?;
     }
-    if let Some(applied) = &old.applied {
-        let changes = converge::runtime_files_removed(&pass, applied);
-        changes.and_then(|changes| host.apply(&changes)).unwrap_or_else(warn);
-    }
-    let Record { runtime_socket, cni_configs_before, .. } = old;
-    let record = Record { runtime_socket, cni_configs_before, ..pass.blank_record() };
-    save(&mut pass, record.begin_leaving())?;
+    begin_leaving(&mut pass)?;
     let result = join::finish(&mut pass, &mut Default::default()).await;
     let why = result.clone().err().unwrap_or_else(left);
     changes::note(host, "the node was reset (`muster-agent reset`)", false);
     store(host, &status::of(&pass, &why.into()));
     result.map(|()| name)
+}
+
+fn begin_leaving(pass: &mut Pass) -> io::Result<()> {
+    let old = pass.facts.record.clone().unwrap_or_default();
+    if let Some(applied) = &old.applied {
+        let changes = converge::runtime_files_removed(pass, applied);
+        changes.and_then(|changes| pass.host.apply(&changes)).unwrap_or_else(warn);
+    }
+    let Record { runtime_socket, cni_configs_before, .. } = old;
+    save(pass, Record { runtime_socket, cni_configs_before, ..pass.blank_record() }.begin_leaving())
+}
+
+/// As a person's reset, but no copy of a key is kept: its certificate cannot be revoked.
+pub(super) async fn retire(pass: &mut Pass, memory: &mut Memory) -> Result {
+    refuse_datastore(&pass.host).await?;
+    forget_copies(&pass.host)?;
+    begin_leaving(pass)?;
+    pass.host.remove(DISK_KEY)?;
+    join::finish(pass, memory).await
+}
+
+fn forget_copies(host: &Host) -> io::Result<()> {
+    host.list(PREVIOUS)?.iter().try_for_each(|path| host.remove(path))
 }
 
 /// Whether there is nothing left for a reset to do.
@@ -102,7 +121,7 @@ pub(super) fn set_aside(Pass { host, backend, facts, .. }: &Pass) -> io::Result<
     // With no record, state that is given up for another name is an image's.
     let is_renamed = facts.name.iter().flatten().any(|seen| present_name(facts) != Some(&seen.name));
     if is_disowned(facts) || (is_renamed && facts.record.is_none()) {
-        return host.list(PREVIOUS)?.iter().try_for_each(|path| host.remove(path));
+        return forget_copies(host);
     }
     host.create_directory(crate::host::store::DIRECTORY, 0o700)?;
     for path in backend.credential_paths() {

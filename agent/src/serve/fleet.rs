@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use semver::Version;
 
+use super::admission::challenge::Proved;
 use super::inventory::{Entry, Inventory};
 use super::overview::{Row, State, one_line};
 use super::report::MAX_NAME_BYTES;
@@ -23,6 +24,8 @@ pub const MAX_REFUSED: usize = 256;
 const SILENT_AFTER: Duration = Duration::from_secs(5 * 60);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
+const RETIRED: &str = "it is retired, and is not admitted";
+
 /// Who made a request. Its texts are bounded, and fit for a log.
 #[derive(Clone)]
 pub struct Caller {
@@ -30,6 +33,9 @@ pub struct Caller {
     pub stated: Introduction,
     /// `None` for any other client than an agent.
     pub agent: Option<Version>,
+    pub proved: Option<Proved>,
+    /// The name that the proof earns.
+    pub bound_name: Option<String>,
 }
 
 /// A node's own latest report.
@@ -64,11 +70,15 @@ impl Caller {
         let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
         let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
         let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
-        Self { address, stated, agent: None }
+        Self { address, stated, agent: None, proved: None, bound_name: None }
     }
 
     /// What stays the same when DHCP gives the machine another address.
     fn key(&self) -> String {
+        if let Some(proved) = &self.proved {
+            // No stated text has a line end.
+            return format!("\n{}", proved.fingerprint);
+        }
         let Introduction { hostname, serial, macs } = &self.stated;
         let otherwise = || format!("{} {}", self.address, hostname.as_deref().unwrap_or_default());
         macs.first().or(serial.as_ref()).cloned().unwrap_or_else(otherwise)
@@ -99,6 +109,34 @@ impl Fleet {
         }
         all
     }
+
+    /// The names that machines have proved lately, each with the address from which they did.
+    pub(super) fn proved_addresses(&self, now: Instant) -> impl Iterator<Item = (&str, IpAddr)> {
+        let recent = self.admitted.values().filter(move |record| now - record.at <= SILENT_AFTER);
+        recent.filter_map(|record| Some((record.caller.bound_name.as_deref()?, record.caller.address)))
+    }
+
+    /// Forgets whoever would no longer be admitted as what it was.
+    pub(super) fn keep_bound(&mut self, inventory: &Inventory, by_identity: bool) {
+        let is_bound = |caller: &Caller| match &caller.proved {
+            Some(proved) => {
+                by_identity
+                    && inventory.bound_to(&proved.fingerprint).map(|entry| &entry.name)
+                        == caller.bound_name.as_ref()
+            }
+            None => !by_identity,
+        };
+        self.admitted.retain(|_, record| is_bound(&record.caller));
+    }
+
+    pub(super) fn forget_refusal(&mut self, caller: &Caller) {
+        self.refused.swap_remove(&caller.key());
+    }
+
+    pub(super) fn dismissed(&mut self, caller: Caller, at: Instant) {
+        self.note_request(caller, Report::note("Retired", "it has asked, and got nothing", ""), at);
+    }
+
     pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
         self.refused.swap_remove(&caller.key());
         remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: true, at });
@@ -106,15 +144,18 @@ impl Fleet {
 
     /// Stands in for a machine's own report, which it cannot send before it has had its config.
     pub fn fetched(&mut self, caller: Caller, outcome: Result<(), &str>, at: Instant) {
-        self.refused.swap_remove(&caller.key());
-        if self.admitted.get(&caller.key()).is_some_and(|old| old.is_own && at - old.at < SILENT_AFTER) {
-            return;
-        }
         let report = match outcome {
             Ok(()) => Report::note("Joining", "it fetched its config, and has not reported since", ""),
             Err(cause) => Report::note("WaitingForConfig", "the service had no token for it", cause),
         };
-        remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: false, at });
+        self.note_request(caller, report, at);
+    }
+
+    fn note_request(&mut self, caller: Caller, report: Report, at: Instant) {
+        self.forget_refusal(&caller);
+        if !self.admitted.get(&caller.key()).is_some_and(|old| old.is_own && at - old.at < SILENT_AFTER) {
+            remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: false, at });
+        }
     }
 
     pub fn refused(&mut self, caller: Caller, refusal: &Refusal, at: Instant) {
@@ -124,18 +165,25 @@ impl Fleet {
 
     pub fn rows(&self, inventory: &Inventory, now: Instant) -> Vec<Row> {
         let (mut rows, mut seen) = (Vec::new(), HashSet::new());
-        let find = |record: &MachineRecord| inventory.find(&record.caller.stated, record.caller.address);
-        let matched: HashSet<_> = self.admitted.values().filter_map(find).map(|entry| entry.line).collect();
+        let find = |MachineRecord { caller, .. }: &MachineRecord| match &caller.bound_name {
+            Some(name) => inventory.named(name),
+            None => inventory.find(&caller.stated, caller.address),
+        };
+        let matched: HashSet<_> = self.admitted.values().filter_map(find).map(|entry| &entry.name).collect();
         for record in self.admitted.values() {
             let entry = find(record);
             let namesake = record.report.node.as_ref().and_then(|name| inventory.named(name));
-            let mistyped = namesake.filter(|row| entry.is_none() && !matched.contains(&row.line));
+            let mistyped =
+                namesake.filter(|row| entry.is_none() && row.has_row() && !matched.contains(&row.name));
             let state = match record.report.state() {
                 _ if entry.is_none() && now - record.at > FORGOTTEN_AFTER => continue,
+                _ if entry.is_some_and(|entry| entry.retired.is_some()) => State::Retired,
+                // Only a person's word makes it so.
+                State::Retired => State::Left,
                 state if state != State::Left && now - record.at > SILENT_AFTER => State::Silent,
                 state => state,
             };
-            seen.extend(entry.or(mistyped).map(|entry| entry.line));
+            seen.extend(entry.or(mistyped).map(|entry| &entry.name));
             let mut row = record.row(state, entry, now);
             if let Some(Entry { line, .. }) = mistyped {
                 let cause = format!("line {line} has its name, with another MAC or serial");
@@ -147,7 +195,7 @@ impl Fleet {
         // A machine that is still refused asks again within this time.
         let refused = self.refused.values().filter(|record| now - record.at <= SILENT_AFTER);
         rows.extend(refused.map(|record| record.row(State::Refused, None, now)));
-        rows.extend(inventory.entries.iter().filter(|entry| !seen.contains(&entry.line)).map(never_seen));
+        rows.extend(inventory.entries.iter().filter(|entry| !seen.contains(&entry.name)).map(never_seen));
         rows
     }
 }
@@ -164,13 +212,20 @@ fn remember(records: &mut IndexMap<String, MachineRecord>, capacity: usize, reco
 
 impl MachineRecord {
     fn row(&self, state: State, entry: Option<&Entry>, now: Instant) -> Row {
-        let (Caller { address, stated, agent }, report) = (&self.caller, &self.report);
-        let name = report.node.as_ref().or(entry.map(|entry| &entry.name)).or(stated.hostname.as_ref());
+        let (Caller { address, stated, agent, proved, bound_name }, report) = (&self.caller, &self.report);
+        let name = report.node.as_ref().or(entry.map(|entry| &entry.name)).or(bound_name.as_ref());
+        let name = name.or(stated.hostname.as_ref());
+        let stays = state == State::Retired && report.registered;
         let (message, next) = match state {
             State::Silent => (
                 format!("it has stopped reporting; its last word: {}", report.message),
                 "check its power, its network and `systemctl status muster-agent`".to_owned(),
             ),
+            State::Retired if stays && report.reason != Reason::Retired.to_string() => (
+                "it is retired, and has not said that it has left".to_owned(),
+                "if that lasts, run `muster-agent reset` on it".to_owned(),
+            ),
+            State::Retired if !stays => (RETIRED.to_owned(), String::new()),
             _ => (report.message.clone(), report.next.clone()),
         };
         let is_stuck =
@@ -190,7 +245,11 @@ impl MachineRecord {
             message,
             next,
             attempts: report.attempts,
-            warning: state == State::Ready && (report.reason != Reason::Ready.to_string() || is_stuck),
+            identity: proved.as_ref().map(|proved| proved.fingerprint.clone()),
+            identity_kind: proved.as_ref().map(|proved| proved.kind),
+            fits_row: false,
+            warning: stays
+                || state == State::Ready && (report.reason != Reason::Ready.to_string() || is_stuck),
             details: Details {
                 agent_version: agent_version.or(report.details.agent_version.clone()),
                 ..report.details.clone()
@@ -202,15 +261,26 @@ impl MachineRecord {
 }
 
 fn never_seen(entry: &Entry) -> Row {
+    let next = "check that it boots, and that the row has its MAC or serial";
+    let (state, message, next) = match entry.line {
+        _ if entry.retired.is_some() => (State::Retired, RETIRED.to_owned(), ""),
+        0 => (
+            State::NeverSeen,
+            "it is approved, and has not been heard from".to_owned(),
+            "check that it boots",
+        ),
+        line => (State::NeverSeen, format!("line {line} of the inventory has not been heard from"), next),
+    };
     Row {
         name: entry.name.clone(),
-        state: State::NeverSeen,
+        state,
+        identity: entry.identity.clone(),
         role: entry.role.clone(),
         address: entry.address,
         mac: entry.mac.clone(),
         serial: entry.serial.clone(),
-        message: format!("line {} of the inventory has not been heard from", entry.line),
-        next: "check that it boots, and that the row has its MAC or serial".to_owned(),
+        message,
+        next: next.to_owned(),
         ..Row::default()
     }
 }

@@ -85,6 +85,10 @@ pub fn text(code: StatusCode, line: &str) -> Response {
     reply(code, "text/plain; charset=utf-8", format!("{line}\n"))
 }
 
+pub fn json(code: StatusCode, value: &impl serde::Serialize) -> Response {
+    reply(code, "application/json", serde_json::to_string(value).unwrap_or_default())
+}
+
 pub fn method_not_allowed(allowed: &'static str) -> Response {
     with_header(text(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), "allow", allowed)
 }

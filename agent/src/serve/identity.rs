@@ -7,6 +7,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::admission::challenge::Challenger;
 use super::files::Files;
 use crate::host::Host;
 use crate::model::{Pin, yaml};
@@ -15,6 +16,7 @@ use crate::net::tls;
 pub struct Identity {
     pub tls: Arc<ServerConfig>,
     pub pin: Pin,
+    pub challenger: Challenger,
 }
 
 /// A file that is there is never replaced, however damaged: images hold its pin.
@@ -44,11 +46,12 @@ impl Identity {
         let pem = yaml::decode(bytes).ok()?;
         let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok()?;
         let (pin, key) = (Pin::of(chain.first()?)?, PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?);
+        let challenger = Challenger::new(key.secret_der(), pin.clone());
         let builder =
             ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
         let mut tls = builder.ok()?.with_no_client_auth().with_single_cert(chain, key).ok()?;
         // Agents never resume a session.
         tls.send_tls13_tickets = 0;
-        Some(Self { tls: Arc::new(tls), pin })
+        Some(Self { tls: Arc::new(tls), pin, challenger })
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::inventory::{Entry, Inventory};
-use super::settings::Settings;
+use super::settings::{Admit, Settings};
 use crate::config::changes;
 use crate::model::{Introduction, Need};
 
@@ -40,7 +40,7 @@ pub type Site<'a> = (&'a Settings, &'a Inventory);
 
 pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
-    let mut lines = Vec::new();
+    let mut lines = of_admission(before.0, after.0);
     for entry in &after.1.entries {
         let is_same_machine = |old: &&Entry| {
             (old.mac.is_some() && old.mac == entry.mac)
@@ -52,12 +52,15 @@ pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
                 lines.push(format!("{} would be called {}, which needs a rejoin", old.name, entry.name))
             }
             Some(old) => {
+                lines.extend(of_row(old, entry, after.0));
                 groups.entry((role(before.0, old), role(after.0, entry))).or_default().push(&entry.name)
             }
         }
     }
     let lost = before.1.entries.iter().filter(|old| after.1.named(&old.name).is_none());
-    lines.extend(lost.map(|old| format!("{} loses its row, and keeps its settings", old.name)));
+    let is_strict = after.0.admit == Admit::Identity || after.0.refuses_unlisted;
+    let until = if is_strict { "; it is not admitted any more" } else { "" };
+    lines.extend(lost.map(|old| format!("{} loses its row, and keeps its settings{until}", old.name)));
     let (old_rules, new_rules) = (before.0.node.role_rules(), after.0.node.role_rules());
     let changed = old_rules
         .iter()
@@ -98,6 +101,36 @@ pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
     if lines.is_empty() { "no machine would change".to_owned() } else { lines.join("\n") }
 }
 
+fn of_admission(before: &Settings, after: &Settings) -> Vec<String> {
+    let keys = |it: &Settings| {
+        json!({ "admit": if it.admit == Admit::Identity { "identity" } else { "token" },
+            "unlisted": if it.refuses_unlisted { "refuse" } else { "serve" },
+            "manage-nodes": it.manages_nodes, "approve-serving-certificates": it.approves_serving_certificates })
+    };
+    changes::differences(&keys(before), &keys(after))
+        .iter()
+        .map(|it| format!("{} (for all machines)", it.values()))
+        .collect()
+}
+
+fn of_row(old: &Entry, new: &Entry, settings: &Settings) -> Vec<String> {
+    let (name, mut lines) = (&new.name, Vec::new());
+    match (old.retired, new.retired) {
+        (None, Some(_)) if settings.admit == Admit::Identity => {
+            lines.push(format!("{name} is retired: it is drained and reset"))
+        }
+        (None, Some(_)) => lines.push(format!("{name} is retired: it gets no token")),
+        (Some(_), None) => lines.push(format!("{name} is admitted again")),
+        _ => {}
+    }
+    if old.identity.is_some() && old.identity != new.identity {
+        lines.push(format!("{name} is taken from the machine that is bound to it"));
+    }
+    let labels = changes::differences(&json!({ "labels": old.labels }), &json!({ "labels": new.labels }));
+    lines.extend(labels.iter().map(|it| format!("{name}: {}", it.values())));
+    lines
+}
+
 fn role(settings: &Settings, entry: &Entry) -> Option<String> {
     let stated = Introduction {
         hostname: Some(entry.name.clone()),
@@ -111,7 +144,7 @@ fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Op
     if new_role.is_some_and(|role| !after.node.role_names().contains(&role)) {
         return vec!["the role is gone; they keep their settings, and report RoleMissing".to_owned()];
     }
-    let (old, new) = (before.node.settings_of(old_role), after.node.settings_of(new_role));
+    let (mut old, mut new) = (before.node.settings_of(old_role), after.node.settings_of(new_role));
     let pending = changes::differences(&changes::document(&old), &changes::document(&new));
     let mut lines: Vec<_> = pending.iter().map(|pending| pending.shortened().to_string()).collect();
     lines.extend(pending.iter().map(|pending| pending.needs).max().map(|needs| match new.apply_changes {
@@ -122,6 +155,8 @@ fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Op
             if needs == Need::Drain { " --drain" } else { "" }
         ),
     }));
+    old.labels.extend(before.protected_labels.of(old_role));
+    new.labels.extend(after.protected_labels.of(new_role));
     let others = |it: &crate::model::Settings| {
         let taints: Vec<_> = it.taints.iter().map(ToString::to_string).collect();
         let lasting = json!({ "node-ip": it.node_ip.as_ref().map(ToString::to_string), "container-runtime-endpoint": it.runtime_socket, "type": it.node_type });
@@ -130,7 +165,10 @@ fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Op
         [
             (at_once, "they follow by themselves"),
             (json!({ "ready-when": it.ready_when }), "from their next boot"),
-            (json!({ "taints": taints }), "needs `kubectl taint`"),
+            (
+                json!({ "taints": taints }),
+                if after.manages_nodes { "by manage-nodes" } else { "needs `kubectl taint`" },
+            ),
             (
                 servers,
                 if it.proxy.is_some() {

@@ -1,28 +1,42 @@
-//! What agents ask for: `/v1/config`, `/v1/report` and `/v1/rollout`.
+//! What agents ask for.
 
 use std::net::IpAddr;
 use std::time::Instant;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body;
-use hyper::header::{AUTHORIZATION, HOST, HeaderValue, USER_AGENT};
+use hyper::header::HOST;
 use hyper::http::request::Parts;
-use hyper::{Method, Request, StatusCode};
+use hyper::{Request, StatusCode};
 
+use super::admission::certificate;
+use super::callers::{self, Admitted, Rejection};
 use super::fleet::{Caller, Report};
-use super::http::{method_not_allowed, reply, text};
+use super::http::{json, method_not_allowed, reply, text};
 use super::inventory::Entry;
+use super::settings::Admit;
+use super::site::Refusal;
 use super::tokens::Grant;
-use super::{Service, Shared, rollout, view};
-use crate::config::check_node_name;
-use crate::model::{Distribution, Endpoint, Introduction, SlotRequest};
+use super::{Service, Shared, now, rollout, view};
+use crate::config::{ForMachine, check_node_name};
+use crate::model::{Distribution, Endpoint, SigningAnswer, SlotRequest};
 use crate::net::server::{Response, with_header};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-const MAX_REPORT_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
 const RETRY_AFTER_SECONDS: &str = "5";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    Config,
+    Report,
+    Rollout,
+    Challenge,
+    Certificate,
+}
 
 pub async fn respond<B: Body<Error: Into<BoxError>>>(
     shared: &Shared,
@@ -30,51 +44,89 @@ pub async fn respond<B: Body<Error: Into<BoxError>>>(
     ask: Request<B>,
 ) -> Response {
     let (head, body) = ask.into_parts();
-    match (head.uri.path(), &head.method) {
-        ("/healthz", _) => return view::health(&shared.lock()),
-        ("/v1/config", &Method::GET) | ("/v1/report" | "/v1/rollout", &Method::POST) => {}
-        ("/v1/config", _) => return method_not_allowed("GET"),
-        ("/v1/report" | "/v1/rollout", _) => return method_not_allowed("POST"),
+    let by_identity = shared.lock().site.settings.admit == Admit::Identity;
+    let (route, method) = match head.uri.path() {
+        "/healthz" => return view::health(&shared.lock()),
+        "/v1/config" => (Route::Config, "GET"),
+        "/v1/report" => (Route::Report, "POST"),
+        "/v1/rollout" => (Route::Rollout, "POST"),
+        "/v1/challenge" if by_identity => (Route::Challenge, "POST"),
+        "/v1/certificate" if by_identity => (Route::Certificate, "POST"),
         _ => {
             return text(
                 StatusCode::NOT_FOUND,
                 "the paths are /v1/config, /v1/report, /v1/rollout and /healthz",
             );
         }
+    };
+    if head.method != method {
+        return method_not_allowed(method);
     }
-    let caller = Caller { agent: agent_version(&head), ..Caller::new(peer, introduction(&head)) };
-    let admitted = admit(&mut shared.lock(), &head, &caller);
-    match admitted {
-        // One answer for every cause, so that a stranger learns nothing. The fleet view has the cause.
-        None => text(StatusCode::FORBIDDEN, "this machine is not admitted; see `muster-agent fleet`"),
-        Some(entry) if head.method == Method::GET => {
-            config(&mut shared.lock(), &head, caller, entry.as_ref())
+    answer(shared, route, peer, &head, body).await.unwrap_or_else(|rejection| *rejection)
+}
+
+async fn answer(
+    shared: &Shared,
+    route: Route,
+    peer: IpAddr,
+    head: &Parts,
+    body: impl Body<Error: Into<BoxError>>,
+) -> Result<Response, Rejection> {
+    let caller = callers::check_rules(&mut shared.lock(), peer, head)?;
+    let body = read_body(body, &caller).await?;
+    if route == Route::Challenge {
+        return Ok(challenge(&shared.lock(), &body));
+    }
+    let Admitted { caller, entry } = callers::admit(&mut shared.lock(), caller, head, &body)?;
+    match (route, entry) {
+        // A retired machine too, so that the view shows whether it has left.
+        (Route::Report, entry) => Ok(take_report(&mut shared.lock(), caller, entry, &body)),
+        (_, Some(entry)) if entry.retired.is_some() => {
+            Ok(callers::dismiss(&mut shared.lock(), caller, &entry))
         }
-        Some(_) if head.uri.path() == "/v1/rollout" => match read_slot_request(body).await {
-            Some(request) => reply(
-                StatusCode::OK,
-                "application/json",
-                serde_json::json!(rollout::request(shared, &request).await).to_string(),
-            ),
-            None => text(StatusCode::BAD_REQUEST, "the request must name a node and a revision"),
-        },
-        Some(entry) => match read_report(body).await {
-            Ok(report) => {
-                take_report(&mut shared.lock(), caller, entry, report);
-                text(StatusCode::OK, "ok")
-            }
-            Err((code, cause)) => {
-                tracing::warn!("refused a report from {caller}: {cause}");
-                text(code, cause)
-            }
-        },
+        (Route::Config, entry) => Ok(config(&mut shared.lock(), head, caller, entry.as_ref())),
+        (Route::Rollout, entry) => slot(shared, caller, entry, &body).await,
+        _ => sign(shared, caller, &body).await,
     }
 }
 
-fn take_report(service: &mut Service, caller: Caller, entry: Option<Entry>, report: Report) {
+async fn read_body(body: impl Body<Error: Into<BoxError>>, caller: &Caller) -> Result<Bytes, Rejection> {
+    let too_large = || {
+        tracing::warn!("refused a request from {caller}: it is larger than 64 KiB");
+        text(StatusCode::PAYLOAD_TOO_LARGE, "a report has at most 64 KiB")
+    };
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large().into());
+    }
+    match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Ok(whole) => Ok(whole.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large().into()),
+        Err(_) => Err(text(StatusCode::BAD_REQUEST, "the body is not whole").into()),
+    }
+}
+
+/// Anybody may have one, and nothing is kept of it.
+fn challenge(service: &Service, body: &[u8]) -> Response {
+    let key = serde_json::from_slice(body).map_err(|_| "the request must hold a machine's public key");
+    match key.and_then(|key| service.site.identity.challenger.challenge(&key, now())) {
+        Ok(challenge) => json(StatusCode::OK, &challenge),
+        Err(cause) => text(StatusCode::BAD_REQUEST, cause),
+    }
+}
+
+fn take_report(service: &mut Service, caller: Caller, entry: Option<Entry>, body: &[u8]) -> Response {
+    let Some(mut report) = Report::parse(body) else {
+        let cause = "a report is version 1 of what `muster-agent status -o json` prints";
+        tracing::warn!("refused a report from {caller}: {cause}");
+        return text(StatusCode::BAD_REQUEST, cause);
+    };
+    if let Some(entry) = entry.as_ref().filter(|_| caller.bound_name.is_some()) {
+        report.node = Some(entry.name.clone());
+        report.role = service.site.settings.role_of(entry).map(str::to_owned).or(report.role);
+    }
     let name = report.node.clone().or(entry.map(|entry| entry.name)).or(caller.stated.hostname.clone());
     let name = name.unwrap_or_else(|| caller.address.to_string());
-    if let Some(event) = service.history.add(&name, &report, super::now()) {
+    if let Some(event) = service.history.add(&name, &report, now()) {
         tracing::info!(
             node = name,
             "{name} at {} reports {}: {}",
@@ -85,42 +137,62 @@ fn take_report(service: &mut Service, caller: Caller, entry: Option<Entry>, repo
     }
     service.requests.reported += 1;
     service.fleet.reported(caller, report, Instant::now());
+    text(StatusCode::OK, "ok")
 }
 
-/// Every release has named itself so.
-fn agent_version(head: &Parts) -> Option<semver::Version> {
-    let version = head.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("muster-agent/")?;
-    version.parse().ok().filter(|_| version.len() <= 64)
-}
-
-async fn read_slot_request(body: impl Body<Error: Into<BoxError>>) -> Option<SlotRequest> {
-    let request: SlotRequest =
-        serde_json::from_slice(&Limited::new(body, 1024).collect().await.ok()?.to_bytes()).ok()?;
-    let is_sound = check_node_name(&request.node).is_ok()
-        && request.revision.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    is_sound.then_some(request)
-}
-
-/// The query comes first, so that a `config-url` or a person with curl can state a machine.
-fn introduction(head: &Parts) -> Introduction {
-    let header = head.headers.get(Introduction::HEADER).map_or(&[][..], HeaderValue::as_bytes);
-    Introduction::decode(&[head.uri.query().unwrap_or_default().as_bytes(), header].join(&b'&'))
-}
-
-/// The machine's row, if any, once it is admitted.
-fn admit(service: &mut Service, head: &Parts, caller: &Caller) -> Option<Option<Entry>> {
-    let sent = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let key =
-        sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());
-    match service.site.admit(caller.address, key.as_bytes(), &caller.stated) {
-        Ok(entry) => Some(entry.cloned()),
-        Err(refusal) => {
-            tracing::warn!("refused {caller}: {}: {}", refusal.reason, refusal.message);
-            service.requests.refused += 1;
-            service.fleet.refused(caller.clone(), &refusal, Instant::now());
-            None
+async fn slot(
+    shared: &Shared,
+    caller: Caller,
+    entry: Option<Entry>,
+    body: &[u8],
+) -> Result<Response, Rejection> {
+    let is_sound = |request: &SlotRequest| {
+        body.len() <= 1024
+            && check_node_name(&request.node).is_ok()
+            && request.revision.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
+    let request = serde_json::from_slice(body).ok().filter(is_sound);
+    let mut request = request
+        .ok_or_else(|| text(StatusCode::BAD_REQUEST, "the request must name a node and a revision"))?;
+    if let Some(entry) = entry.filter(|_| caller.bound_name.is_some()) {
+        if request.node != entry.name {
+            let message =
+                format!("it is bound to the name {}, and asked for the turn of {}", entry.name, request.node);
+            return Err(refuse_request(shared, caller, message));
         }
+        request.role = shared.lock().site.settings.role_of(&entry).map(str::to_owned).or(request.role);
     }
+    Ok(json(StatusCode::OK, &rollout::request(shared, &request).await))
+}
+
+async fn sign(shared: &Shared, caller: Caller, body: &[u8]) -> Result<Response, Rejection> {
+    let grant = grant_for(&mut shared.lock(), &caller)?;
+    let client = shared.lock().client.clone().filter(|_| grant.token.is_none());
+    let Some((client, name)) = client.zip(caller.bound_name.clone()) else {
+        return Ok(text(StatusCode::NOT_FOUND, "this cluster's nodes get their certificates with a token"));
+    };
+    let request =
+        certificate::check(body, &name).map_err(|cause| refuse_request(shared, caller.clone(), cause))?;
+    let object = request.object_name.clone();
+    let answer = certificate::submit(&client, request).await;
+    if matches!(answer, SigningAnswer::Issued { .. }) {
+        tracing::info!(node = name, "gave {caller} a certificate for {name}, by the request {object}");
+    }
+    Ok(json(StatusCode::OK, &answer))
+}
+
+fn refuse_request(shared: &Shared, caller: Caller, message: String) -> Rejection {
+    let next = "correct the binding or the machine's node-name; a node takes a new name only by a reset";
+    callers::refuse(&mut shared.lock(), caller, &Refusal { reason: "RequestRefused", message, next })
+}
+
+fn grant_for(service: &mut Service, caller: &Caller) -> Result<std::sync::Arc<Grant>, Rejection> {
+    service.grant.clone().map_err(|cause| {
+        tracing::warn!("had no token for {caller}: {cause}");
+        service.requests.unavailable += 1;
+        service.fleet.fetched(caller.clone(), Err(&cause), Instant::now());
+        with_header(view::health(service), "retry-after", RETRY_AFTER_SECONDS).into()
+    })
 }
 
 fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&Entry>) -> Response {
@@ -128,15 +200,9 @@ fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&En
     let Some(asked_at) = host.and_then(|host| format!("https://{host}").parse::<Endpoint>().ok()) else {
         return text(StatusCode::BAD_REQUEST, "the Host header must name this service");
     };
-    let grant = match &service.grant {
-        Ok(grant) => grant.clone(),
-        Err(cause) => {
-            tracing::warn!("had no token for {caller}: {cause}");
-            service.requests.unavailable += 1;
-            service.fleet.fetched(caller, Err(cause), Instant::now());
-            let response = text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now");
-            return with_header(response, "retry-after", RETRY_AFTER_SECONDS);
-        }
+    let grant = match grant_for(service, &caller) {
+        Ok(grant) => grant,
+        Err(rejection) => return *rejection,
     };
     let defaults = [
         ("version", "1"),
@@ -146,12 +212,24 @@ fn config(service: &mut Service, head: &Parts, caller: Caller, entry: Option<&En
         ("report-url", &format!("{asked_at}/v1/report")),
         ("rollout-url", &format!("{asked_at}/v1/rollout")),
     ];
-    let mut overrides = vec![("token", grant.token.expose())];
+    let (settings, certificate_url) = (&service.site.settings, format!("{asked_at}/v1/certificate"));
+    let mut overrides = match &grant.token {
+        Some(token) => vec![("token", token.secret.expose())],
+        None => vec![("certificate-url", certificate_url.as_str())],
+    };
     overrides.extend(entry.map(|entry| ("node-name", entry.name.as_str())));
     overrides.extend(entry.and_then(|entry| Some(("role", entry.role.as_deref()?))));
-    let document = service.site.settings.node.render_for(caller.agent.as_ref(), &defaults, &overrides);
+    let machine = ForMachine {
+        agent: caller.agent.as_ref(),
+        labels: entry.map(|entry| &entry.labels),
+        only_role: entry.filter(|_| caller.bound_name.is_some()).and_then(|entry| settings.role_of(entry)),
+    };
+    let document = settings.node.render_for(machine, &defaults, &overrides);
     let named = entry.map(|entry| format!(" as {}", entry.name)).unwrap_or_default();
-    tracing::info!("granted the token {} to {caller}{named}", grant.token_id);
+    match &grant.token {
+        Some(token) => tracing::info!("granted the token {} to {caller}{named}", token.id),
+        None => tracing::info!("gave its settings to {caller}{named}"),
+    }
     service.requests.granted += 1;
     service.fleet.fetched(caller, Ok(()), Instant::now());
     reply(StatusCode::OK, "application/json", document)
@@ -162,16 +240,4 @@ fn server(grant: &Grant, asked_at: &Endpoint) -> Endpoint {
     let port =
         if grant.distribution == Distribution::Rke2 { RKE2_SUPERVISOR_PORT } else { grant.server.port() };
     if grant.server.is_local_only() { asked_at } else { &grant.server }.with_port(port)
-}
-
-async fn read_report(body: impl Body<Error: Into<BoxError>>) -> Result<Report, (StatusCode, &'static str)> {
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a report has at most 64 KiB");
-    let garbled =
-        (StatusCode::BAD_REQUEST, "a report is version 1 of what `muster-agent status -o json` prints");
-    if body.size_hint().lower() > MAX_REPORT_BYTES as u64 {
-        return Err(too_large);
-    }
-    let whole = Limited::new(body, MAX_REPORT_BYTES).collect().await;
-    let whole = whole.map_err(|error| if error.is::<LengthLimitError>() { too_large } else { garbled })?;
-    Report::parse(&whole.to_bytes()).ok_or(garbled)
 }

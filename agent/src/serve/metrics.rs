@@ -1,5 +1,6 @@
 //! The Prometheus metrics. Every label comes from a closed list or the config, so no machine can add a series.
 
+use clap::ValueEnum;
 use itertools::Itertools;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -37,7 +38,9 @@ pub fn of(service: &Service) -> Registry {
     all.register(
         "machines",
         "Machines by state",
-        gauges("state", fleet.counts.keys(), |state| fleet.counts[*state]),
+        gauges("state", State::value_variants(), |state| {
+            fleet.counts.get(state).copied().unwrap_or_default()
+        }),
     );
     all.register("failed_machines", "Failed machines by reason", by_reason(State::Failed));
     all.register("warning_machines", "Ready machines that need a person, by reason", by_reason(State::Ready));
@@ -47,6 +50,11 @@ pub fn of(service: &Service) -> Registry {
         "files_valid",
         "Whether every file is in force as it stands",
         flag(service.broken_files.is_empty()),
+    );
+    all.register(
+        "pending_serving_certificates",
+        "Requests for serving certificates that the service does not approve",
+        ConstGauge::new(fleet.pending_requests.len()),
     );
     by_role(&mut all, &fleet, [service.site.settings.node.role_names(), vec![""]].concat());
     all
@@ -61,7 +69,7 @@ fn by_role(all: &mut Registry, fleet: &Overview, roles: Vec<&str>) {
     let count = |role: &str, fits: &dyn Fn(&Row) -> bool| {
         groups.get(role).into_iter().flatten().filter(|row| fits(row)).count()
     };
-    let by_state = roles.iter().cartesian_product(fleet.counts.keys()).map(|(role, state)| {
+    let by_state = roles.iter().cartesian_product(State::value_variants()).map(|(role, state)| {
         (
             vec![("role", (*role).to_owned()), ("state", state.to_string())],
             ConstGauge::new(count(role, &|row| row.state == *state)),

@@ -1,7 +1,10 @@
 //! The config service: settings and fresh tokens for machines, and a view of what they report.
 //!
-//! `site` reads the files, `tokens` keeps a live token, `machines` answers agents, and `view` answers people.
+//! `site` reads the files, `tokens` keeps a live token, `callers` admits agents, `machines` answers them, and
+//! `view` answers people. `nodes` and `serving` work on the cluster.
 
+mod admission;
+mod callers;
 mod files;
 mod fleet;
 mod history;
@@ -11,10 +14,12 @@ mod impact;
 mod inventory;
 mod machines;
 mod metrics;
+mod nodes;
 mod overview;
 mod page;
 mod report;
 mod rollout;
+mod serving;
 mod settings;
 mod site;
 #[cfg(test)]
@@ -22,6 +27,7 @@ mod tests;
 mod tokens;
 mod view;
 
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -29,6 +35,10 @@ use std::time::Instant;
 use sd_notify::NotifyState;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::admission::challenge::{Challenger, Proved};
+pub(crate) use self::admission::commands::Bindings;
+pub use self::admission::request::NodeRequest;
+use self::admission::waiting::Waiting;
 use self::files::Files;
 pub use self::fleet::{Caller, Fleet, Report};
 use self::history::History;
@@ -36,13 +46,14 @@ use self::http::{Api, Listener};
 pub use self::inventory::Inventory;
 use self::metrics::Requests;
 pub(crate) use self::overview::Row;
-pub use self::overview::{Filter, Overview, Rollout, State, one_line};
+pub use self::overview::{Filter, Overview, PendingRequest, Rollout, State, one_line};
 pub use self::page::render as page;
+use self::settings::Admit;
 pub use self::settings::{DEFAULT_VIEW, Options};
 use self::site::Site;
 use self::tokens::{Access, Grant, TokenManager};
 use crate::host::Host;
-use crate::kube::Client;
+use crate::kube::{ApiError, Client};
 use crate::model::{Pin, plain_text};
 
 /// All that requests read and write. The lock is never held across a wait.
@@ -57,6 +68,10 @@ struct Service {
     history: History,
     client: Option<Client>,
     rollout: rollout::Known,
+    waiting: Waiting,
+    pending_requests: Vec<PendingRequest>,
+    /// Why the work of a key on the cluster fails, by that key.
+    cluster_faults: BTreeMap<&'static str, String>,
 }
 
 #[derive(Clone)]
@@ -75,6 +90,9 @@ impl Shared {
             history,
             client,
             rollout,
+            waiting: Waiting::default(),
+            pending_requests: Vec::new(),
+            cluster_faults: BTreeMap::new(),
         })))
     }
 
@@ -85,12 +103,49 @@ impl Shared {
 
 impl Service {
     fn faults(&self) -> Vec<String> {
-        let no_token = self.grant.as_ref().err().map(|cause| format!("no token can be served: {cause}"));
-        no_token.into_iter().chain(self.broken_files.iter().cloned()).collect()
+        let no_token = self.grant.as_ref().err().map(|cause| format!("{}: {cause}", self.lack()));
+        no_token.iter().chain(&self.broken_files).chain(self.cluster_faults.values()).cloned().collect()
+    }
+
+    /// What it means that there is no grant.
+    fn lack(&self) -> &'static str {
+        match self.site.settings.admit {
+            Admit::Token => "no token can be served",
+            Admit::Identity => "no machine can be admitted",
+        }
+    }
+
+    /// Gives the faults.
+    fn reload(&mut self, files: &Files, options: &Options) -> Vec<String> {
+        let before = self.site.settings.admit;
+        let faults = self.site.reload(files, options);
+        let admit = self.site.settings.admit;
+        self.fleet.keep_bound(&self.site.inventory, admit == Admit::Identity);
+        if admit != before {
+            // Or the next machine would get what the other mode gives.
+            (self.grant, self.waiting) = (Err("admit has just changed".to_owned()), Waiting::default());
+        }
+        faults
+    }
+
+    /// `None` once it works.
+    fn set_cluster_fault(&mut self, key: &'static str, error: Option<&ApiError>) {
+        let Some(error) = error else { return drop(self.cluster_faults.remove(key)) };
+        let next = if error.code() == Some(403) { format!("; apply rbac-{key}.yaml") } else { String::new() };
+        let fault = plain_text(&format!("{key} does not work: {error}{next}"));
+        if self.cluster_faults.insert(key, fault.clone()).is_none() {
+            tracing::warn!("warning: {fault}");
+        }
     }
 
     fn rows(&self) -> Vec<Row> {
         let mut rows = self.fleet.rows(&self.site.inventory, Instant::now());
+        let waiting = self.waiting.rows(&self.site.inventory, Instant::now());
+        // Such a row has been heard from, as far as can be told.
+        let awaited: HashSet<_> =
+            waiting.iter().filter(|row| row.fits_row).map(|row| row.name.clone()).collect();
+        rows.retain(|row| row.state != State::NeverSeen || !awaited.contains(&row.name));
+        rows.extend(waiting);
         for row in &mut rows {
             let agent = row.details.agent_version.as_ref().and_then(|version| version.parse().ok());
             row.withheld = agent
@@ -101,7 +156,11 @@ impl Service {
     }
 
     fn overview(&self, filter: &Filter) -> Overview {
-        Overview { rollouts: rollout::progress(self), ..Overview::new(self.rows(), self.faults(), filter) }
+        Overview {
+            rollouts: rollout::progress(self),
+            pending_requests: self.pending_requests.clone(),
+            ..Overview::new(self.rows(), self.faults(), filter)
+        }
     }
 
     fn tell_systemd(&self) {
@@ -179,10 +238,12 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         report_files(&mut shared.lock(), &faults);
         tokio::select! {
             never = manager.run(&shared) => match never {},
+            never = nodes::keep(&shared) => match never {},
+            never = serving::keep(&shared) => match never {},
             () = files.changed() => {}
         }
         files = Files::new(host);
-        faults = shared.lock().site.reload(&files, options);
+        faults = shared.lock().reload(&files, options);
         if faults.is_empty() {
             tracing::info!("read the files again");
         }

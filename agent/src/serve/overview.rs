@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::model::{ChangeState, Details, Progress, Reason, plain_text};
+use crate::model::{ChangeState, Details, Fingerprint, KeyKind, Progress, Reason, plain_text};
 
 /// In the order in which they need a person.
 #[derive(
@@ -18,11 +18,13 @@ use crate::model::{ChangeState, Details, Progress, Reason, plain_text};
 pub enum State {
     Failed,
     Refused,
+    Waiting,
     Silent,
     #[default]
     NeverSeen,
     Joining,
     Left,
+    Retired,
     Ready,
 }
 
@@ -50,6 +52,14 @@ pub struct Row {
     /// Keys of its settings that its agent is too old to be sent.
     #[serde(default)]
     pub withheld: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Fingerprint>,
+    /// Only once the machine has proved that identity to this replica.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity_kind: Option<KeyKind>,
+    /// It waits, and what it states fits the row of this name, which is bound to no identity.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fits_row: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +73,18 @@ pub struct Overview {
     /// Of each role in which a change is pending, whatever the filter.
     #[serde(default)]
     pub rollouts: Vec<Rollout>,
+    /// Whatever the filter.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_requests: Vec<PendingRequest>,
+}
+
+/// A request for a serving certificate that the service does not approve.
+#[derive(Clone, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display("the request {name} of {requester} for a serving certificate stays pending: {reason}")]
+pub struct PendingRequest {
+    pub name: String,
+    pub requester: String,
+    pub reason: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -100,7 +122,10 @@ pub struct Filter {
 impl Overview {
     pub fn new(mut machines: Vec<Row>, faults: Vec<String>, filter: &Filter) -> Self {
         let count = |state: &State| (*state, machines.iter().filter(|row| row.state == *state).count());
-        let counts = State::value_variants().iter().map(count).collect();
+        // The first release's `fleet` cannot read these two, so a site that does not use them is spared them.
+        let is_shown =
+            |(state, count): &(State, usize)| *count > 0 || ![State::Waiting, State::Retired].contains(state);
+        let counts = State::value_variants().iter().map(count).filter(is_shown).collect();
         let words = filter.words.to_lowercase();
         machines.retain(|row| filter.state.is_none_or(|state| state == row.state) && row.holds(&words));
         // The length first, so that w9 comes before w10.
@@ -108,7 +133,7 @@ impl Overview {
         machines.sort_by_cached_key(|row| {
             (row.state, !row.warning, !row.is_changing(), stem(row), row.name.len(), row.name.clone())
         });
-        Self { version: 1, faults, counts, machines, rollouts: Vec::new() }
+        Self { version: 1, faults, counts, machines, rollouts: Vec::new(), pending_requests: Vec::new() }
     }
 }
 
@@ -146,11 +171,21 @@ impl Row {
     fn holds(&self, words: &str) -> bool {
         let address = self.address.map(|address| address.to_string());
         let notes = Some(self.notes().join(" "));
+        let identity = self.identity.as_ref().map(Fingerprint::to_string);
         let Details { revision, agent_version, kubelet_version, .. } = &self.details;
-        let optional =
-            [&self.role, &address, &self.mac, &self.serial, revision, agent_version, kubelet_version, &notes]
-                .into_iter()
-                .flatten();
+        let optional = [
+            &self.role,
+            &address,
+            &self.mac,
+            &self.serial,
+            revision,
+            agent_version,
+            kubelet_version,
+            &notes,
+            &identity,
+        ]
+        .into_iter()
+        .flatten();
         let texts = optional.chain([&self.name, &self.reason, &self.message]);
         words.split_whitespace().all(|word| texts.clone().any(|text| text.to_lowercase().contains(word)))
     }

@@ -26,6 +26,7 @@ pub fn render(overview: &Overview, filter: &Filter) -> String {
                 @for rollout in &overview.rollouts {
                     p class=(if rollout.halted.is_some() { "fault" } else { "rollout" }) role="status" { (rollout) }
                 }
+                @for request in &overview.pending_requests { p.rollout role="status" { (request) } }
                 nav aria-label="States" {
                     (tile(None, total, filter))
                     @for (state, count) in &overview.counts { (tile(Some(*state), *count, filter)) }
@@ -94,6 +95,7 @@ fn facts(row: &Row) -> Markup {
         ("address", row.address.map(|address| address.to_string())),
         ("MAC", row.mac.clone()),
         ("serial", row.serial.clone()),
+        ("identity", row.identity.as_ref().map(ToString::to_string)),
         ("last seen", Some(row.last_seen())),
         ("withheld", Some(row.withheld.join(", "))),
     ];

@@ -56,6 +56,7 @@ impl Report {
         match serde_json::from_value(self.reason.as_str().into()) {
             Ok(Reason::Ready) => State::Ready,
             Ok(Reason::Left) => State::Left,
+            Ok(Reason::Retired) => State::Retired,
             Ok(reason) if reason.is_normal() => State::Joining,
             // Whatever else it has to say, the node works.
             _ if self.ready => State::Ready,

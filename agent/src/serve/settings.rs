@@ -6,20 +6,26 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 
 use super::files::Files;
-use super::inventory::Columns;
+use super::inventory::{Columns, Entry};
+use super::nodes::ROLE_LABEL;
 use super::rollout::Policy;
 use crate::config::tree::{self, Node, Origin, Value};
-use crate::config::{ServedDocument, listen_address, nearest, quotable};
+use crate::config::{ProtectedLabels, ServedDocument, check_any_label, listen_address, nearest, quotable};
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 17] = [
     "version",
     "listen",
     "view-listen",
     "kubeconfig",
     "enrolment-key-file",
     "allow-from",
+    "admit",
+    "unlisted",
+    "manage-nodes",
+    "approve-serving-certificates",
+    "approvals-file",
     "inventory",
     "inventory-columns",
     "identity-file",
@@ -39,7 +45,7 @@ pub struct Options {
     /// Where the fleet view is, over HTTP and with no login [default: 127.0.0.1:9444]
     #[arg(long, value_name = "ADDRESS")]
     view_listen: Option<String>,
-    /// May create Secrets in kube-system [default: that of kubeadm, k3s or RKE2 on this host]
+    /// The service's credentials for the cluster [default: that of kubeadm, k3s or RKE2 on this host]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
     /// Admit only machines whose config-key is in this file
@@ -48,6 +54,21 @@ pub struct Options {
     /// Admit only machines in these subnets
     #[arg(long, value_name = "SUBNET")]
     allow_from: Vec<String>,
+    /// What an admitted machine gets: a token, or by its identity a certificate for its own name [default: token]
+    #[arg(long, value_name = "token|identity")]
+    admit: Option<String>,
+    /// Whether a machine with no row gets a token [default: serve]
+    #[arg(long, value_name = "serve|refuse")]
+    unlisted: Option<String>,
+    /// Give Nodes their role's label, protected labels and taints
+    #[arg(long)]
+    manage_nodes: bool,
+    /// Approve kubelets' serving certificates for their own names and addresses
+    #[arg(long)]
+    approve_serving_certificates: bool,
+    /// What `fleet approve` and `fleet retire` write [default: approvals.json beside the config]
+    #[arg(long, value_name = "FILE")]
+    approvals_file: Option<String>,
     /// A CSV file that gives machines their names and roles
     #[arg(long, value_name = "FILE")]
     inventory: Option<String>,
@@ -57,6 +78,13 @@ pub struct Options {
     /// Where the machines' history is kept [default: /var/lib/muster-serve]
     #[arg(long, value_name = "DIRECTORY")]
     state_directory: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Admit {
+    #[default]
+    Token,
+    Identity,
 }
 
 #[derive(Clone, smart_default::SmartDefault)]
@@ -75,6 +103,13 @@ pub struct Settings {
     pub state_directory: PathBuf,
     pub rollout: Policy,
     pub node: ServedDocument,
+    pub admit: Admit,
+    pub refuses_unlisted: bool,
+    pub manages_nodes: bool,
+    pub approves_serving_certificates: bool,
+    pub approvals_file: PathBuf,
+    /// Taken out of `node`.
+    pub protected_labels: ProtectedLabels,
 }
 
 impl Options {
@@ -95,7 +130,8 @@ impl Options {
             return Err(format!("{}: {cause}", root.origin));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        let mut settings = Settings { identity_file: folder.join("serve.pem"), ..Settings::default() };
+        let (identity_file, approvals_file) = (folder.join("serve.pem"), folder.join("approvals.json"));
+        let mut settings = Settings { identity_file, approvals_file, ..Settings::default() };
         let mut faults = Vec::new();
         for (key, node) in root.map().into_iter().flatten() {
             faults.extend(settings.set(key, node, folder).err());
@@ -111,6 +147,10 @@ impl Options {
         {
             faults.push(node.origin.fault("rollout", format!("node.roles has no role {}", quotable(role))));
         }
+        if let Some(node) = root.get("node") {
+            faults.extend(settings.check_managed().err().map(|cause| node.origin.fault("node", cause)));
+        }
+        settings.inventory_columns.reads_identity = settings.admit == Admit::Identity;
         if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
     }
 
@@ -121,6 +161,11 @@ impl Options {
             ("kubeconfig", self.kubeconfig.clone()),
             ("enrolment-key-file", self.enrolment_key_file.clone()),
             ("allow-from", (!self.allow_from.is_empty()).then(|| self.allow_from.join(","))),
+            ("admit", self.admit.clone()),
+            ("unlisted", self.unlisted.clone()),
+            ("manage-nodes", self.manage_nodes.then(|| "true".to_owned())),
+            ("approve-serving-certificates", self.approve_serving_certificates.then(|| "true".to_owned())),
+            ("approvals-file", self.approvals_file.clone()),
             ("inventory", self.inventory.clone()),
             ("identity-file", self.identity_file.clone()),
             ("state-directory", self.state_directory.clone()),
@@ -130,6 +175,23 @@ impl Options {
 }
 
 impl Settings {
+    /// The role that a person has named for it, and not one that it could choose by what it states.
+    pub fn role_of<'a>(&'a self, entry: &'a Entry) -> Option<&'a str> {
+        entry.role.as_deref().or(self.node.named_role())
+    }
+
+    fn check_managed(&self) -> Result<(), String> {
+        match self.protected_labels.any_key() {
+            _ if self.manages_nodes => self
+                .node
+                .role_names()
+                .iter()
+                .try_for_each(|role| check_any_label(&format!("{ROLE_LABEL}{role}"), "")),
+            Some(key) => Err(needs_management(key)),
+            None => Ok(()),
+        }
+    }
+
     fn set(&mut self, key: &str, node: &Node, folder: &Path) -> Result<(), String> {
         let fault = |cause: &str| node.origin.fault(key, cause);
         // A rule that was left blank by mistake must not open the service to more machines.
@@ -137,7 +199,19 @@ impl Settings {
             let text = node.text().map(str::trim).filter(|text| !text.is_empty());
             text.ok_or_else(|| fault("expected one value; give it, or remove the key"))
         };
+        let is_second = |first: &str, second: &str| match text()?.to_lowercase() {
+            word if word == first || word == second => Ok(word == second),
+            _ => Err(fault(&format!("write {first} or {second}"))),
+        };
+        let switch = || tree::boolean(text()?).ok_or_else(|| fault("write true or false"));
         match key {
+            "admit" => {
+                self.admit = if is_second("token", "identity")? { Admit::Identity } else { Admit::Token }
+            }
+            "unlisted" => self.refuses_unlisted = is_second("serve", "refuse")?,
+            "manage-nodes" => self.manages_nodes = switch()?,
+            "approve-serving-certificates" => self.approves_serving_certificates = switch()?,
+            "approvals-file" => self.approvals_file = folder.join(text()?),
             "version" if ["1", "1.0"].contains(&text()?) => {}
             "version" => return Err(fault("this service reads version 1 only")),
             "listen" => self.listen = address(text()?, Ipv4Addr::UNSPECIFIED).map_err(fault)?,
@@ -154,7 +228,11 @@ impl Settings {
                 self.allow_from = subnets
                     .ok_or_else(|| fault("write subnets or addresses, such as [10.0.0.0/24, 10.0.1.7]"))?;
             }
-            "node" => self.node = ServedDocument::read(node)?,
+            "node" => {
+                let mut node = node.clone();
+                self.protected_labels = ProtectedLabels::take_from(&mut node)?;
+                self.node = ServedDocument::read(&node)?;
+            }
             _ => {
                 let hint = nearest(key, KEYS).map_or_else(
                     || format!("the keys are {}; the machines' settings go under node", KEYS.join(", ")),
@@ -165,6 +243,12 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+pub fn needs_management(key: &str) -> String {
+    format!(
+        "a node may not give itself the label {key}; set `manage-nodes: true`, or use a key of your own domain"
+    )
 }
 
 fn address(text: &str, for_port_alone: Ipv4Addr) -> Result<SocketAddr, &'static str> {

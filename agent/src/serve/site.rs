@@ -7,20 +7,24 @@ use std::sync::Arc;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 
+use super::admission::approvals::Approvals;
 use super::files::Files;
 use super::identity::{self, Identity};
 use super::inventory::{Entry, Inventory};
-use super::settings::{Options, Settings};
-use crate::config::config_key;
+use super::settings::{Admit, Options, Settings, needs_management};
+use crate::config::{config_key, is_protected_label};
 use crate::host::Host;
-use crate::model::{Finding, Introduction, yaml};
+use crate::model::{Finding, yaml};
 
 const MIN_KEY_LENGTH: usize = 16;
 
 pub struct Site {
     pub settings: Arc<Settings>,
     pub identity: Identity,
+    /// The two below, as one.
     pub inventory: Inventory,
+    rows: Inventory,
+    approvals: Approvals,
     /// Digests are compared, so that the time taken does not tell a key's length either.
     keys: Vec<Digest>,
 }
@@ -36,10 +40,18 @@ pub struct Refusal {
 impl Site {
     pub fn first(host: &Host, files: &Files, options: &Options) -> Result<Self, String> {
         let settings = options.read(files)?;
-        let (keys, inventory) = (read_keys(files, &settings)?, read_inventory(files, &settings)?);
+        let (keys, rows) = (read_keys(files, &settings)?, read_inventory(files, &settings)?);
+        let approvals = read_approvals(files, &settings)?.unwrap_or_default();
         identity::create_if_absent(host, &settings.identity_file)?;
         let identity = Identity::read(files, &settings.identity_file)?;
-        Ok(Self { settings: Arc::new(settings), identity, inventory, keys })
+        Ok(Self {
+            settings: Arc::new(settings),
+            identity,
+            inventory: rows.with(&approvals),
+            rows,
+            approvals,
+            keys,
+        })
     }
 
     /// Takes up what is sound, keeps the last good contents of the rest, and gives the faults.
@@ -54,19 +66,26 @@ impl Site {
             let roles = settings.node.role_names();
             read_inventory(files, &settings)
                 .map(drop)
-                .or_else(|fault| if self.inventory.has_only(&roles) { Ok(()) } else { Err(fault) })?;
+                .or_else(|fault| if self.rows.has_only(&roles) { Ok(()) } else { Err(fault) })?;
             Ok(Arc::new(settings))
         });
         keep_good(&mut self.settings, edited, &mut faults);
         // So a key can be revoked while another file is broken.
         keep_good(&mut self.keys, read_keys(files, &self.settings), &mut faults);
-        keep_good(&mut self.inventory, read_inventory(files, &self.settings), &mut faults);
+        keep_good(&mut self.rows, read_inventory(files, &self.settings), &mut faults);
+        // Its loss must not bring retired machines back.
+        let gone = || format!("approvals-file: there is no file {}", self.settings.approvals_file.display());
+        let if_absent = || self.approvals.0.is_empty().then(Approvals::default).ok_or_else(gone);
+        let approvals =
+            read_approvals(files, &self.settings).and_then(|read| read.map_or_else(if_absent, Ok));
+        keep_good(&mut self.approvals, approvals, &mut faults);
+        self.inventory = self.rows.with(&self.approvals);
         keep_good(&mut self.identity, Identity::read(files, &self.settings.identity_file), &mut faults);
         faults
     }
 
-    /// The machine's row, if it has one. `peer` is the connection's own address, never a header's.
-    pub fn admit(&self, peer: IpAddr, key: &[u8], stated: &Introduction) -> Result<Option<&Entry>, Refusal> {
+    /// `peer` is the connection's own address, never a header's.
+    pub fn check_rules(&self, peer: IpAddr, key: &[u8]) -> Result<(), Refusal> {
         let refuse = |reason, message, next| Err(Refusal { reason, message, next });
         let subnets = &self.settings.allow_from;
         if !subnets.is_empty() && !subnets.iter().any(|subnet| subnet.contains(&peer)) {
@@ -79,14 +98,7 @@ impl Site {
             let message = if key.is_empty() { "it sent no key" } else { "it sent a wrong key" };
             return refuse("KeyRejected", message.to_owned(), "give it the enrolment key as config-key-file");
         }
-        match self.inventory.find(stated, peer) {
-            Some(Entry { name, address: Some(address), line, .. }) if *address != peer => refuse(
-                "AddressMismatch",
-                format!("line {line} of the inventory has {name} at {address}, but it asked from {peer}"),
-                "correct the row, or the machine's address",
-            ),
-            entry => Ok(entry),
-        }
+        Ok(())
     }
 }
 
@@ -106,6 +118,7 @@ pub fn warnings(settings: &Settings) -> impl Iterator<Item = String> {
 pub fn describe(files: &Files, settings: &Settings) -> Result<String, String> {
     refuse_bad_values(settings)?;
     let (keys, inventory) = (read_keys(files, settings)?, read_inventory(files, settings)?);
+    let inventory = inventory.with(&read_approvals(files, settings)?.unwrap_or_default());
     let subnets: Vec<_> = settings.allow_from.iter().map(ToString::to_string).collect();
     let mut lines = vec![
         format!("listen: {}\nview-listen: {}", settings.listen, settings.view_listen),
@@ -114,9 +127,13 @@ pub fn describe(files: &Files, settings: &Settings) -> Result<String, String> {
         format!("roles: {}", settings.node.role_names().join(", ")),
         format!("machines in the inventory: {}", inventory.entries.len()),
     ];
-    for Entry { name, mac, serial, address, role, .. } in inventory.entries {
+    for Entry { name, mac, serial, address, role, identity, retired, labels, .. } in inventory.entries {
         let cells = [Some(name), mac, serial, address.map(|address| address.to_string()), role];
-        lines.push(format!("  {}", cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).join("  ")));
+        let mut cells = cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).to_vec();
+        cells.extend(identity.map(|identity| identity.to_string()));
+        cells.extend(retired.map(|_| "retired".to_owned()));
+        cells.extend(labels.iter().map(|(key, value)| format!("{key}={value}")));
+        lines.push(format!("  {}", cells.join("  ")));
     }
     lines.extend(inventory.ignored.iter().map(|heading| format!("ignored column: {heading}")));
     lines.extend(warnings(settings));
@@ -135,8 +152,12 @@ fn keep_good<T>(current: &mut T, read: Result<T, String>, faults: &mut Vec<Strin
 fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> {
     let Some(path) = &settings.key_file else {
         let no_rule = "there is no admission rule, so anybody could get a token; set enrolment-key-file, \
-                       allow-from or both, as flags or in the config";
-        return if settings.allow_from.is_empty() { Err(no_rule.to_owned()) } else { Ok(Vec::new()) };
+                       allow-from or `admit: identity`, as flags or in the config";
+        return if settings.allow_from.is_empty() && settings.admit == Admit::Token {
+            Err(no_rule.to_owned())
+        } else {
+            Ok(Vec::new())
+        };
     };
     let named = |cause: String| format!("enrolment-key-file: {}: {cause}", path.display());
     let text = yaml::decode(&files.require("enrolment-key-file", path)?).map_err(named)?;
@@ -150,11 +171,21 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
     Ok(keys.iter().map(|key| digest(&SHA256, key.expose().as_bytes())).collect())
 }
 
+/// `None` if there is no such file.
+pub fn read_approvals(files: &Files, settings: &Settings) -> Result<Option<Approvals>, String> {
+    let path = &settings.approvals_file;
+    let bytes = files.read(path).map_err(|error| format!("approvals-file: {error}"))?;
+    bytes.map(|bytes| Approvals::parse(&bytes, path)).transpose()
+}
+
 pub fn read_inventory(files: &Files, settings: &Settings) -> Result<Inventory, String> {
     let read = |path: &Path| {
         let name = path.display().to_string();
         let (bytes, roles) = (files.require("inventory", path)?, settings.node.role_names());
-        Inventory::parse_with(&bytes, &name, &roles, &settings.inventory_columns)
+        let inventory = Inventory::parse_with(&bytes, &name, &roles, &settings.inventory_columns)?;
+        let mut keys = inventory.entries.iter().flat_map(|entry| entry.labels.keys());
+        let unmanaged = keys.find(|key| is_protected_label(key) && !settings.manages_nodes);
+        unmanaged.map(|key| format!("{name}: {}", needs_management(key))).map_or(Ok(inventory), Err)
     };
     settings.inventory.as_deref().map_or_else(|| Ok(Inventory::default()), read)
 }

@@ -1,4 +1,5 @@
-//! Keeps one token that the cluster is known to accept.
+//! Keeps what machines join with: one token that the cluster is known to accept, or the service's own right
+//! to ask for their certificates.
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::files::Files;
-use super::settings::Settings;
+use super::settings::{Admit, Settings};
 use crate::kube::{ApiError, Client, Kubeconfig};
 use crate::model::{CaBundle, Distribution, Endpoint, Secret, plain_text};
 use crate::net::backoff;
@@ -30,6 +31,7 @@ pub struct Access {
     ca: CaBundle,
     server_name: Option<String>,
     distribution: Option<Distribution>,
+    admit: Admit,
 }
 
 /// What a machine needs in order to join.
@@ -38,13 +40,19 @@ pub struct Grant {
     /// As the service reaches it.
     pub server: Endpoint,
     pub ca: CaBundle,
-    pub token: Secret,
-    pub token_id: String,
+    /// `None` where the service gets machines their certificates.
+    pub token: Option<Token>,
+}
+
+pub struct Token {
+    /// Its public half.
+    pub id: String,
+    pub secret: Secret,
 }
 
 struct Minted {
     grant: Arc<Grant>,
-    /// Carries the token.
+    /// Carries the token, if there is one.
     client: Client,
     made: Instant,
 }
@@ -68,7 +76,7 @@ impl Access {
             let ca = config.load_ca(|path| files.read(path))?;
             let client = config.client(&ca, |path| files.read(path))?;
             let distribution = settings.node.distribution();
-            Ok(Self { client, ca, server_name: config.server_name, distribution })
+            Ok(Self { client, ca, server_name: config.server_name, distribution, admit: settings.admit })
         };
         read().map_err(|cause| format!("kubeconfig: {}: {cause}", path.display()))
     }
@@ -78,13 +86,22 @@ impl Access {
         let version: Value = ApiError::decode(&reply)?;
         let distribution =
             self.distribution.unwrap_or_else(|| detect(version["gitVersion"].as_str().unwrap_or_default()));
+        let (server, ca) = (self.client.endpoint().clone(), self.ca.clone());
+        // The agents of k3s and RKE2 cannot do without a token.
+        if self.admit == Admit::Identity && !distribution.is_rancher() {
+            if !self.client.may_request_for_nodes().await? {
+                let message = "the service may not ask for nodes' certificates".to_owned();
+                return Err(ApiError::Status { code: 403, message, retry_after: None });
+            }
+            let grant = Arc::new(Grant { distribution, server, ca, token: None });
+            return Ok(Minted { grant, client: self.client.clone(), made: Instant::now() });
+        }
         // The cluster's clock is the one that ends the token.
         let end = reply.date().unwrap_or_else(SystemTime::now) + LIFETIME;
-        let (token_id, token) = self.client.create_token(distribution, Some(end)).await?;
-        tracing::info!("made the token {token_id} for {distribution}");
-        let (server, ca) = (self.client.endpoint().clone(), self.ca.clone());
-        let client = Client::named_with_token(&server, &ca, &token, self.server_name.as_deref())?;
-        let grant = Arc::new(Grant { distribution, server, ca, token, token_id });
+        let (id, secret) = self.client.create_token(distribution, Some(end)).await?;
+        tracing::info!("made the token {id} for {distribution}");
+        let client = Client::named_with_token(&server, &ca, &secret, self.server_name.as_deref())?;
+        let grant = Arc::new(Grant { distribution, server, ca, token: Some(Token { id, secret }) });
         Ok(Minted { grant, client, made: Instant::now() })
     }
 
@@ -115,10 +132,11 @@ impl TokenManager {
     pub fn set_access(&mut self, read: Result<Access, String>) -> Result<(), String> {
         let new = read?;
         let is_same_cluster = self.access.as_ref().is_some_and(|old| {
-            (&old.ca, old.client.endpoint(), &old.server_name, old.distribution)
-                == (&new.ca, new.client.endpoint(), &new.server_name, new.distribution)
+            (&old.ca, old.client.endpoint(), &old.server_name, old.distribution, old.admit)
+                == (&new.ca, new.client.endpoint(), &new.server_name, new.distribution, new.admit)
         });
-        self.current.take_if(|_| !is_same_cluster);
+        // One without a token has the old credentials.
+        self.current.take_if(|current| !is_same_cluster || current.grant.token.is_none());
         self.access = Some(new);
         Ok(())
     }
@@ -129,8 +147,13 @@ impl TokenManager {
             let before = std::mem::replace(&mut shared.lock().grant, grant.clone());
             if before.as_ref().err() != grant.as_ref().err() {
                 match grant {
-                    Ok(grant) => tracing::info!("{} accepts the token {}", grant.server, grant.token_id),
-                    Err(cause) => tracing::warn!("warning: no token can be served: {cause}"),
+                    Ok(grant) => match &grant.token {
+                        Some(token) => tracing::info!("{} accepts the token {}", grant.server, token.id),
+                        None => {
+                            tracing::info!("{} lets the service ask for nodes' certificates", grant.server)
+                        }
+                    },
+                    Err(cause) => tracing::warn!("warning: {}: {cause}", shared.lock().lack()),
                 }
                 shared.lock().tell_systemd();
             }
@@ -141,18 +164,22 @@ impl TokenManager {
     /// Tries the token each time: it goes with a rebuilt cluster, or when somebody deletes it.
     pub async fn live_grant(&mut self) -> Result<Arc<Grant>, String> {
         const ENABLE: &str = "see that the API server has --enable-bootstrap-token-auth";
-        const PERMIT: &str = "the kubeconfig's user must be known, and may create Secrets in kube-system";
         let access = self.access.as_ref().ok_or("there is no usable kubeconfig")?;
+        let permit = match access.admit {
+            Admit::Token => "the kubeconfig's user must be known, and may create Secrets in kube-system",
+            Admit::Identity => "the kubeconfig's user needs rbac-identity.yaml, or on k3s and RKE2 rbac.yaml",
+        };
         if let Some(current) = self.current.as_ref().filter(|current| current.made.elapsed() < REPLACED_AFTER)
         {
             match current.client.version().await {
                 Ok(_) => return Ok(current.grant.clone()),
                 Err(error) if error.code() == Some(401) && current.made.elapsed() > KEPT_AT_LEAST => {}
+                Err(error) if current.grant.token.is_none() => return Err(access.explain(&error, permit)),
                 Err(error) => return Err(access.explain(&error, ENABLE)),
             }
         }
         let current =
-            self.current.insert(access.mint().await.map_err(|error| access.explain(&error, PERMIT))?);
+            self.current.insert(access.mint().await.map_err(|error| access.explain(&error, permit))?);
         // The API server learns of a new Secret through a watch.
         let accepted = (|| current.client.version())
             .retry(backoff::every(Duration::from_millis(100)))

@@ -60,11 +60,11 @@ fn machine(service: &Service, query: &str, as_page: bool) -> Response {
     )
 }
 
-/// Whether a machine would get a token now.
+/// Whether a machine could join now.
 pub fn health(service: &Service) -> Response {
     match service.grant {
         Ok(_) => text(StatusCode::OK, "ok"),
-        Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "no token can be served now"),
+        Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, &format!("{} now", service.lack())),
     }
 }
 

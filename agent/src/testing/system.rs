@@ -106,6 +106,11 @@ impl System for Machine {
         Ok(())
     }
 
+    fn set_hostname(&self, name: &str) -> io::Result<()> {
+        self.put("/proc/sys/kernel/hostname", name);
+        Ok(())
+    }
+
     fn now(&self) -> Duration {
         BOOTED + self.uptime()
     }

@@ -200,6 +200,28 @@ fn nothing_destructive_follows_from_could_not_tell() {
 }
 
 #[test]
+fn a_retirement_spares_a_datastore_a_paused_node_and_any_other_name() {
+    let retires = |world: &World, name: &str| {
+        world.clone().with(|w| w.settings.retired = Some(name.into())).decide().steps.contains(&Step::Retire)
+    };
+    let premises: [Change; 5] = [
+        |w| w.settings.reset = ResetPolicy::Never,
+        |w| w.facts.datastore = datastore(),
+        |w| w.facts.node_type = NodeType::ControlPlane,
+        |w| w.facts.pause = Some(Pause { until: None }),
+        |w| w.facts.unreadable_record = Some(problem(Reason::HostNotReady)),
+    ];
+    let has_retired = RefCell::new(false);
+    for_all_worlds(|world| {
+        *has_retired.borrow_mut() |= retires(&world, "w1");
+        prop_assert!(!retires(&world, "w99") && !world.decide().steps.contains(&Step::Retire));
+        prop_assert!(!premises.iter().any(|premise| retires(&world.clone().with(premise), "w1")));
+        Ok(())
+    });
+    assert!(has_retired.into_inner());
+}
+
+#[test]
 fn reset_never_holds() {
     rule(|w| w.settings.reset = ResetPolicy::Never, resets, &[3, 12]);
 }

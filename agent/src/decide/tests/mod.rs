@@ -7,6 +7,7 @@ mod mishaps;
 mod names;
 mod renewal;
 mod repairs;
+mod retirement;
 mod roles;
 mod rows;
 mod world;

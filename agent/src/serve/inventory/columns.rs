@@ -13,6 +13,8 @@ pub enum Column {
     Serial,
     Address,
     Role,
+    Identity,
+    State,
     /// Omnia's. It is the role where there is one of that name, and the sheet gives no other.
     #[strum(serialize = "functional group")]
     Group,
@@ -20,7 +22,19 @@ pub enum Column {
 
 /// The headings that the config names. An empty one means that no column gives this.
 #[derive(Clone, Default)]
-pub struct Columns(HashMap<Column, String>);
+pub struct Columns {
+    named: HashMap<Column, String>,
+    /// Only where machines are admitted by it, since a sheet may mean anything by that heading.
+    pub reads_identity: bool,
+}
+
+/// The key in a heading such as `label:rack`.
+pub fn label_key(heading: &str) -> Option<&str> {
+    heading
+        .split_once(':')
+        .filter(|(word, _)| word.trim().eq_ignore_ascii_case("label"))
+        .map(|(_, key)| key.trim())
+}
 
 fn plain(heading: &str) -> String {
     heading.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
@@ -37,7 +51,10 @@ impl Columns {
             let column = key.parse().ok().filter(|column| *column != Column::Group).ok_or_else(|| {
                 fault(
                     node,
-                    &format!("unknown key {}; the keys are name, mac, serial, address, role", quotable(key)),
+                    &format!(
+                        "unknown key {}; the keys are name, mac, serial, address, role, identity, state",
+                        quotable(key)
+                    ),
                 )
             })?;
             let heading = node.text().or(matches!(node.value, Value::Null).then_some("")).map(str::trim);
@@ -50,7 +67,7 @@ impl Columns {
             }
             columns.insert(column, heading.to_owned());
         }
-        Ok(Self(columns))
+        Ok(Self { named: columns, reads_identity: false })
     }
 
     pub fn headed(&self, heading: &str) -> Option<Column> {
@@ -62,17 +79,21 @@ impl Columns {
             "serial" | "serialnumber" | "serialno" | "servicetag" => Some(Column::Serial),
             "address" | "ip" | "ipaddress" | "adminip" => Some(Column::Address),
             "role" | "roles" => Some(Column::Role),
-            "functionalgroupname" if !self.0.contains_key(&Column::Role) => Some(Column::Group),
+            "identity" | "fingerprint" if self.reads_identity => Some(Column::Identity),
+            "state" => Some(Column::State),
+            "functionalgroupname" if !self.named.contains_key(&Column::Role) => Some(Column::Group),
             _ => None,
         };
-        let named = self.0.iter().find(|(_, named)| plain(named) == heading).map(|(column, _)| *column);
-        named.or(usual.filter(|column| !self.0.contains_key(column)))
+        let named = self.named.iter().find(|(_, named)| plain(named) == heading).map(|(column, _)| *column);
+        named.or(usual.filter(|column| !self.named.contains_key(column)))
     }
 
     /// A heading that the config names, and that is not among these columns.
     pub fn missing(&self, found: &[Option<Column>]) -> Option<&str> {
-        let missing =
-            self.0.iter().filter(|(column, heading)| !heading.is_empty() && !found.contains(&Some(**column)));
+        let missing = self
+            .named
+            .iter()
+            .filter(|(column, heading)| !heading.is_empty() && !found.contains(&Some(**column)));
         missing.map(|(_, heading)| heading.as_str()).min()
     }
 }

@@ -3,22 +3,24 @@
 mod columns;
 mod sheet;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use self::columns::Column;
 pub use self::columns::Columns;
 use self::sheet::Row;
+use super::admission::approvals::Approvals;
 use super::fleet::MAX_MACHINES;
 use super::one_line;
-use crate::config::{check_node_name, mac};
+use crate::config::{check_any_label, check_node_name, mac, nearest};
 use crate::host::is_placeholder;
-use crate::model::Introduction;
+use crate::model::{Fingerprint, Introduction};
 
 const MAX_FAULTS: usize = 40;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
+    /// 0 for a name that only the approvals have.
     pub line: usize,
     pub name: String,
     pub mac: Option<String>,
@@ -26,9 +28,20 @@ pub struct Entry {
     pub serial: Option<String>,
     pub address: Option<IpAddr>,
     pub role: Option<String>,
+    pub identity: Option<Fingerprint>,
+    pub retired: Option<Retired>,
+    pub labels: BTreeMap<String, String>,
+    /// It was approved for a row, which is gone.
+    pub has_lost_row: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retired {
+    ByRow,
+    ByCommand,
+}
+
+#[derive(Clone, Default)]
 pub struct Inventory {
     pub entries: Vec<Entry>,
     /// The headings of the columns that were not read.
@@ -54,7 +67,7 @@ impl Inventory {
         }
         let (mut inventory, mut faults) = (Self { ignored: sheet.ignored, ..Self::default() }, Vec::new());
         for row in &sheet.rows {
-            let added = Entry::read(row, roles).and_then(|entry| inventory.add(entry));
+            let added = Entry::read(row, roles, columns).and_then(|entry| inventory.add(entry));
             faults.extend(added.err().map(|cause| format!("{file}:{}: {cause}", row.line)));
         }
         if faults.len() > MAX_FAULTS {
@@ -70,6 +83,7 @@ impl Inventory {
             (Column::Mac, entry.mac.clone()),
             (Column::Serial, entry.serial.clone()),
             (Column::Address, entry.address.map(|address| address.to_string())),
+            (Column::Identity, entry.identity.as_ref().map(Fingerprint::to_string)),
         ];
         let keys: Vec<_> = keys.into_iter().filter_map(|(column, value)| Some((column, value?))).collect();
         for (column, value) in &keys {
@@ -80,6 +94,37 @@ impl Inventory {
         self.index.extend(keys.into_iter().map(|key| (key, self.entries.len())));
         self.entries.push(entry);
         Ok(())
+    }
+
+    /// These rows under what was approved and retired by command. Where the two disagree, the rows hold.
+    pub(super) fn with(&self, Approvals(approvals): &Approvals) -> Self {
+        let mut entries = self.entries.clone();
+        for entry in &mut entries {
+            let is_replaced = approvals.get(&entry.name).is_some_and(|it| it.replaces == entry.identity);
+            entry.identity.take_if(|_| is_replaced);
+        }
+        let mut taken: std::collections::HashSet<_> =
+            entries.iter().filter_map(|entry| entry.identity.clone()).collect();
+        for (name, approval) in approvals {
+            let place = self.index.get(&(Column::Name, name.clone())).copied().unwrap_or_else(|| {
+                entries.push(Entry { name: name.clone(), has_lost_row: approval.listed, ..Entry::default() });
+                entries.len() - 1
+            });
+            let Some(entry) = entries.get_mut(place) else { continue };
+            if entry.identity.is_none() {
+                entry.identity = approval.identity.clone().filter(|identity| taken.insert(identity.clone()));
+            }
+            entry.role = entry.role.take().or(approval.role.clone());
+            entry.retired = approval.retired.then_some(Retired::ByCommand).or(entry.retired);
+        }
+        let mut merged = Self { ignored: self.ignored.clone(), ..Self::default() };
+        // No key can be there twice.
+        entries.into_iter().for_each(|entry| drop(merged.add(entry)));
+        merged
+    }
+
+    pub(super) fn bound_to(&self, identity: &Fingerprint) -> Option<&Entry> {
+        self.get(Column::Identity, &identity.to_string())
     }
 
     fn get(&self, column: Column, value: &str) -> Option<&Entry> {
@@ -111,7 +156,11 @@ impl Inventory {
 }
 
 impl Entry {
-    fn read(row: &Row, roles: &[&str]) -> Result<Self, String> {
+    pub(super) fn has_row(&self) -> bool {
+        self.line != 0
+    }
+
+    fn read(row: &Row, roles: &[&str], columns: &Columns) -> Result<Self, String> {
         if row.is_too_wide {
             let fix = "put quotes around a cell that holds the separator";
             return Err(format!("more cells than the header has; {fix}"));
@@ -152,6 +201,32 @@ impl Entry {
         });
         let (mac, serial, address) = (mac.transpose()?, serial.transpose()?, address.transpose()?);
         let role = role.transpose()?.or_else(|| find_role(row.cell(Column::Group)?));
-        Ok(Self { line: row.line, name, mac, serial, address, role })
+        let identity = row.cell(Column::Identity).map(|text| {
+            // `muster-agent identity` prints the kind too.
+            let bare = text.strip_suffix("tpm").or(text.strip_suffix("disk")).unwrap_or(text);
+            bare.parse().map_err(|form: &str| format!("{}: {form}", not(text, "a fingerprint")))
+        });
+        // Other states are the site's own.
+        let retired = match row.cell(Column::State) {
+            Some(text) if text.eq_ignore_ascii_case("retired") => Some(Retired::ByRow),
+            Some(text) if columns.reads_identity && nearest(text, ["retired"]).is_some() => {
+                return Err(not(text, "a state; write retired, or a word that is less like it"));
+            }
+            _ => None,
+        };
+        row.labels.iter().try_for_each(|(key, value)| check_any_label(key, value))?;
+        let (identity, labels) = (identity.transpose()?, row.labels.iter().cloned().collect());
+        Ok(Self {
+            line: row.line,
+            name,
+            mac,
+            serial,
+            address,
+            role,
+            identity,
+            retired,
+            labels,
+            has_lost_row: false,
+        })
     }
 }

@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 use itertools::Itertools;
 
-use super::columns::{Column, Columns};
+use super::columns::{Column, Columns, label_key};
 use crate::model::yaml;
 use crate::serve::one_line;
 
@@ -21,6 +21,8 @@ pub struct Sheet {
 pub struct Row {
     pub line: usize,
     pub is_too_wide: bool,
+    /// Keys and values.
+    pub labels: Vec<(String, String)>,
     cells: Vec<(Column, String)>,
 }
 
@@ -63,6 +65,12 @@ pub fn read(bytes: &[u8], file: &str, named: &Columns) -> Result<Sheet, String> 
             "{file}:{header_line}: two columns give the {column}; choose one in inventory-columns"
         ));
     }
+    if let Some(key) = header.iter().filter_map(label_key).duplicates().next() {
+        return Err(format!(
+            "{file}:{header_line}: two columns give the label {}; keep one",
+            one_line(key, 60)
+        ));
+    }
     let mut below: Vec<_> = below.collect();
     let (line, last) = below.pop().unwrap_or((header_line, StringRecord::new()));
     if last.get(0) != Some(END) {
@@ -73,11 +81,21 @@ pub fn read(bytes: &[u8], file: &str, named: &Columns) -> Result<Sheet, String> 
     let row = |(line, record): (usize, StringRecord)| {
         let cell = |(column, text): (&Option<Column>, &str)| Some(((*column)?, value(text)?.to_owned()));
         let is_too_wide = record.iter().skip(columns.len()).any(|text| !text.is_empty());
-        Row { line, is_too_wide, cells: columns.iter().zip(&record).filter_map(cell).collect() }
+        let label = |(heading, text): (&str, &str)| {
+            // As a zone or a region, NA is a value.
+            let text = value(text).or(text.eq_ignore_ascii_case("na").then_some(text))?;
+            Some((label_key(heading)?.to_owned(), text.to_owned()))
+        };
+        let labels = header.iter().zip(&record).filter_map(label).collect();
+        Row { line, is_too_wide, labels, cells: columns.iter().zip(&record).filter_map(cell).collect() }
     };
-    let ignored = header.iter().filter(|heading| !heading.is_empty() && named.headed(heading).is_none());
+    let is_read = |heading: &str| named.headed(heading).is_some() || label_key(heading).is_some();
+    let ignored = header.iter().filter(|heading| !heading.is_empty() && !is_read(heading));
+    // A state may have been filled down past the last machine.
+    let is_machine =
+        |row: &Row| row.is_too_wide || row.cells.iter().any(|(column, _)| *column != Column::State);
     Ok(Sheet {
-        rows: below.into_iter().map(row).filter(|row| !row.cells.is_empty() || row.is_too_wide).collect(),
+        rows: below.into_iter().map(row).filter(is_machine).collect(),
         ignored: ignored.map(|heading| one_line(heading, 40)).collect(),
     })
 }
@@ -89,7 +107,7 @@ fn is_comment(first_cell: &str) -> bool {
 
 fn is_header(record: &StringRecord, named: &Columns) -> bool {
     let columns: Vec<_> = record.iter().filter_map(|heading| named.headed(heading)).collect();
-    columns.contains(&Column::Name) && columns.len() > 1
+    columns.contains(&Column::Name) && (columns.len() > 1 || record.iter().any(|it| label_key(it).is_some()))
 }
 
 /// Each with the line that it starts on.

@@ -6,6 +6,7 @@ mod slots;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -31,12 +32,11 @@ pub struct Known {
 
 fn situation(service: &Service) -> Situation<'_> {
     let settings = &service.site.settings;
-    Situation {
-        policy: &settings.rollout,
-        roles: settings.node.role_names(),
-        heard: service.fleet.heard(Instant::now()),
-        now: now(),
-    }
+    let retired = service.site.inventory.entries.iter().filter(|entry| entry.retired.is_some());
+    let retired: HashSet<_> = retired.map(|entry| entry.name.as_str()).collect();
+    let mut heard = service.fleet.heard(Instant::now());
+    heard.retain(|name, _| !retired.contains(name));
+    Situation { policy: &settings.rollout, roles: settings.node.role_names(), heard, retired, now: now() }
 }
 
 /// Frees slots as reports come in. A fleet at rest costs the cluster nothing.

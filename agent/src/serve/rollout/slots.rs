@@ -1,6 +1,6 @@
 //! Who may change now. A machine takes a slot before it begins, and keeps it until it reports that it works.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub struct Situation<'a> {
     pub policy: &'a Policy,
     pub roles: Vec<&'a str>,
     pub heard: HashMap<&'a str, Heard<'a>>,
+    /// They hold no slot, and halt nothing.
+    pub retired: HashSet<&'a str>,
     pub now: u64,
 }
 
@@ -51,7 +53,9 @@ impl Situation<'_> {
     /// Frees the slots of those that are done, and notes failures.
     pub fn settle(&self, mut slots: Slots) -> Slots {
         slots.retain(|name, slot| {
-            let Some(Heard { report, ago, .. }) = self.heard.get(name.as_str()) else { return true };
+            let Some(Heard { report, ago, .. }) = self.heard.get(name.as_str()) else {
+                return !self.retired.contains(name.as_str());
+            };
             let is_later =
                 self.now.saturating_sub(ago.as_secs()) > slot.since.saturating_add(IN_FLIGHT_SECONDS);
             let has_it = report.details.revision.as_ref() == Some(&slot.revision);

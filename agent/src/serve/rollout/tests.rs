@@ -50,8 +50,13 @@ impl Fleet {
         let heard = heard.map(|(name, (report, at))| {
             (name, Heard { name, report, ago: Duration::from_secs(self.now - at) })
         });
-        let situation =
-            Situation { policy: &self.policy, roles: vec!["web"], heard: heard.collect(), now: self.now };
+        let situation = Situation {
+            policy: &self.policy,
+            roles: vec!["web"],
+            heard: heard.collect(),
+            retired: Default::default(),
+            now: self.now,
+        };
         self.slots = situation.settle(self.slots.clone());
         let request =
             SlotRequest { node: NAMES[machine].into(), role: Some("web".into()), revision: "new".into() };

@@ -56,6 +56,14 @@ fn an_edit_is_told_by_the_machines_that_it_touches() {
         "{matched}"
     );
     assert!(describe(&format!("{SITE}\n  reset: always"), TABLE).contains("reset changes"));
+    assert_eq!(
+        describe(
+            &format!("unlisted: refuse\n{SITE}"),
+            "name,serial,role,state,label:rack\nw1,AB1,web,retired\nw2,AB2,web,,a"
+        ),
+        "unlisted: \"serve\" -> \"refuse\" (for all machines)\nw1 is retired: it gets no token\nw2: labels.rack: unset -> \"a\"\n\
+         g1 loses its row, and keeps its settings; it is not admitted any more"
+    );
     let moved = describe(SITE, &TABLE.replace("AB2,web", "AB2,gpu"));
     assert!(moved.contains("web to the role gpu: w2\n") && moved.contains("apply --drain"), "{moved}");
 }

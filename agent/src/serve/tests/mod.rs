@@ -1,5 +1,7 @@
 //! The service on a host in a temporary directory, with requests handed straight to it.
 
+mod admission;
+mod bindings;
 mod changes;
 mod connections;
 mod fleet;
@@ -14,7 +16,7 @@ use hyper::Request;
 
 use super::files::Files;
 use super::site::Site;
-use super::tokens::Grant;
+use super::tokens::{Grant, Token};
 use super::{Options, Shared, machines, view};
 use crate::model::{Distribution, Secret};
 use crate::net::server::Response;
@@ -40,8 +42,8 @@ impl Running {
             distribution: Distribution::Kubeadm,
             server: "127.0.0.1:6443".parse().unwrap(),
             ca: TestCa::new().bundle(),
-            token: Secret::new(TOKEN),
-            token_id: "abcdef".to_owned(),
+            token: (!config.contains("admit: identity"))
+                .then(|| Token { id: "abcdef".to_owned(), secret: Secret::new(TOKEN) }),
         }));
         Ok(Self { test, shared })
     }
@@ -49,7 +51,7 @@ impl Running {
     /// Gives the faults.
     fn edit(&self, path: &str, content: &str) -> Vec<String> {
         self.test.put(path, content);
-        self.shared.lock().site.reload(&Files::new(&self.test.host), &Options::default())
+        self.shared.lock().reload(&Files::new(&self.test.host), &Options::default())
     }
 
     /// A POST if there is a body.

@@ -65,9 +65,15 @@ async fn a_token_is_replaced_after_ten_minutes_and_a_refused_one_is_never_served
     let first = manager.live_grant().await.unwrap();
     assert_eq!(first.distribution, Distribution::K3s);
     skip_minutes(9).await;
-    assert_eq!(manager.live_grant().await.unwrap().token_id, first.token_id);
+    assert_eq!(
+        manager.live_grant().await.unwrap().token.as_ref().unwrap().id,
+        first.token.as_ref().unwrap().id
+    );
     skip_minutes(1).await;
-    assert_ne!(manager.live_grant().await.unwrap().token_id, first.token_id);
+    assert_ne!(
+        manager.live_grant().await.unwrap().token.as_ref().unwrap().id,
+        first.token.as_ref().unwrap().id
+    );
 
     api.refuses_tokens.store(true, Relaxed);
     for _ in 0..3 {

@@ -1,0 +1,170 @@
+//! Who has made a request, and whether it is served.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
+use hyper::http::request::Parts;
+
+use super::admission::is_reserved_name;
+use super::fleet::Caller;
+use super::http::{json, text};
+use super::inventory::{Entry, Retired};
+use super::settings::Admit;
+use super::site::Refusal;
+use super::{Service, now};
+use crate::model::{Covered, Denial, Introduction, Session};
+use crate::net::server::{Response, with_header};
+
+/// The caller gets this, and no more.
+pub type Rejection = Box<Response>;
+
+/// A machine that is known as far as the service's mode asks. It may be retired.
+pub struct Admitted {
+    pub caller: Caller,
+    /// Under `admit: identity` there always is one.
+    pub entry: Option<Entry>,
+}
+
+/// The key and the subnet, which hold in either mode.
+pub fn check_rules(service: &mut Service, peer: IpAddr, head: &Parts) -> Result<Caller, Rejection> {
+    let caller = Caller { agent: agent_version(head), ..Caller::new(peer, introduction(head)) };
+    let sent = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let key =
+        sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());
+    match service.site.check_rules(peer, key.as_bytes()) {
+        Ok(()) => Ok(caller),
+        Err(refusal) => Err(refuse(service, caller, &refusal)),
+    }
+}
+
+pub fn admit(
+    service: &mut Service,
+    mut caller: Caller,
+    head: &Parts,
+    body: &[u8],
+) -> Result<Admitted, Rejection> {
+    let entry = match service.site.settings.admit {
+        Admit::Token => service.site.inventory.find(&caller.stated, caller.address).cloned(),
+        Admit::Identity => Some(identify(service, &mut caller, head, body)?),
+    };
+    match objection(service, &caller, entry.as_ref()) {
+        Some(refusal) => Err(refuse(service, caller, &refusal)),
+        None => Ok(Admitted { caller, entry }),
+    }
+}
+
+/// What the proved fingerprint is bound to.
+fn identify(
+    service: &mut Service,
+    caller: &mut Caller,
+    head: &Parts,
+    body: &[u8],
+) -> Result<Entry, Rejection> {
+    let covered = Covered { path: head.uri.path(), introduction: header(head, Introduction::HEADER), body };
+    let proof = str::from_utf8(header(head, Session::HEADER)).unwrap_or_default();
+    let proved = service.site.identity.challenger.verify(proof, covered, now()).map_err(|cause| {
+        let next = "its console tells why; an agent older than 0.2.0 cannot prove one";
+        let refusal =
+            |message: &str| Refusal { reason: "IdentityNotProved", message: message.to_owned(), next };
+        if proof.is_empty() {
+            // Every agent first asks so, and its proof then clears this.
+            service.fleet.refused(caller.clone(), &refusal("it has proved no identity"), Instant::now());
+        } else {
+            note_refusal(service, caller.clone(), &refusal(cause));
+        }
+        let response = text(StatusCode::UNAUTHORIZED, "this service admits machines by identity; prove one");
+        with_header(response, "www-authenticate", Session::SCHEME)
+    })?;
+    service.fleet.forget_refusal(caller);
+    caller.proved = Some(proved.clone());
+    let entry = service.site.inventory.bound_to(&proved.fingerprint).cloned().ok_or_else(|| {
+        if service.waiting.add(caller.clone(), proved.clone(), &service.site.inventory, Instant::now()) {
+            tracing::info!("{caller} waits for approval as {} ({})", proved.fingerprint, proved.kind);
+        }
+        service.requests.refused += 1;
+        json(StatusCode::FORBIDDEN, &Denial::Waiting)
+    })?;
+    caller.bound_name = Some(entry.name.clone());
+    Ok(entry)
+}
+
+fn objection(service: &Service, caller: &Caller, entry: Option<&Entry>) -> Option<Refusal> {
+    let (settings, peer) = (&service.site.settings, caller.address);
+    let refusal = |reason, message, next| Some(Refusal { reason, message, next });
+    let unlisted = |message| refusal("Unlisted", message, "if the machine is yours, give it a row");
+    let Some(entry @ Entry { name, line, .. }) = entry else {
+        return unlisted("no row of the inventory fits it".to_owned()).filter(|_| settings.refuses_unlisted);
+    };
+    let is_bound = caller.proved.is_some();
+    match (entry.address, entry.role.as_deref()) {
+        (Some(address), _) if address != peer => refusal(
+            "AddressMismatch",
+            format!("line {line} of the inventory has {name} at {address}, but it asked from {peer}"),
+            "correct the row, or the machine's address",
+        ),
+        _ if entry.retired.is_some() => None,
+        _ if entry.has_lost_row || (!is_bound && !entry.has_row() && settings.refuses_unlisted) => {
+            unlisted(format!("{name} was approved, and the inventory has no row for it"))
+        }
+        (_, Some(role)) if !settings.node.role_names().contains(&role) => refusal(
+            "RoleMissing",
+            format!("{name} was approved with the role {role}, which node.roles lacks"),
+            "put the role back, or approve the machine with another",
+        ),
+        _ if is_bound && is_reserved_name(name) => refusal(
+            "NameReserved",
+            format!("{name} is one of the API server's names"),
+            "give the machine another",
+        ),
+        _ => None,
+    }
+}
+
+/// The answer to a retired machine. A row that was found by a stated MAC is too little to reset a node on.
+pub fn dismiss(service: &mut Service, caller: Caller, entry: &Entry) -> Response {
+    tracing::warn!("refused {caller}: {} is retired", entry.name);
+    service.requests.refused += 1;
+    let must_leave = caller.proved.is_some() || entry.retired == Some(Retired::ByCommand);
+    service.fleet.dismissed(caller, Instant::now());
+    if must_leave {
+        json(StatusCode::FORBIDDEN, &Denial::Retired { name: entry.name.clone() })
+    } else {
+        not_admitted()
+    }
+}
+
+/// Only a machine that is bound to a name is told the cause. The fleet view has it for all.
+pub fn refuse(service: &mut Service, caller: Caller, refusal: &Refusal) -> Rejection {
+    let is_bound = caller.bound_name.is_some();
+    note_refusal(service, caller, refusal);
+    let denial = Denial::Refused { message: refusal.message.clone() };
+    Box::new(if is_bound { json(StatusCode::FORBIDDEN, &denial) } else { not_admitted() })
+}
+
+fn note_refusal(service: &mut Service, caller: Caller, refusal: &Refusal) {
+    tracing::warn!("refused {caller}: {}: {}", refusal.reason, refusal.message);
+    service.requests.refused += 1;
+    service.fleet.refused(caller, refusal, Instant::now());
+}
+
+fn not_admitted() -> Response {
+    text(StatusCode::FORBIDDEN, "this machine is not admitted; see `muster-agent fleet`")
+}
+
+fn header<'a>(head: &'a Parts, name: &str) -> &'a [u8] {
+    head.headers.get(name).map_or(&[], HeaderValue::as_bytes)
+}
+
+/// Every release has named itself so.
+fn agent_version(head: &Parts) -> Option<semver::Version> {
+    let version = head.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("muster-agent/")?;
+    version.parse().ok().filter(|_| version.len() <= 64)
+}
+
+/// The query comes first, so that a `config-url` or a person with curl can state a machine.
+fn introduction(head: &Parts) -> Introduction {
+    let query = head.uri.query().unwrap_or_default();
+    Introduction::decode(&[query.as_bytes(), header(head, Introduction::HEADER)].join(&b'&'))
+}

@@ -2,6 +2,7 @@
 //!
 //! A new target is a row here and a folder in `seeds/`.
 
+mod identity;
 mod node;
 mod sandbox;
 mod serve;
@@ -16,7 +17,9 @@ use libfuzzer_sys::Corpus;
 type Target = fn(&[u8]) -> bool;
 
 const TARGETS: &[(&str, Target)] = &[
+    ("approvals", identity::approvals),
     ("cmdline", settings::cmdline),
+    ("csr", identity::certificate_request),
     ("document", settings::document),
     ("flags", settings::flags),
     ("import", settings::import),
@@ -26,10 +29,13 @@ const TARGETS: &[(&str, Target)] = &[
     ("lease", node::lease),
     ("machine", settings::machine),
     ("mountinfo", node::mountinfo),
+    ("proof", identity::proof),
+    ("public-key", identity::public_key),
     ("record", node::record),
     ("report", serve::report),
     ("serve", serve::settings),
     ("stamp", node::stamp),
+    ("tpm", identity::tpm),
     ("values", values::all),
 ];
 

@@ -54,7 +54,7 @@ need_lab() {
 # What the scenarios behind --full need: they bake images, boot them, and build packages.
 need_full_lab() {
   need_packages binutils dosfstools e2fsprogs fdisk gcc-aarch64-linux-gnu git ipxe-qemu libc6-dev-arm64-cross \
-    mtools ovmf qemu-system-x86 qemu-user-static rpm squashfs-tools xfsprogs xorriso
+    mtools ovmf qemu-system-x86 qemu-user-static rpm squashfs-tools swtpm xfsprogs xorriso
   # After QEMU, whose installation removes tools of another version.
   need_packages qemu-utils
   command -v micromamba >/dev/null || rustup target add aarch64-unknown-linux-gnu

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use muster_lab::runner::Scenario;
-use muster_lab::{Cluster, Host, HostSpec, Lab, Node, scenario, seconds};
+use muster_lab::{Cluster, Host, HostSpec, Lab, Node, eventually, scenario, seconds};
 
 use crate::samples::{at_least, at_most, take_turns};
 use crate::stand_ins::{self, ARRIVALS, WITHOUT_KUBELET};
 
-pub const SCENARIOS: &[Scenario] = &[scenario!(a_new_worker).alone(), scenario!(a_reimaged_worker).alone()];
+pub const SCENARIOS: &[Scenario] =
+    &[scenario!(a_new_worker).alone(), scenario!(a_reimaged_worker).alone(), scenario!(by_identity).alone()];
 
 #[derive(Clone, Copy)]
 pub enum Tool {
@@ -124,5 +125,36 @@ fn a_reimaged_worker(lab: &Lab) -> Result<()> {
     lab.figure("muster-agent join, s", &muster);
     lab.figure("kubeadm reset and join in a loop, s", &kubeadm);
     lab.figure("times faster", at_least(kubeadm.median() / muster.median(), 25.0));
+    Ok(())
+}
+
+/// A re-imaged host, which has either a token or only its TPM.
+fn by_identity(lab: &Lab) -> Result<()> {
+    let cluster = warm_cluster(lab)?;
+    let service = cluster.host();
+    service.write("/etc/muster/nodes.csv", "name,identity\n")?;
+    service.write("/etc/muster/serve.yaml", "admit: identity\ninventory: nodes.csv\n")?;
+    service.sh("systemctl start muster-serve")?;
+    let pin = service.agent("serve --print-pin")?.text()?;
+    let by_tpm = format!(
+        "muster-agent join --config-url https://{}:9443/v1/config --config-ca-cert-hash {pin}",
+        cluster.vip
+    );
+    let [identity, token] = take_turns([&by_tpm, &Tool::Muster.command(&cluster)], |join| {
+        let old = Tool::Muster.boot(lab, &cluster, cluster.blank()?.tpm())?;
+        let fingerprint = old.fingerprint()?;
+        service.write("/etc/muster/nodes.csv", format!("name,identity\n{},{fingerprint}\n", old.name()))?;
+        eventually("the row", || service.sh(&format!("muster-agent fleet -o json | grep {fingerprint}")))?;
+        seconds_to_ready(&cluster, &old, join)?;
+        let blank = old.spec().reimaged().tpm_of(&old)?;
+        old.destroy()?;
+        let host = Tool::Muster.boot(lab, &cluster, blank)?;
+        let took = seconds_to_ready(&cluster, &host, join)?;
+        retire(&cluster, &host)?;
+        Ok(took)
+    })?;
+    lab.figure("by its TPM, s", &identity);
+    lab.figure("with a token, s", &token);
+    lab.figure("of the token's time", at_most(identity.median() / token.median(), 1.5));
     Ok(())
 }

@@ -19,7 +19,9 @@ pub struct ClusterSpec {
     /// A new network if absent.
     pub network: Option<Network>,
     pub vip: Ipv4Addr,
-    /// Further flags of the controller manager, as name and value.
+    /// Further flags of the API server, as name and value.
+    pub api_server_args: Vec<(&'static str, &'static str)>,
+    /// The same for the controller manager.
     pub controller_manager_args: Vec<(&'static str, &'static str)>,
     /// Needed with more than one control-plane host. Without it a starved controller does not exit.
     pub leader_election: bool,
@@ -35,6 +37,7 @@ impl Default for ClusterSpec {
         Self {
             network: None,
             vip: Network::VIP,
+            api_server_args: Vec::new(),
             controller_manager_args: Vec::new(),
             leader_election: false,
             stack: Stack::Ipv4,
@@ -93,6 +96,7 @@ pub(crate) fn init_config(
         ("audit-log-maxsize", "10000"),
     ];
     api_flags.extend((!spec.anonymous_access).then_some(("authentication-config", ANONYMOUS_OFF)));
+    api_flags.extend(&spec.api_server_args);
     let stack = spec.stack;
     let node_ip: Vec<_> = stack.addresses(address).iter().map(ToString::to_string).collect();
     let waived = [

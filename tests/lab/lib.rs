@@ -33,6 +33,7 @@ pub mod runner;
 mod sandbox;
 mod supervisor;
 mod talos;
+mod tpm;
 mod vm;
 mod wait;
 

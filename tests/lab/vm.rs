@@ -22,6 +22,8 @@ pub struct Vm {
     dir: PathBuf,
     options: Vec<String>,
     qemu: Option<Child>,
+    has_tpm: bool,
+    swtpm: Option<Child>,
     shell: Option<BufReader<UnixStream>>,
     requests: usize,
 }
@@ -47,6 +49,8 @@ impl Lab {
             dir: self.scratch()?,
             options: Vec::new(),
             qemu: None,
+            has_tpm: false,
+            swtpm: None,
             shell: None,
             requests: 0,
         };
@@ -82,6 +86,21 @@ impl Vm {
         self.with(&format!("-bios {UEFI}"))
     }
 
+    /// The guest's kernel sees a chip, whose state outlasts the power.
+    pub fn tpm(mut self) -> Self {
+        self.has_tpm = true;
+        self.with("-chardev socket,id=swtpm,path=tpm -tpmdev emulator,id=tpm,chardev=swtpm -device tpm-tis,tpmdev=tpm")
+    }
+
+    fn start_tpm(&mut self) -> Result<()> {
+        let socket = self.dir.join("tpm");
+        crate::cache::remove_tree(&socket)?;
+        let mut swtpm =
+            command!("swtpm", "socket", "--tpm2", "--tpmstate", "dir=.", "--ctrl", "type=unixio,path=tpm");
+        self.swtpm = Some(swtpm.current_dir(&self.dir).stdin(Stdio::null()).spawn()?);
+        eventually("swtpm to start", || Ok(socket.metadata().map(drop)?))
+    }
+
     pub fn power_on(&mut self) -> Result<()> {
         self.power_on_at("utc")
     }
@@ -89,6 +108,9 @@ impl Vm {
     /// `clock` is `utc`, or a time such as `2040-01-01T00:00:00`. Returns before the machine has booted.
     pub fn power_on_at(&mut self, clock: &str) -> Result<()> {
         ensure!(self.qemu.is_none(), "{} is already on", self.spec.hostname);
+        if self.has_tpm {
+            self.start_tpm()?;
+        }
         let mut qemu = self.spec.network.inside("qemu-system-x86_64");
         qemu.args(&self.options).args(["-rtc", &format!("base={clock}")]).current_dir(&self.dir);
         self.qemu = Some(qemu.stdin(Stdio::null()).stderr(File::create(self.dir.join("errors"))?).spawn()?);
@@ -102,9 +124,12 @@ impl Vm {
     /// What the guest has not yet written to its disk is lost.
     pub fn cut_power(&mut self) -> Result<()> {
         self.shell = None;
-        let mut qemu = self.qemu.take().context("it is off")?;
-        qemu.kill()?;
-        Ok(qemu.wait().map(drop)?)
+        let qemu = self.qemu.take().context("it is off")?;
+        for mut process in [qemu].into_iter().chain(self.swtpm.take()) {
+            process.kill()?;
+            process.wait()?;
+        }
+        Ok(())
     }
 
     /// Runs a shell script that must succeed, once the machine has booted, and gives its trimmed output.

@@ -10,11 +10,13 @@ use muster_lab::{
 };
 use serde_json::json;
 
+use crate::service::Service;
 use crate::support::{CERTIFICATE, KUBECONFIG, RESET_MARKER};
 
 // Alone, since an emulated machine takes a whole core.
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_diskless_machine_joins_and_returns_after_a_power_cycle).alone().full_only(),
+    scenario!(a_diskless_machine_with_no_secret_is_known_by_its_tpm).alone().full_only(),
     scenario!(two_vms_of_one_qcow2_join_as_two_nodes).alone().full_only(),
     scenario!(a_vm_outlives_a_power_cut_in_its_join_and_a_clock_years_off).alone().full_only(),
 ];
@@ -68,6 +70,17 @@ impl Site {
         lab.vm(spec)?.disk(&lab.bakery().node_disk()?, &format!("#cloud-config\n{user_data}\n"))
     }
 
+    /// Serves the PXE image, which then boots with these kernel arguments.
+    fn serve_image(&self, lab: &Lab, arguments: &str) -> Result<()> {
+        self.server.receive(&lab.bakery().pxe_folder()?, "pxe")?;
+        self.server.write(
+            "/opt/site.ipxe",
+            format!("#!ipxe\nset muster-args {FASTER_BOOT} {arguments}\nchain pxe/boot.ipxe\n"),
+        )?;
+        self.server.sh("systemd-run -qu files python3 -m http.server -d /opt 8080")?;
+        eventually("the file server", || self.server.sh(&format!("curl -fsI {BOOT_URL}/site.ipxe"))).map(drop)
+    }
+
     /// Waits until the cluster and the agent both say that this boot is Ready.
     fn wait_ready(&self, vm: &mut Vm) -> Result<Node> {
         let boot_id = vm.sh("cat /proc/sys/kernel/random/boot_id")?;
@@ -113,7 +126,6 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
     lab.bakery().sh(&format!("muster-image check '{}'", folder.display()))?;
     let (site, [spec]) = Site::new(lab)?;
     let Site { cluster, server } = &site;
-    server.receive(&folder, "pxe")?;
     let roles = format!(
         "roles:\n  other: {{match: {{serial: none}}, labels: {{pool: other}}}}\n  \
          diskless: {{match: {{mac: '{}'}}, labels: {{pool: diskless}}}}\n",
@@ -124,13 +136,8 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
     let pin = server.sh("cd /root
          openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=config -keyout tls.key -out tls.crt
          systemd-run -qu config --working-directory=/srv python3 /root/serve.py
-         systemd-run -qu files python3 -m http.server -d /opt 8080
          openssl pkey -in tls.key -pubout -outform der | sha256sum | cut -c-64")?;
-    let script = format!(
-        "#!ipxe\nset muster-args {FASTER_BOOT} muster.config-ca-cert-hash=sha256:{pin}\nchain pxe/boot.ipxe\n"
-    );
-    server.write("/opt/site.ipxe", script)?;
-    eventually("the file server", || server.sh(&format!("curl -fsI {BOOT_URL}/site.ipxe")))?;
+    site.serve_image(lab, &format!("muster.config-ca-cert-hash=sha256:{pin}"))?;
 
     lab.vm(&spec)?.watched(|vm| {
         let started = Instant::now();
@@ -153,6 +160,31 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
         ensure!(second.label("pool") == Some("diskless"), "the Node is {second:?}");
         // A new one, since a slow boot outlasts the five minutes after which pods are evicted.
         site.run_pod(vm, "returned")
+    })
+}
+
+fn a_diskless_machine_with_no_secret_is_known_by_its_tpm(lab: &Lab) -> Result<()> {
+    lab.bakery().pxe_folder()?;
+    let (site, [spec]) = Site::new(lab)?;
+    let rows = format!("name,mac\n{},{}\n", spec.hostname, spec.hardware.mac);
+    let config = "node: {kubelet-config: {cgroupDriver: systemd}}\n";
+    let service = Service::by_identity(lab, &site.cluster, site.cluster.blank()?, &rows, config)?;
+    let url = format!("https://{}:9443/v1/config", service.host.address());
+    site.serve_image(lab, &format!("muster.config-url={url} muster.config-ca-cert-hash={}", service.pin))?;
+
+    lab.vm(&spec)?.tpm().watched(|vm| {
+        vm.power_on()?;
+        wait_reason(vm, "WaitingForApproval")?;
+        let printed = vm.sh("test -c /dev/tpmrm0; muster-agent identity")?;
+        service.wait_waiting(printed.strip_suffix(" tpm").with_context(|| format!("it is {printed}"))?)?;
+        service.host.agent("fleet approve --matching --yes")?.exits(0)?;
+        let first = site.wait_ready(vm)?;
+
+        vm.cut_power()?;
+        vm.power_on()?;
+        let second = site.wait_ready(vm)?;
+        ensure!(second.uid() == first.uid() && second.boot_id() != first.boot_id(), "the Node is {second:?}");
+        Ok(())
     })
 }
 

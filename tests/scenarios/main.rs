@@ -17,11 +17,13 @@ mod explanations;
 mod fleet;
 mod footprint;
 mod health;
+mod identity;
 mod images;
 mod interrupted;
 mod join;
 mod lab;
 mod maintenance;
+mod managed_nodes;
 mod membership;
 mod mirrors;
 mod mishaps;
@@ -31,6 +33,7 @@ mod names;
 mod on_call;
 mod outages;
 mod packages;
+mod proofs;
 mod rancher;
 mod readiness;
 mod ready_when;
@@ -58,6 +61,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         campaign::SCENARIOS,
         mistakes::SCENARIOS,
         restores::SCENARIOS,
+        identity::SCENARIOS,
+        managed_nodes::SCENARIOS,
+        proofs::SCENARIOS,
         sites::SCENARIOS,
         differential::SCENARIOS,
         explanations::SCENARIOS,

@@ -15,6 +15,10 @@ pub const UNIT: &str = "muster-serve";
 pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const WITH_KEY: &str = "enrolment-key-file: key\n";
 
+pub const BY_IDENTITY: &str = "admit: identity\ninventory: nodes.csv\n";
+pub const APPROVALS: &str = "/etc/muster/approvals.json";
+pub const IDENTITY_RIGHTS: &str = include_str!("../../docs/examples/serve/rbac-identity.yaml");
+
 pub struct Service {
     pub host: Host,
     pub pin: String,
@@ -39,9 +43,17 @@ impl Answer {
 
 /// Applies the shipped RBAC, and gives a kubeconfig that has those rights alone.
 pub fn least_kubeconfig(cluster: &Cluster) -> Result<String> {
-    let rbac = include_str!("../../docs/examples/serve/rbac.yaml");
-    cluster.kubectl(&format!("apply --server-side -f - <<'END'\n{rbac}END"))?;
+    apply(cluster, include_str!("../../docs/examples/serve/rbac.yaml"))?;
     cluster.host().sh("kubeadm kubeconfig user --client-name muster-serve")
+}
+
+pub fn apply(cluster: &Cluster, manifest: &str) -> Result<()> {
+    cluster.kubectl(&format!("apply --server-side -f - <<'END'\n{manifest}END")).map(drop)
+}
+
+/// Gives shipped rights to the user of the service on this host, and so to no other on a shared cluster.
+pub fn grant(cluster: &Cluster, host: &str, rights: &str) -> Result<()> {
+    apply(cluster, &rights.replace("muster-serve", &format!("serve-{host}")))
 }
 
 impl Service {
@@ -51,6 +63,47 @@ impl Service {
         let service = Self::start(&host, &format!("kubeconfig: {SERVE_KUBECONFIG}\n{config}"))?;
         service.wait_healthy()?;
         Ok(service)
+    }
+
+    /// On a host of its own, with the rights of `rbac-identity.yaml` alone. `config` follows [`BY_IDENTITY`].
+    pub fn by_identity(
+        lab: &Lab,
+        cluster: &Cluster,
+        spec: HostSpec,
+        rows: &str,
+        config: &str,
+    ) -> Result<Self> {
+        grant(cluster, &spec.hostname, IDENTITY_RIGHTS)?;
+        let kubeconfig =
+            cluster.host().sh(&format!("kubeadm kubeconfig user --client-name serve-{}", spec.hostname))?;
+        let host = lab.boot(spec.file(SERVE_KUBECONFIG, kubeconfig).file(INVENTORY, rows))?;
+        let service = Self::start(&host, &format!("kubeconfig: {SERVE_KUBECONFIG}\n{BY_IDENTITY}{config}"))?;
+        service.wait_healthy()?;
+        Ok(service)
+    }
+
+    /// All that an image holds where machines are admitted by identity.
+    pub fn public_config(&self) -> String {
+        format!(
+            "config-url: https://{}:9443/v1/config\nconfig-ca-cert-hash: {}\n",
+            self.host.address(),
+            self.pin
+        )
+    }
+
+    /// The row of a machine that has proved this fingerprint, and waits.
+    pub fn wait_waiting(&self, fingerprint: &str) -> Result<Value> {
+        eventually("the machine to wait for approval", || {
+            let view: Value =
+                serde_json::from_str(&self.view(&format!("v1/fleet?state=waiting&q={fingerprint}"))?)?;
+            view["machines"].get(0).cloned().with_context(|| format!("the view is {view}"))
+        })
+    }
+
+    pub fn approve(&self, machine: &Host, arguments: &str) -> Result<()> {
+        let fingerprint = machine.fingerprint()?;
+        self.wait_waiting(&fingerprint)?;
+        self.host.agent(&format!("fleet approve {fingerprint} {arguments}"))?.exits(0).map(drop)
     }
 
     pub fn start(host: &Host, config: &str) -> Result<Self> {

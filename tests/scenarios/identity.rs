@@ -117,6 +117,10 @@ fn a_rack_is_approved_at_once_and_a_key_on_a_disk_is_worth_less(lab: &Lab) -> Re
     let as_the_tpm = format!("fleet approve {own} --name {} --replace", names[0]);
     service.host.agent(&as_the_tpm)?.fails_with(2, "never takes the place of a TPM")?;
     ensure!(!clone.is_active("kubelet")?, "the clone's kubelet runs");
+    service
+        .host
+        .agent(&format!("fleet approve {} --name other", fingerprints[0]))?
+        .fails_with(3, &names[0])?;
     Ok(())
 }
 

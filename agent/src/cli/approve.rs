@@ -28,7 +28,7 @@ pub struct Approve {
     /// An entry of node.roles, where the name's row gives none
     #[arg(long)]
     role: Option<String>,
-    /// Take the name even from a machine that still reports
+    /// Take the name even from a machine that still reports, or the machine from another name
     #[arg(long)]
     replace: bool,
     /// Approve each waiting machine that alone fits a row of the inventory which is bound to none
@@ -115,6 +115,12 @@ async fn approve_one(
     })?;
     args.service.change(host, |bindings| {
         let holder = bindings.identity_of(name).filter(|holder| holder != fingerprint);
+        if let Some(other) = bindings.name_of(fingerprint).filter(|other| other != name && !args.replace) {
+            return Err(Failure::new(
+                Exit::Refused,
+                format!("this machine is bound to {other}; to take that name from it, add --replace"),
+            ));
+        }
         bindings.approve(machine, name, args.role.as_deref()).map_err(refused)?;
         let is_alive = holder.as_ref().and_then(has_proved).is_some_and(|row| row.state != State::Silent);
         let in_use = format!(

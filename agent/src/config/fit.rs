@@ -86,3 +86,17 @@ fn token_misfit(token: &str, distribution: Option<Distribution>, is_server: bool
         ),
     }
 }
+
+/// The entries must still have their placeholders.
+pub fn check_set_hostname(entries: &Map, faults: &mut Faults) {
+    if values::peek(entries, &["set-hostname"]).set_hostname {
+        let follows = |node: &Node| node.to_json().to_string().to_lowercase().contains("{hostname}");
+        for (key, node) in entries.iter().filter(|(key, node)| *key != "roles" && follows(node)) {
+            faults.refuse(
+                node,
+                key,
+                "with set-hostname, {hostname} would change after the join; remove one of them",
+            );
+        }
+    }
+}

@@ -137,7 +137,8 @@ impl Loader {
             }
             Err(refusals) => {
                 if let Some(refusal) = refusals.into_iter().next() {
-                    (failure, retired) = (Some(refusal.problem), refusal.retired);
+                    (failure, retired) = (Some(refusal.problem), refusal.retired.map(|order| *order));
+                    proof = refusal.proof.map(|proof| *proof);
                 }
             }
         }
@@ -155,11 +156,12 @@ impl Loader {
         if expects_document && !layers.iter().any(|layer| layer.rank == Rank::Fetched) {
             resolved.faults.awaited.extend(resolved.unknown_role.take());
         }
-        let Settings { report, rollout, certificate_service, .. } = &mut resolved.draft.settings;
+        let Settings { report, rollout, certificate_service, session, .. } = &mut resolved.draft.settings;
+        *session = proof.map(|proof| proof.session);
         for target in
             [report, rollout, certificate_service].into_iter().flatten().filter(|it| it.is_config_server)
         {
-            target.session = proof.as_ref().map(|proof| proof.session.clone());
+            target.session.clone_from(session);
         }
         resolved.draft.settings.retired = retired;
         finish(resolved, failure)

@@ -13,7 +13,9 @@ use url::Url;
 use super::fetch::Server;
 use crate::attest::{MachineKey, Place};
 use crate::host::Host;
-use crate::model::{Challenge, Denial, Fingerprint, KeyKind, Pin, Problem, Reason, Result, Session};
+use crate::model::{
+    Challenge, Denial, Fingerprint, KeyKind, Pin, Problem, Reason, Result, Retirement, Session,
+};
 use crate::net::http::{Failure, Reply};
 
 /// After this the wait is reported, and goes on between passes.
@@ -46,13 +48,14 @@ pub struct Prover(Arc<Mutex<Vec<(url::Origin, Attempt)>>>);
 /// Why there is no document.
 pub struct Refusal {
     pub problem: Problem,
-    /// The name under which the service has retired this machine.
-    pub retired: Option<String>,
+    pub retired: Option<Box<Retirement>>,
+    /// Reports go on meanwhile, and need it.
+    pub proof: Option<Box<Proof>>,
 }
 
 impl From<Problem> for Refusal {
     fn from(problem: Problem) -> Self {
-        Self { problem, retired: None }
+        Self { problem, retired: None, proof: None }
     }
 }
 
@@ -70,18 +73,18 @@ impl Prover {
             reply = server.get(Some(&proof.insert(self.prove(host, server, place).await?).session)).await?;
         }
         let denial = serde_json::from_slice(&reply.body).ok().filter(|_| reply.status == 403);
-        match (denial, &proof) {
-            (Some(denial), _) => Err(explain(denial, proof.as_ref())),
-            _ if asks_for_proof(&reply) => {
+        let document = match denial {
+            Some(denial) => Err(explain(denial, proof.as_ref())),
+            None if asks_for_proof(&reply) => {
                 let next = "see that its replicas share serve.pem, and that nothing in between ends TLS";
-                Err(Problem::new(
-                    Reason::WaitingForConfig,
-                    "the config service does not take this machine's proof",
-                    next,
-                )
-                .into())
+                let message = "the config service does not take this machine's proof";
+                Err(Problem::new(Reason::WaitingForConfig, message, next).into())
             }
-            _ => Ok((server.document(reply)?, proof)),
+            None => server.document(reply).map_err(Refusal::from),
+        };
+        match document {
+            Ok(document) => Ok((document, proof)),
+            Err(refusal) => Err(Refusal { proof: proof.map(Box::new), ..refusal }),
         }
     }
 
@@ -146,11 +149,12 @@ fn explain(denial: Denial, proof: Option<&Proof>) -> Refusal {
             SEE_FLEET,
         )
         .into(),
-        (Denial::Retired { name }, _) => {
+        (Denial::Retired(order), _) => {
+            let name = &order.name;
             let next = "to bring it back, run `muster-agent fleet retire --undo` there, and then `muster-agent join` here";
             let problem =
                 Problem::new(Reason::Retired, format!("the config service has retired {name}"), next);
-            Refusal { problem, retired: Some(name) }
+            Refusal { retired: Some(Box::new(order)), ..problem.into() }
         }
     }
 }

@@ -52,6 +52,7 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
         }
     };
     let mut entries = merge(layers, role.as_deref());
+    super::fit::check_set_hostname(&entries, &mut faults);
     let mut draft = Draft::default();
     draft.settings.role = role;
     for (name, node) in &mut entries {
@@ -74,17 +75,6 @@ pub fn resolve(layers: &[Layer], machine: &Machine, files: &Files, mut faults: F
     draft.settings.report = report_target(&draft.remote, &draft.remote.report_url, machine);
     draft.settings.rollout = report_target(&draft.remote, &draft.remote.rollout_url, machine);
     draft.settings.certificate_service = report_target(&draft.remote, &draft.remote.certificate_url, machine);
-    let as_written = || merge(layers, draft.settings.role.as_deref()).shift_remove("node-name");
-    let written = draft.settings.set_hostname.then(as_written).flatten();
-    let follows_hostname =
-        |node: &&Node| node.text().is_some_and(|name| name.to_lowercase().contains("{hostname}"));
-    if let Some(node) = written.as_ref().filter(follows_hostname) {
-        faults.refuse(
-            node,
-            "node-name",
-            "with set-hostname, {hostname} would change the name; remove one of them",
-        );
-    }
     let is_name_a_pattern = top.get("node-name").and_then(Node::text).is_some_and(|name| name.contains('{'));
     let roles = defined.keys().cloned().collect();
     draft.settings.origins = Origins { roles, is_name_a_pattern, ..origins(layers, &entries) };

@@ -83,7 +83,9 @@ pub fn kubelet_findings(entries: &Map) -> Vec<Finding> {
 pub fn check_roles(layer: &Layer, faults: &mut Faults) {
     let (layers, entries) = (std::slice::from_ref(layer), &layer.entries);
     for role in entries_of(entries, "roles").map(|(name, _)| Some(name.as_str())).chain([None]) {
-        fit::check_document(&merge(layers, role), faults);
+        let merged = merge(layers, role);
+        fit::check_document(&merged, faults);
+        fit::check_set_hostname(&merged, faults);
     }
     // Without roles of its own, a document may name one that another source defines.
     if let Some(role) = entries.get("role").filter(|role| role.text() != Some(""))

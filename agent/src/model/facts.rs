@@ -49,8 +49,6 @@ pub struct Facts {
     pub address_lost_for: Duration,
     /// For how long whole settings have named the same labels.
     pub labels_settled_for: Duration,
-    /// For how long the config service has said that this machine is retired.
-    pub retired_for: Duration,
     /// There is a record, and this agent cannot read it.
     pub unreadable_record: Option<Problem>,
     /// `datastore` is possible only since something could not be read.

@@ -58,7 +58,7 @@ pub use plan::{Outcome, Plan, Question, Repair, Step, Then};
 pub use pod::{Pod, Requirement};
 pub(crate) use problem::Result;
 pub use problem::{Problem, plain_text};
-pub use proof::{Binary, Challenge, Covered, Fingerprint, KeyKind, PublicKey, Session};
+pub use proof::{Binary, Challenge, Covered, Fingerprint, KeyKind, PublicKey, Retirement, Session};
 pub(crate) use proof::{Denial, SigningAnswer, SigningRequest};
 pub(crate) use quirks::{Balancing, Quirks};
 pub use reason::{Exit, Reason};

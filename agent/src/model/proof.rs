@@ -145,8 +145,18 @@ impl Session {
 #[serde(tag = "state", rename_all = "lowercase")]
 pub(crate) enum Denial {
     Waiting,
-    Retired { name: String },
+    Retired(Retirement),
     Refused { message: String },
+}
+
+/// A config service's order to a node to leave.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retirement {
+    pub name: String,
+    /// Of the service's cluster.
+    pub pins: Vec<String>,
+    /// When it was given, in Unix seconds. A row of the inventory does not say.
+    pub at: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -92,8 +92,9 @@ pub struct Settings {
     pub renew_certificates: bool,
     /// Where a machine that has proved its identity gets its certificate.
     pub certificate_service: Option<ReportTarget>,
-    /// The name under which the config service has retired this machine.
-    pub retired: Option<String>,
+    pub retired: Option<super::Retirement>,
+    /// The proof that the config service took, even if it then gave no document.
+    pub session: Option<Session>,
     pub set_hostname: bool,
 }
 

@@ -71,7 +71,6 @@ pub struct Memory {
     /// The first of the node's addresses that the host lacks.
     address_lost: (Option<IpAddr>, Streak),
     labels: (Vec<String>, Streak),
-    retired: Streak,
     last: Option<(bool, Reason)>,
 }
 
@@ -162,7 +161,6 @@ impl Memory {
             self.address_lost = (lost, Streak::default());
         }
         facts.address_lost_for = self.address_lost.1.observe(lost.is_some());
-        facts.retired_for = self.retired.observe(settings.retired.is_some() && facts.pause.is_none());
         let keys: Vec<_> = settings.labels.keys().cloned().collect();
         if keys != self.labels.0 {
             self.labels = (keys, Streak::default());

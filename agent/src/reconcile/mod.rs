@@ -236,6 +236,8 @@ impl Agent {
         // Only the service posts. While the config server is away, the last target stays.
         if self.request.is_service() && (settings.report.is_some() || settings.incomplete.is_none()) {
             self.reporter.post_to(&settings);
+        } else if let Some(session) = &settings.session {
+            self.reporter.renew_proof(session);
         }
         let mut pass = self.begin(settings.clone()).await;
         let mut last_step = None;

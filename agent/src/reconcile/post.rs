@@ -34,6 +34,10 @@ impl Poster {
     pub fn aim_at(&self, target: &ReportTarget) {
         self.target.send_replace(target.clone());
     }
+
+    pub fn renew_proof(&self, session: &Session) {
+        self.target.send_modify(|target| target.session = target.is_config_server.then(|| session.clone()));
+    }
 }
 
 async fn keep_posting(targets: watch::Receiver<ReportTarget>, mut statuses: watch::Receiver<Status>) {

@@ -109,6 +109,10 @@ impl Reporter {
         }
     }
 
+    pub fn renew_proof(&self, session: &crate::model::Session) {
+        self.posters.iter().flatten().for_each(|poster| poster.renew_proof(session));
+    }
+
     /// Nobody can log in to a machine that has not joined, but somebody may see its screen.
     fn tell_console(&self, line: &str) {
         // A serial line whose flow is stopped must not block the agent.

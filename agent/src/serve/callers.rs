@@ -14,7 +14,7 @@ use super::inventory::{Entry, Retired};
 use super::settings::Admit;
 use super::site::Refusal;
 use super::{Service, now};
-use crate::model::{Covered, Denial, Introduction, Session};
+use crate::model::{Covered, Denial, Introduction, ResetPolicy, Retirement, Session};
 use crate::net::server::{Response, with_header};
 
 /// The caller gets this, and no more.
@@ -122,17 +122,44 @@ fn objection(service: &Service, caller: &Caller, entry: Option<&Entry>) -> Optio
     }
 }
 
-/// The answer to a retired machine. A row that was found by a stated MAC is too little to reset a node on.
+/// The answer to a retired machine.
 pub fn dismiss(service: &mut Service, caller: Caller, entry: &Entry) -> Response {
     tracing::warn!("refused {caller}: {} is retired", entry.name);
     service.requests.refused += 1;
-    let must_leave = caller.proved.is_some() || entry.retired == Some(Retired::ByCommand);
+    let denial = match order_to_leave(service, &caller, entry) {
+        Ok(order) => Some(Denial::Retired(order)),
+        Err(why) => caller.proved.as_ref().map(|_| Denial::Refused {
+            message: format!("{} is retired, and its node stays: {why}", entry.name),
+        }),
+    };
     service.fleet.dismissed(caller, Instant::now());
-    if must_leave {
-        json(StatusCode::FORBIDDEN, &Denial::Retired { name: entry.name.clone() })
-    } else {
-        not_admitted()
+    denial.map_or_else(not_admitted, |denial| json(StatusCode::FORBIDDEN, &denial))
+}
+
+/// The error tells why there is none.
+fn order_to_leave(service: &Service, caller: &Caller, entry: &Entry) -> Result<Retirement, &'static str> {
+    let (node, entries) = (&service.site.settings.node, &service.site.inventory.entries);
+    let by_row = entries.iter().filter(|entry| entry.retired == Some(Retired::ByRow)).count();
+    let at = match entry.retired {
+        Some(Retired::ByCommand(at)) => Some(at),
+        _ if caller.proved.is_none() => return Err("a stated MAC is too little to reset a node on"),
+        // As when the word was filled down the column.
+        _ if by_row > 1 && by_row * 2 > entries.len() => {
+            return Err("most rows are retired; if that is meant, use `muster-agent fleet retire`");
+        }
+        _ => None,
+    };
+    // It gets no settings any more, so it cannot know this itself.
+    let role = entry.role.clone().or_else(|| node.role_of(&caller.stated, Some(caller.address)));
+    if node.settings_of(role.as_deref()).reset == ResetPolicy::Never {
+        return Err("its settings say `reset: never`");
     }
+    let grant = service.grant.as_ref().map_err(|_| "the service cannot reach the cluster")?;
+    Ok(Retirement {
+        name: entry.name.clone(),
+        pins: grant.ca.pins().iter().map(ToString::to_string).collect(),
+        at,
+    })
 }
 
 /// Only a machine that is bound to a name is told the cause. The fleet view has it for all.

@@ -36,6 +36,8 @@ pub struct Caller {
     pub proved: Option<Proved>,
     /// The name that the proof earns.
     pub bound_name: Option<String>,
+    /// What it calls its node in a report, whatever it is bound to.
+    pub stated_node: Option<String>,
 }
 
 /// A node's own latest report.
@@ -70,7 +72,14 @@ impl Caller {
         let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
         let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
         let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
-        Self { address, stated, agent: None, proved: None, bound_name: None }
+        Self { address, stated, agent: None, proved: None, bound_name: None, stated_node: None }
+    }
+
+    fn entry<'a>(&self, inventory: &'a Inventory) -> Option<&'a Entry> {
+        match &self.bound_name {
+            Some(name) => inventory.named(name),
+            None => inventory.find(&self.stated, self.address),
+        }
     }
 
     /// What stays the same when DHCP gives the machine another address.
@@ -108,6 +117,18 @@ impl Fleet {
             }
         }
         all
+    }
+
+    /// The names whose machine has lately reported as a node of that very name.
+    pub(super) fn confirmed_names(&self, inventory: &Inventory, now: Instant) -> HashSet<&str> {
+        let recent = self
+            .admitted
+            .values()
+            .filter(|record| record.report.registered && now - record.at <= SILENT_AFTER);
+        let fitting = recent
+            .map(|record| &record.caller)
+            .filter(|it| it.entry(inventory).map(|entry| &entry.name) == it.stated_node.as_ref());
+        fitting.filter_map(|caller| caller.stated_node.as_deref()).collect()
     }
 
     /// The names that machines have proved lately, each with the address from which they did.
@@ -165,10 +186,7 @@ impl Fleet {
 
     pub fn rows(&self, inventory: &Inventory, now: Instant) -> Vec<Row> {
         let (mut rows, mut seen) = (Vec::new(), HashSet::new());
-        let find = |MachineRecord { caller, .. }: &MachineRecord| match &caller.bound_name {
-            Some(name) => inventory.named(name),
-            None => inventory.find(&caller.stated, caller.address),
-        };
+        let find = |record: &MachineRecord| record.caller.entry(inventory);
         let matched: HashSet<_> = self.admitted.values().filter_map(find).map(|entry| &entry.name).collect();
         for record in self.admitted.values() {
             let entry = find(record);
@@ -212,7 +230,8 @@ fn remember(records: &mut IndexMap<String, MachineRecord>, capacity: usize, reco
 
 impl MachineRecord {
     fn row(&self, state: State, entry: Option<&Entry>, now: Instant) -> Row {
-        let (Caller { address, stated, agent, proved, bound_name }, report) = (&self.caller, &self.report);
+        let (Caller { address, stated, agent, proved, bound_name, .. }, report) =
+            (&self.caller, &self.report);
         let name = report.node.as_ref().or(entry.map(|entry| &entry.name)).or(bound_name.as_ref());
         let name = name.or(stated.hostname.as_ref());
         let stays = state == State::Retired && report.registered;

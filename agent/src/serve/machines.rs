@@ -114,12 +114,13 @@ fn challenge(service: &Service, body: &[u8]) -> Response {
     }
 }
 
-fn take_report(service: &mut Service, caller: Caller, entry: Option<Entry>, body: &[u8]) -> Response {
+fn take_report(service: &mut Service, mut caller: Caller, entry: Option<Entry>, body: &[u8]) -> Response {
     let Some(mut report) = Report::parse(body) else {
         let cause = "a report is version 1 of what `muster-agent status -o json` prints";
         tracing::warn!("refused a report from {caller}: {cause}");
         return text(StatusCode::BAD_REQUEST, cause);
     };
+    caller.stated_node.clone_from(&report.node);
     if let Some(entry) = entry.as_ref().filter(|_| caller.bound_name.is_some()) {
         report.node = Some(entry.name.clone());
         report.role = service.site.settings.role_of(entry).map(str::to_owned).or(report.role);

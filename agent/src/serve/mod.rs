@@ -104,7 +104,8 @@ impl Shared {
 impl Service {
     fn faults(&self) -> Vec<String> {
         let no_token = self.grant.as_ref().err().map(|cause| format!("{}: {cause}", self.lack()));
-        no_token.iter().chain(&self.broken_files).chain(self.cluster_faults.values()).cloned().collect()
+        let faults = no_token.iter().chain(&self.broken_files).chain(self.cluster_faults.values());
+        faults.cloned().chain(self.site.overruled_approvals()).collect()
     }
 
     /// What it means that there is no grant.
@@ -234,6 +235,7 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         faults.extend(manager.set_access(Access::read(&files, &settings)).err());
         shared.lock().client = manager.client();
         faults.extend(site::refuse_bad_values(&settings).err());
+        site::note_approvals(host, &settings);
         site::warnings(&settings).for_each(|line| tracing::warn!("{line}"));
         report_files(&mut shared.lock(), &faults);
         tokio::select! {

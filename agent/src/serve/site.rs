@@ -17,6 +17,8 @@ use crate::host::Host;
 use crate::model::{Finding, yaml};
 
 const MIN_KEY_LENGTH: usize = 16;
+/// An empty file in the state directory.
+const HAD_APPROVALS: &str = "had-approvals";
 
 pub struct Site {
     pub settings: Arc<Settings>,
@@ -73,8 +75,7 @@ impl Site {
         // So a key can be revoked while another file is broken.
         keep_good(&mut self.keys, read_keys(files, &self.settings), &mut faults);
         keep_good(&mut self.rows, read_inventory(files, &self.settings), &mut faults);
-        // Its loss must not bring retired machines back.
-        let gone = || format!("approvals-file: there is no file {}", self.settings.approvals_file.display());
+        let gone = || lost_approvals(&self.settings);
         let if_absent = || self.approvals.0.is_empty().then(Approvals::default).ok_or_else(gone);
         let approvals =
             read_approvals(files, &self.settings).and_then(|read| read.map_or_else(if_absent, Ok));
@@ -82,6 +83,17 @@ impl Site {
         self.inventory = self.rows.with(&self.approvals);
         keep_good(&mut self.identity, Identity::read(files, &self.settings.identity_file), &mut faults);
         faults
+    }
+
+    /// Approvals that a row overrules. Each would be in force again if that cell were emptied.
+    pub fn overruled_approvals(&self) -> impl Iterator<Item = String> {
+        let approved = self.approvals.0.iter().filter(|(_, approval)| approval.kind.is_some());
+        let overruled = approved.filter(|(name, it)| {
+            self.inventory.named(name).is_some_and(|entry| entry.identity != it.identity)
+        });
+        overruled.map(|(name, _)| {
+            format!("the inventory overrules the approval of {name}; remove that from the approvals-file")
+        })
     }
 
     /// `peer` is the connection's own address, never a header's.
@@ -175,7 +187,30 @@ fn read_keys(files: &Files, settings: &Settings) -> Result<Vec<Digest>, String> 
 pub fn read_approvals(files: &Files, settings: &Settings) -> Result<Option<Approvals>, String> {
     let path = &settings.approvals_file;
     let bytes = files.read(path).map_err(|error| format!("approvals-file: {error}"))?;
+    if bytes.is_none()
+        && files.read(&settings.state_directory.join(HAD_APPROVALS)).is_ok_and(|note| note.is_some())
+    {
+        return Err(lost_approvals(settings));
+    }
     bytes.map(|bytes| Approvals::parse(&bytes, path)).transpose()
+}
+
+/// Going on without them would unbind every machine, and bring retired ones back.
+fn lost_approvals(settings: &Settings) -> String {
+    let fix = r#"restore it, or to start with no approvals write {"version": 1, "machines": {}} there"#;
+    format!("approvals-file: there is no file {} any more; {fix}", settings.approvals_file.display())
+}
+
+/// So that their loss is noticed after a restart, and by a command.
+pub fn note_approvals(host: &Host, settings: &Settings) {
+    let exists = |path: &Path| std::path::absolute(path).is_ok_and(|path| host.exists(path).unwrap_or(false));
+    if let Ok(note) = std::path::absolute(settings.state_directory.join(HAD_APPROVALS))
+        && exists(&settings.approvals_file)
+        && !exists(&note)
+    {
+        // Where the folder cannot be written, the history has warned.
+        let _ = host.write(note, "", 0o600);
+    }
 }
 
 pub fn read_inventory(files: &Files, settings: &Settings) -> Result<Inventory, String> {

@@ -202,7 +202,12 @@ fn nothing_destructive_follows_from_could_not_tell() {
 #[test]
 fn a_retirement_spares_a_datastore_a_paused_node_and_any_other_name() {
     let retires = |world: &World, name: &str| {
-        world.clone().with(|w| w.settings.retired = Some(name.into())).decide().steps.contains(&Step::Retire)
+        world
+            .clone()
+            .with(|w| w.settings.retired = Some(retirement(name)))
+            .decide()
+            .steps
+            .contains(&Step::Retire)
     };
     let premises: [Change; 5] = [
         |w| w.settings.reset = ResetPolicy::Never,

@@ -3,7 +3,8 @@ use crate::model::*;
 
 fn retired() -> World {
     World::healthy().with(|w| {
-        (w.settings.retired, w.settings.incomplete) = (Some("w1".into()), Some(problem(Reason::Retired)));
+        (w.settings.retired, w.settings.incomplete) =
+            (Some(retirement("w1")), Some(problem(Reason::Retired)));
         w.workloads = Ok(vec![Pod::default()]);
     })
 }
@@ -16,11 +17,19 @@ fn a_retired_node_is_cordoned_and_drained_before_it_leaves() {
     assert_eq!(cordoned.clone().with(|w| w.workloads = Ok(Vec::new())).decide().steps, [Step::Retire]);
     let cut_off = cordoned.clone().with(|w| w.workloads = Err(problem(Reason::ServerUnreachable)));
     assert_eq!(cut_off.only_reports(), Reason::Retired);
-    for world in [cordoned, cut_off] {
-        assert_eq!(
-            world.with(|w| w.facts.retired_for = w.settings.drain_timeout).decide().steps,
-            [Step::Retire]
-        );
+    assert_eq!(cut_off.with(|w| w.pods = Pods::None).decide().steps, [Step::Retire]);
+    assert_eq!(retired().with(|w| w.standing = silent(86_400)).only_reports(), Reason::Retired);
+    let stopped = cordoned.with(|w| w.facts.kubelet = Kubelet::Stopped);
+    assert_eq!(stopped.decide().steps, [Step::Evict(vec![Pod::default()])]);
+    let evicted = stopped.with(|w| w.workloads = Ok(vec![Pod { is_terminating: true, ..Pod::default() }]));
+    assert_eq!(evicted.decide().steps, [Step::Retire]);
+}
+
+#[test]
+fn the_word_of_another_clusters_service_or_a_stale_replica_moves_nothing() {
+    let of_another = Retirement { pins: vec![OTHER_CA.pins()[0].to_string()], ..retirement("w1") };
+    for order in [of_another, Retirement { at: Some(NOW - 601), ..retirement("w1") }] {
+        assert_eq!(retired().with(|w| w.settings.retired = Some(order)).decide().steps, []);
     }
 }
 

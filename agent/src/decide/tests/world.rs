@@ -72,6 +72,10 @@ pub fn ago(millis: u64) -> Option<String> {
     Some(humantime::format_rfc3339_micros(time).to_string())
 }
 
+pub fn retirement(name: &str) -> Retirement {
+    Retirement { name: name.into(), pins: vec![CA.pins()[0].to_string()], at: Some(NOW) }
+}
+
 pub fn datastore() -> Datastore {
     Datastore::Possible("etcd".into())
 }

@@ -31,8 +31,9 @@ pub struct Approval {
     /// The row's identity, for which this one stands as long as the row has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Fingerprint>,
-    #[serde(skip_serializing_if = "Not::not")]
-    pub retired: bool,
+    /// When, in Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retired: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,14 +121,14 @@ impl Approvals {
             (other.identity, other.kind) = (None, None);
         }
         // One that stands for a row's identity stays, or that identity would be bound again.
-        self.0.retain(|_, it| it.identity.is_some() || it.retired || it.replaces.is_some());
+        self.0.retain(|_, it| it.identity.is_some() || it.retired.is_some() || it.replaces.is_some());
         let approval = Approval {
             identity: Some(machine.fingerprint.clone()),
             kind: Some(machine.kind),
             role,
             listed: row.is_some(),
             replaces: row.and_then(|row| row.identity.clone()),
-            retired: false,
+            retired: None,
         };
         self.0.insert(name.to_owned(), approval);
         Ok(())
@@ -136,16 +137,20 @@ impl Approvals {
     /// It keeps the identity, so that the machine is still told when its row has gone.
     pub fn retire(&mut self, rows: &Inventory, name: &str) {
         let identity = rows.named(name).and_then(|row| row.identity.clone());
-        self.0.entry(name.to_owned()).or_insert(Approval { identity, ..Approval::default() }).retired = true;
+        self.0.entry(name.to_owned()).or_insert(Approval { identity, ..Approval::default() }).retired =
+            Some(crate::serve::now());
     }
 
     pub fn bring_back(&mut self, rows: &Inventory, name: &str) -> Result<(), String> {
         if let Some(row) = rows.named(name).filter(|row| row.retired.is_some()) {
             return Err(format!("line {} of the inventory retires {name}; empty its state there", row.line));
         }
-        let approval =
-            self.0.get_mut(name).filter(|it| it.retired).ok_or_else(|| format!("{name} is not retired"))?;
-        approval.retired = false;
+        let approval = self
+            .0
+            .get_mut(name)
+            .filter(|it| it.retired.is_some())
+            .ok_or_else(|| format!("{name} is not retired"))?;
+        approval.retired = None;
         if approval.kind.is_none() && approval.replaces.is_none() {
             self.0.remove(name);
         }

@@ -44,6 +44,10 @@ impl Bindings {
         self.rows.with(&self.approvals).named(name)?.identity.clone()
     }
 
+    pub fn name_of(&self, identity: &Fingerprint) -> Option<String> {
+        Some(self.rows.with(&self.approvals).bound_to(identity)?.name.clone())
+    }
+
     pub fn approve(&mut self, machine: &Row, name: &str, role: Option<&str>) -> Result<(), String> {
         if self.settings.admit != Admit::Identity {
             return Err(
@@ -73,6 +77,7 @@ impl Bindings {
     /// Gives the file's path. It holds no secret, and the service may run as another user.
     pub fn save(self) -> Result<PathBuf, String> {
         self.host.write(&self.path, self.approvals.to_json()?, 0o644).map_err(|error| error.to_string())?;
+        site::note_approvals(&self.host, &self.settings);
         Ok(self.path)
     }
 }

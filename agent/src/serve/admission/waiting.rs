@@ -76,10 +76,15 @@ impl Applicant {
                     "that fits {name}, which is bound to another identity: approve it only if that board was replaced"
                 )
             }
+            Some(Entry { name, mac: None, serial: None, address: None, .. }) => {
+                format!("only its hostname fits {name}")
+            }
             Some(Entry { name, .. }) => format!("that fits the row of {name}"),
         };
-        let fits =
-            |entry: &&Entry| entry.identity.is_none() && entry.address.is_none_or(|own| own == *address);
+        let fits = |entry: &&Entry| {
+            entry.identity.is_none()
+                && entry.address.map_or(entry.mac.is_some() || entry.serial.is_some(), |own| own == *address)
+        };
         // Never a name that only the machine states: that could be cp1.
         let name = entry.map_or("NAME", |entry| &entry.name);
         Row {

@@ -28,12 +28,10 @@ pub struct Columns {
     pub reads_identity: bool,
 }
 
-/// The key in a heading such as `label:rack`.
+/// The key in a heading such as `label:rack`. `Label: front` is a person's own heading.
 pub fn label_key(heading: &str) -> Option<&str> {
-    heading
-        .split_once(':')
-        .filter(|(word, _)| word.trim().eq_ignore_ascii_case("label"))
-        .map(|(_, key)| key.trim())
+    let (word, key) = heading.split_once(':')?;
+    (word.eq_ignore_ascii_case("label") && !key.contains(char::is_whitespace)).then_some(key)
 }
 
 fn plain(heading: &str) -> String {

@@ -12,7 +12,7 @@ use self::sheet::Row;
 use super::admission::approvals::Approvals;
 use super::fleet::MAX_MACHINES;
 use super::one_line;
-use crate::config::{check_any_label, check_node_name, mac, nearest};
+use crate::config::{check_any_label, check_node_name, mac};
 use crate::host::is_placeholder;
 use crate::model::{Fingerprint, Introduction};
 
@@ -38,7 +38,8 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retired {
     ByRow,
-    ByCommand,
+    /// When, in Unix seconds.
+    ByCommand(u64),
 }
 
 #[derive(Clone, Default)]
@@ -115,7 +116,7 @@ impl Inventory {
                 entry.identity = approval.identity.clone().filter(|identity| taken.insert(identity.clone()));
             }
             entry.role = entry.role.take().or(approval.role.clone());
-            entry.retired = approval.retired.then_some(Retired::ByCommand).or(entry.retired);
+            entry.retired = approval.retired.map(Retired::ByCommand).or(entry.retired);
         }
         let mut merged = Self { ignored: self.ignored.clone(), ..Self::default() };
         // No key can be there twice.
@@ -209,7 +210,9 @@ impl Entry {
         // Other states are the site's own.
         let retired = match row.cell(Column::State) {
             Some(text) if text.eq_ignore_ascii_case("retired") => Some(Retired::ByRow),
-            Some(text) if columns.reads_identity && nearest(text, ["retired"]).is_some() => {
+            Some(text)
+                if columns.reads_identity && strsim::osa_distance(&text.to_lowercase(), "retired") == 1 =>
+            {
                 return Err(not(text, "a state; write retired, or a word that is less like it"));
             }
             _ => None,

@@ -60,7 +60,7 @@ pub fn read(bytes: &[u8], file: &str, named: &Columns) -> Result<Sheet, String> 
             "{file}:{header_line}: no column is headed \"{heading}\"; correct inventory-columns"
         ));
     }
-    if let Some(column) = columns.iter().flatten().duplicates().next() {
+    if let Some(column) = columns.iter().flatten().duplicates().find(|column| **column != Column::State) {
         return Err(format!(
             "{file}:{header_line}: two columns give the {column}; choose one in inventory-columns"
         ));

@@ -14,7 +14,7 @@ use super::inventory::Entry;
 use super::{Service, Shared, now};
 use crate::config::is_protected_label;
 use crate::kube::{ApiError, Client, Collection, NODES};
-use crate::model::{self, Reason, Settings};
+use crate::model::{self, Settings};
 
 pub const ROLE_LABEL: &str = "node-role.kubernetes.io/";
 const KEY: &str = "manage-nodes";
@@ -69,7 +69,7 @@ async fn follow(
 fn gist(node: &Value) -> Value {
     let metadata = &node["metadata"];
     json!({ "version": metadata["resourceVersion"], "made": metadata["creationTimestamp"],
-        "labels": metadata["labels"], "taints": node["spec"]["taints"] })
+        "given": metadata["annotations"]["muster.dev/taints"], "labels": metadata["labels"], "taints": node["spec"]["taints"] })
 }
 
 fn changes(
@@ -78,7 +78,9 @@ fn changes(
     roles: &mut HashMap<Option<String>, Settings>,
     surplus: &mut HashMap<String, Instant>,
 ) -> Vec<(String, Change)> {
-    let (site, heard) = (&service.site, service.fleet.heard(std::time::Instant::now()));
+    let site = &service.site;
+    // If names have slipped by a row, only what the nodes say of themselves shows it.
+    let confirmed = service.fleet.confirmed_names(&site.inventory, std::time::Instant::now());
     let (earlier, mut changes) = (std::mem::take(surplus), Vec::new());
     for (name, node) in &nodes.objects {
         let is_followed = |entry: &&Entry| entry.retired.is_none() && !entry.has_lost_row;
@@ -94,13 +96,11 @@ fn changes(
         labels.extend(role.map(|role| (format!("{ROLE_LABEL}{role}"), String::new())));
         let wanted = Wanted { labels, taints: &of_role.taints, has_role: role.is_some() };
         let (gentle, whole) = (wanted.change(node, false, now()), wanted.change(node, true, now()));
-        // Names that have slipped by a row show only to the node's own agent.
-        let doubts = [Reason::NameChanged, Reason::RoleMissing].map(|reason| reason.to_string());
-        let is_confirmed = service.broken_files.is_empty()
-            && heard
-                .get(name.as_str())
-                .is_some_and(|it| !it.is_silent() && !doubts.contains(&it.report.reason));
-        let since = (is_confirmed && whole != gentle)
+        let is_confirmed = confirmed.contains(name.as_str());
+        if !is_confirmed && !patch::is_new(node, now()) {
+            continue;
+        }
+        let since = (is_confirmed && service.broken_files.is_empty() && whole != gentle)
             .then(|| earlier.get(name).copied().unwrap_or_else(Instant::now));
         surplus.extend(since.map(|since| (name.clone(), since)));
         let is_due = since.is_some_and(|since| since.elapsed() >= of_role.remove_labels_after);

@@ -37,6 +37,10 @@ fn mark_of_taint(taint: &Value) -> String {
     mark(&format!("{} {}", taint["key"], taint["effect"]))
 }
 
+pub fn is_new(node: &Value, now: u64) -> bool {
+    node["made"].as_str().and_then(since_epoch).is_some_and(|made| now < made.as_secs() + NEW_FOR_SECONDS)
+}
+
 impl Wanted<'_> {
     /// Only with `takes_away` does anything go, or get another value.
     pub fn change(&self, node: &Value, takes_away: bool, now: u64) -> Option<Change> {
@@ -61,10 +65,10 @@ impl Wanted<'_> {
         }
         let old_taints = node["taints"].as_array().cloned().unwrap_or_default();
         let mut taints = old_taints.clone();
-        let is_new = node["made"]
-            .as_str()
-            .and_then(since_epoch)
-            .is_some_and(|made| now < made.as_secs() + NEW_FOR_SECONDS);
+        let is_new = is_new(node, now);
+        // The node writes that list, so it counts only for a Node from before manage-nodes.
+        let is_adopted = !is_new && !had.keys().any(|key| key.starts_with(MARK));
+        let given_before = node["given"].as_str().filter(|_| is_adopted).unwrap_or_default();
         let is_control_plane = had.contains_key("node-role.kubernetes.io/control-plane");
         // One with a placeholder is for the node to fill in.
         for taint in self.taints.iter().filter(|_| !is_control_plane) {
@@ -82,7 +86,8 @@ impl Wanted<'_> {
                 }
                 Some(_) => {}
                 // It was given once, and start-up taints are there to be removed.
-                None if had.contains_key(&mark) => {}
+                None if had.contains_key(&mark)
+                    || given_before.split(',').any(|it| it == taint.to_string()) => {}
                 None if may_add => {
                     taints.push(object);
                     told.push(format!("set the taint {taint}"));
@@ -166,6 +171,16 @@ mod tests {
         let keys: Vec<_> = node["labels"].as_object().unwrap().keys().cloned().collect();
         assert_eq!(keys.len(), 3, "{keys:?}");
         assert!(keys.contains(&format!("{ROLE_LABEL}own")));
+    }
+
+    #[test]
+    fn a_taint_that_was_lifted_before_the_service_came_stays_away() {
+        let mut node = node(json!([]));
+        node["given"] = json!("startup:NoSchedule,later:NoSchedule");
+        follow(&mut node, None, &["startup:NoSchedule"], true, LATER);
+        let given = follow(&mut node, None, &["startup:NoSchedule", "later:NoSchedule"], true, LATER);
+        assert_eq!(node["taints"].as_array().unwrap().len(), 1);
+        assert_eq!(given.unwrap(), "set the taint later:NoSchedule");
     }
 
     #[test]

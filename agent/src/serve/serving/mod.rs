@@ -53,7 +53,8 @@ async fn follow(shared: &Shared, client: &Client) -> Result<Infallible, ApiError
         let verdicts: Vec<_> = {
             let service = shared.lock();
             let proved = service.fleet.proved_addresses(std::time::Instant::now()).collect();
-            let known = Known { api: &api, inventory: &service.site.inventory, proved };
+            let serves_tokens = !service.grant.as_ref().is_ok_and(|grant| grant.token.is_none());
+            let known = Known { api: &api, inventory: &service.site.inventory, proved, serves_tokens };
             requests
                 .objects
                 .iter()

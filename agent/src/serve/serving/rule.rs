@@ -25,6 +25,8 @@ pub struct Known<'a> {
     pub api: &'a ApiServer,
     pub inventory: &'a Inventory,
     pub proved: Vec<(&'a str, IpAddr)>,
+    /// Whoever gets one can be a control plane's node.
+    pub serves_tokens: bool,
 }
 
 fn require(holds: bool, otherwise: impl ToString) -> Result<(), String> {
@@ -62,7 +64,7 @@ impl Known<'_> {
     fn check_address(&self, entry: &Entry, address: IpAddr) -> Result<(), String> {
         let (name, is_listed) = (entry.name.as_str(), entry.address == Some(address));
         let is_reserved = match self.api.own_addresses.contains(&address) {
-            true => !is_listed,
+            true => !is_listed || self.serves_tokens,
             false => {
                 self.api.shared_addresses.contains(&address)
                     || address.is_loopback()
@@ -129,7 +131,9 @@ mod tests {
             own_addresses: vec![ip(101), ip(102)],
         };
         let proved = vec![("w2", ip(2)), ("w3", ip(1)), ("w3", ip(100)), ("w3", ip(102))];
-        let known = Known { api: &api, inventory: &inventory, proved };
+        let with_tokens = Known { api: &api, inventory: &inventory, proved, serves_tokens: true };
+        assert!(with_tokens.judge(&spec("cp1", &["10.0.0.101"])).is_err());
+        let known = Known { serves_tokens: false, ..with_tokens };
         for (node, address) in [("w1", "10.0.0.1"), ("w2", "10.0.0.2"), ("cp1", "10.0.0.101")] {
             assert_eq!(known.judge(&spec(node, &[node, address])), Ok(()));
         }

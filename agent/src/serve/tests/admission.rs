@@ -122,7 +122,7 @@ async fn with_tokens_the_unlisted_and_the_retired_can_be_refused() {
         [(200, false), (403, false), (200, false)]
     );
     running.edit(CONFIG, &format!("{site}unlisted: refuse"));
-    running.edit("/etc/muster/approvals.json", r#"{"version": 1, "machines": {"w2": {"retired": true}}}"#);
+    running.edit("/etc/muster/approvals.json", r#"{"version": 1, "machines": {"w2": {"retired": 1}}}"#);
     assert_eq!(
         [ask("AB1").await, ask("AB2").await, ask("AB3").await],
         [(200, false), (403, true), (403, false)]
@@ -180,4 +180,71 @@ fn the_agents_own_certificate_request_passes_for_its_name_alone() {
         |name| crate::serve::admission::certificate::check(body.as_bytes(), name).map(|it| it.object_name);
     assert_eq!(check("w1"), Ok(request.object_name));
     assert!(check("w2").unwrap_err().contains("bound to the name w2"));
+}
+
+#[tokio::test]
+async fn a_node_is_not_told_to_leave_against_its_settings_or_by_a_column_filled_down() {
+    let running = Running::start(SITE, "name,identity").unwrap();
+    let machine = running.new_machine().await;
+    let rows = |second: &str| {
+        format!("name,identity,state\nw1,{},retired\nw2,,{second}\nw3,,repaired", machine.fingerprint)
+    };
+    for (more, second, expected) in
+        [("", "", "retired"), ("", "retired", "refused"), ("\n  reset: never", "", "refused")]
+    {
+        running.edit(ROWS, &rows(second));
+        assert_eq!(running.edit(CONFIG, &format!("{SITE}{more}")), [""; 0]);
+        assert_eq!(running.ask_as(&machine, "/v1/config", "").await.1["state"], expected, "{more} {second}");
+    }
+}
+
+#[tokio::test]
+async fn a_hostname_fits_no_row_and_an_overruled_approval_is_shown() {
+    let running = Running::start(SITE, "name,identity\ncp1,").unwrap();
+    let machine = running.new_machine().await;
+    running.ask_as(&machine, "/v1/config", "").await;
+    let row = running.machines("state=waiting")[0].take();
+    assert_eq!((&row["name"], &row["fits_row"]), (&json!("cp1"), &Value::Null));
+
+    let approvals =
+        json!({"version": 1, "machines": {"cp1": {"identity": machine.fingerprint, "kind": "disk"}}});
+    running.edit("/etc/muster/approvals.json", &approvals.to_string());
+    assert_eq!(running.shared.lock().faults(), [""; 0]);
+    running.edit(ROWS, &format!("name,identity\ncp1,{}", "1".repeat(64)));
+    assert!(running.shared.lock().faults()[0].contains("overrules the approval of cp1"));
+}
+
+#[tokio::test]
+async fn a_name_that_has_slipped_by_a_row_is_not_confirmed() {
+    let sheet = |names: [&str; 2]| {
+        format!("name,serial,State,State,Label: front\n{},AB1,a,b,c d\n{},AB2,,,", names[0], names[1])
+    };
+    let running =
+        Running::start("enrolment-key-file: key\ninventory: nodes.csv", &sheet(["w1", "w2"])).unwrap();
+    let report = status("NotReady", "w1").replace("\"registered\":false", "\"registered\":true");
+    running.ask("10.0.0.1", KEY, "/v1/report?serial=AB1", &report).await;
+    let confirmed = || {
+        let service = running.shared.lock();
+        Vec::from_iter(service.fleet.confirmed_names(&service.site.inventory, Instant::now())).concat()
+    };
+    assert_eq!(confirmed(), "w1");
+    running.edit(ROWS, &sheet(["w2", "w1"]));
+    assert_eq!(confirmed(), "");
+}
+
+#[test]
+fn set_hostname_refuses_any_setting_that_follows_the_hostname() {
+    for setting in [
+        "node-name: '{hostname}-a'",
+        "kubelet-args: ['provider-id=x://{hostname}']",
+        "labels: {host: '{hostname}'}",
+    ] {
+        let check = |switch: bool| {
+            crate::config::validate(format!("set-hostname: {switch}\n{setting}").as_bytes(), "", false)
+        };
+        assert!(
+            check(false).is_ok() && check(true).err().unwrap().message.contains("set-hostname"),
+            "{setting}"
+        );
+    }
 }

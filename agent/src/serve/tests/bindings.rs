@@ -81,6 +81,13 @@ fn a_retired_machine_stays_so_without_its_row_or_the_file() {
     assert!(running.edit("/other", "")[0].contains("there is no file"));
     assert!(running.view("/v1/fleet?state=retired").contains("w1"));
 
+    let (host, options) = (&running.test.host, Options::default());
+    running.edit(APPROVALS, "{\"version\": 1, \"machines\": {}}");
+    crate::serve::Bindings::open(host, &options).unwrap().save().unwrap();
+    host.remove(APPROVALS).unwrap();
+    assert!(crate::serve::Bindings::open(host, &options).err().unwrap().contains("restore it"));
+    assert!(Site::first(host, &Files::new(host), &options).err().unwrap().contains("restore it"));
+
     approvals.bring_back(&rows, "w1").unwrap();
     assert_eq!(approvals, Approvals::default());
 }

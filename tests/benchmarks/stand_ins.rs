@@ -7,11 +7,15 @@ pub const WITHOUT_KUBELET: &str = "env PATH=/opt/stand-ins:/usr/bin";
 /// Gets a line with the Unix time for each join that came so far.
 pub const ARRIVALS: &str = "/run/arrivals";
 
+const FLAGS: &str = "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml";
+
 pub fn install(spec: HostSpec) -> HostSpec {
     let systemctl = format!(
         r#"#!/bin/sh
 case $1 in
-show) printf '%s\n' LoadState=loaded ActiveState=inactive 'ExecStart={{ path=kubelet ; $KUBELET_KUBEADM_ARGS' ;;
+show) printf '%s\n' LoadState=loaded ActiveState=inactive \
+  'ExecStart={{ path=/usr/bin/kubelet ; argv[]=/usr/bin/kubelet {FLAGS} $KUBELET_KUBEADM_ARGS ; ignore_errors=no }}' \
+  'EnvironmentFiles=/var/lib/kubelet/kubeadm-flags.env (ignore_errors=yes)' ;;
 restart) date +%s.%N >>{ARRIVALS}; kill $PPID ;;
 esac
 "#

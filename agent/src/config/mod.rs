@@ -53,7 +53,7 @@ pub use loader::{Loaded, Loader};
 pub(crate) use machine::mac;
 pub use placeholders::place;
 pub(crate) use protected_labels::{
-    ProtectedLabels, check as check_any_label, is_protected as is_protected_label,
+    ProtectedLabels, ROLE_LABEL, check as check_any_label, is_protected as is_protected_label,
 };
 pub use schema::schema;
 pub(crate) use served::ForMachine;
@@ -63,4 +63,4 @@ pub(crate) use validate::review;
 pub use validate::{Document, validate};
 #[cfg(test)]
 pub(crate) use values::node_ip as parse_node_ip;
-pub(crate) use values::{config_key, listen_address};
+pub(crate) use values::{config_key, listen_address, require};

@@ -7,6 +7,7 @@ use super::kubelet::{NODES_OWN_LABELS, check_label, check_pair};
 use super::layer::scalar;
 use super::tree::{Node, Value};
 
+pub const ROLE_LABEL: &str = "node-role.kubernetes.io/";
 /// Tools take a Node with one of these for a control plane.
 const RESERVED_ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
 
@@ -23,7 +24,7 @@ pub fn is_protected(key: &str) -> bool {
 
 /// A label that either a node or the service may set.
 pub fn check(key: &str, value: &str) -> Result<(), String> {
-    match key.strip_prefix("node-role.kubernetes.io/") {
+    match key.strip_prefix(ROLE_LABEL) {
         Some(role) if RESERVED_ROLES.contains(&role) => {
             Err(format!("{key} marks a control plane, and the service never sets it; choose another name"))
         }

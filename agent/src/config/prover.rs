@@ -1,5 +1,6 @@
 //! Proves this machine's identity to a config service that asks for it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,19 +32,17 @@ pub struct Proof {
     good_until: Instant,
 }
 
+/// With one service, and the key in one place.
 struct Attempt {
     place: Place,
-    outcome: Outcome,
-}
-
-enum Outcome {
-    Awaited(AbortOnDropHandle<Result<Proof>>),
-    Proved(Proof),
+    proof: Option<Proof>,
+    /// It outlasts a pass that does not wait for it.
+    task: Option<AbortOnDropHandle<Result<Proof>>>,
 }
 
 /// Keeps each proof for most of its life, since a TPM takes seconds to make one.
 #[derive(Clone, Default)]
-pub struct Prover(Arc<Mutex<Vec<(url::Origin, Attempt)>>>);
+pub struct Prover(Arc<Mutex<HashMap<url::Origin, Attempt>>>);
 
 /// Why there is no document.
 pub struct Refusal {
@@ -91,39 +90,28 @@ impl Prover {
     /// One that needs no waiting for.
     fn known(&self, url: &Url, place: &Place) -> Option<Proof> {
         let attempts = self.0.try_lock().ok()?;
-        match attempts.iter().find(|(origin, attempt)| *origin == url.origin() && attempt.place == *place)? {
-            (_, Attempt { outcome: Outcome::Proved(proof), .. }) if Instant::now() < proof.good_until => {
-                Some(proof.clone())
-            }
-            _ => None,
-        }
+        let attempt = attempts.get(&url.origin()).filter(|attempt| attempt.place == *place)?;
+        attempt.proof.clone().filter(|proof| Instant::now() < proof.good_until)
     }
 
     /// A new one, or the one that an earlier call did not wait for.
     async fn prove(&self, host: &Host, server: &Server, place: &Place) -> Result<Proof> {
-        let (mut attempts, origin) = (self.0.lock().await, server.url.origin());
-        attempts.retain(|(other, attempt)| {
-            *other != origin || (attempt.place == *place && matches!(attempt.outcome, Outcome::Awaited(_)))
-        });
-        if !attempts.iter().any(|(other, _)| *other == origin) {
-            let task = AbortOnDropHandle::new(tokio::spawn(answer_challenge(
+        let mut attempts = self.0.lock().await;
+        let blank = || Attempt { place: place.clone(), proof: None, task: None };
+        let attempt = attempts.entry(server.url.origin()).or_insert_with(blank);
+        if attempt.place != *place || attempt.task.is_none() {
+            *attempt = blank();
+        }
+        let task = attempt.task.get_or_insert_with(|| {
+            AbortOnDropHandle::new(tokio::spawn(answer_challenge(
                 host.clone(),
                 server.clone(),
                 place.clone(),
-            )));
-            attempts
-                .push((origin.clone(), Attempt { place: place.clone(), outcome: Outcome::Awaited(task) }));
-        }
-        let Some((_, Attempt { outcome: Outcome::Awaited(task), .. })) =
-            attempts.iter_mut().find(|(other, _)| *other == origin)
-        else {
-            return Err(slow());
-        };
+            )))
+        });
         let proof = timeout(PATIENCE, task).await.map_err(|_| slow())?.unwrap_or_else(|_| Err(slow()));
-        attempts.retain(|(other, _)| *other != origin);
-        let proved =
-            |proof: &Proof| Attempt { place: place.clone(), outcome: Outcome::Proved(proof.clone()) };
-        proof.inspect(|proof| attempts.push((origin, proved(proof))))
+        (attempt.task, attempt.proof) = (None, proof.clone().ok());
+        proof
     }
 }
 

@@ -67,7 +67,7 @@ impl Remote {
     }
 }
 
-fn require(holds: bool, fix: &str) -> Result {
+pub fn require(holds: bool, fix: &str) -> Result {
     if holds { Ok(()) } else { Err(fix.to_owned()) }
 }
 

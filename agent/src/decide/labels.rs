@@ -86,7 +86,7 @@ pub fn patch(settings: &Settings, facts: &Facts, record: &Record, node: &Node) -
                 Fate::Stays(_) | Fate::GoesIn(_) => drop(owned.insert(key)),
             }
         }
-        annotate(role::TAINTS, role::given_taints(settings, node));
+        annotate(Node::TAINTS, role::given_taints(settings, node));
         annotate(LABELS, Vec::from_iter(owned).join(","));
         let differs = |(key, value): &(&String, &String)| {
             node.labels.get(*key) != Some(value) && lost_source(settings, facts, node, key).is_none()

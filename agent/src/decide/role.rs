@@ -10,8 +10,6 @@ use crate::model::{
     Assignment, CaBundle, Facts, Inputs, Node, Origins, Problem, Reason, Settings, Taint, Trust,
 };
 
-/// The taints that the Node got from a role.
-pub const TAINTS: &str = "muster.dev/taints";
 pub const ACCEPT: &str = "if it is meant, `muster-agent join` accepts the settings as they are";
 
 /// Whether the settings are whole, and about this node in this cluster.
@@ -130,10 +128,10 @@ pub fn followed(settings: &Settings, facts: &Facts, node: &Node) -> Option<Assig
 }
 
 pub fn was_given(node: &Node, taint: &Taint) -> bool {
-    listed(node, TAINTS).contains(taint.to_string().as_str())
+    listed(node, Node::TAINTS).contains(taint.to_string().as_str())
 }
 
-/// The value for the annotation [`TAINTS`].
+/// The value for the annotation [`Node::TAINTS`].
 pub fn given_taints(settings: &Settings, node: &Node) -> String {
     let carried = |taint: &&Taint| node.taints.contains(taint) || was_given(node, taint);
     let taints = settings.taints.iter().filter(carried).chain(stale_taints(settings, node));

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{ApiError, Client};
 use crate::model::Endpoint;
 
+pub(crate) const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
 impl Client {
@@ -36,7 +37,7 @@ impl Client {
 
     /// The endpoint that the cluster gives to joining nodes, if it publishes one.
     pub(crate) async fn published_endpoint(&self) -> Result<Option<Endpoint>, ApiError> {
-        match self.get::<Value>("/api/v1/namespaces/kube-public/configmaps/cluster-info").await {
+        match self.get::<Value>(CLUSTER_INFO).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             info => Ok(Some(
                 super::Kubeconfig::published(info?["data"]["kubeconfig"].as_str().unwrap_or_default())?.0,

@@ -14,6 +14,7 @@ mod watch;
 
 pub use certificate::NodeCertificate;
 pub use client::{ApiError, Client, clock_skew};
+pub(crate) use cluster::CLUSTER_INFO;
 pub(crate) use collection::Collection;
 pub(crate) use csr::REQUESTS;
 pub use csr::{CertificateRequest, Issued};

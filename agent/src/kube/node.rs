@@ -50,11 +50,14 @@ impl Client {
     }
 
     pub async fn patch_node(&self, name: &str, patch: &NodePatch) -> Result<(), ApiError> {
-        let path = format!("{NODES}/{}", escaped(name));
-        self.patch::<IgnoredAny>(&path, &json!({ "metadata": patch })).await.map(drop)
+        self.merge_into_node::<IgnoredAny>(name, &json!({ "metadata": patch })).await.map(drop)
     }
 
-    pub(crate) async fn merge_into_node(&self, name: &str, patch: &Value) -> Result<Value, ApiError> {
+    pub(crate) async fn merge_into_node<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        patch: &Value,
+    ) -> Result<T, ApiError> {
         self.patch(&format!("{NODES}/{}", escaped(name)), patch).await
     }
 
@@ -66,7 +69,7 @@ impl Client {
         purpose: Option<&str>,
     ) -> Result<(), ApiError> {
         let patch = json!({ "metadata": { "annotations": { Node::CORDON: purpose } }, "spec": { "unschedulable": is_on } });
-        self.patch::<IgnoredAny>(&format!("{NODES}/{}", escaped(name)), &patch).await.map(drop)
+        self.merge_into_node::<IgnoredAny>(name, &patch).await.map(drop)
     }
 
     pub(crate) async fn create_node(&self, node: &Value) -> Result<(), ApiError> {

@@ -29,6 +29,8 @@ pub struct Node {
 impl Node {
     /// The annotation that marks a cordon as Muster's, and says what it is for.
     pub(crate) const CORDON: &str = "muster.dev/cordon";
+    /// The annotation that lists the taints which the Node got from a role.
+    pub(crate) const TAINTS: &str = "muster.dev/taints";
 
     pub(crate) fn has_own_cordon(&self) -> bool {
         self.annotations.contains_key(Self::CORDON)

@@ -159,7 +159,7 @@ impl Fleet {
     }
 
     pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
-        self.refused.swap_remove(&caller.key());
+        self.forget_refusal(&caller);
         remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: true, at });
     }
 

@@ -7,10 +7,11 @@ use ipnet::IpNet;
 
 use super::files::Files;
 use super::inventory::{Columns, Entry};
-use super::nodes::ROLE_LABEL;
 use super::rollout::Policy;
 use crate::config::tree::{self, Node, Origin, Value};
-use crate::config::{ProtectedLabels, ServedDocument, check_any_label, listen_address, nearest, quotable};
+use crate::config::{
+    ProtectedLabels, ROLE_LABEL, ServedDocument, check_any_label, listen_address, nearest, quotable,
+};
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);

@@ -8,11 +8,9 @@ use serde::Deserialize;
 
 use super::token::{NEW_TOKEN, try_token};
 use crate::distro::{Contact, untrusted_ca};
-use crate::kube::{ApiError, Client, Kubeconfig, clock_skew};
+use crate::kube::{ApiError, CLUSTER_INFO, Client, Kubeconfig, clock_skew};
 use crate::model::{CaBundle, Endpoint, Problem, Reason, Secret, Trust};
 use crate::net::http::{Failure, PASS_TLS_THROUGH, Reply};
-
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 
 struct ClusterInfo {
     data: BTreeMap<String, String>,

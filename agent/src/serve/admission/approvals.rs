@@ -81,14 +81,10 @@ impl Approvals {
         check_node_name(name)?;
         let (bound, row) = (rows.with(self), rows.named(name));
         let present = bound.named(name);
-        let is_of_tpm = present
-            .is_some_and(|it| it.identity.iter().any(|other| *other != machine.fingerprint))
-            && self
-                .0
-                .get(name)
-                .filter(|it| present.is_some_and(|entry| entry.identity == it.identity))
-                .and_then(|it| it.kind)
-                != Some(KeyKind::Disk);
+        let holder = present.and_then(|it| it.identity.as_ref()).filter(|it| **it != machine.fingerprint);
+        let holders_kind =
+            self.0.get(name).filter(|it| it.identity.as_ref() == holder).and_then(|it| it.kind);
+        let is_of_tpm = holder.is_some() && holders_kind != Some(KeyKind::Disk);
         let other_row = bound
             .bound_to(&machine.fingerprint)
             .filter(|it| it.name != name)

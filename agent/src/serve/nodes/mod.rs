@@ -12,11 +12,10 @@ use tokio::time::{Instant, sleep};
 use self::patch::{Change, Wanted};
 use super::inventory::Entry;
 use super::{Service, Shared, now};
-use crate::config::is_protected_label;
+use crate::config::{ROLE_LABEL, is_protected_label};
 use crate::kube::{ApiError, Client, Collection, NODES};
 use crate::model::{self, Settings};
 
-pub const ROLE_LABEL: &str = "node-role.kubernetes.io/";
 const KEY: &str = "manage-nodes";
 const PERIOD: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
@@ -69,7 +68,7 @@ async fn follow(
 fn gist(node: &Value) -> Value {
     let metadata = &node["metadata"];
     json!({ "version": metadata["resourceVersion"], "made": metadata["creationTimestamp"],
-        "given": metadata["annotations"]["muster.dev/taints"], "labels": metadata["labels"], "taints": node["spec"]["taints"] })
+        "given": metadata["annotations"][model::Node::TAINTS], "labels": metadata["labels"], "taints": node["spec"]["taints"] })
 }
 
 fn changes(
@@ -85,6 +84,10 @@ fn changes(
     for (name, node) in &nodes.objects {
         let is_followed = |entry: &&Entry| entry.retired.is_none() && !entry.has_lost_row;
         let Some(entry) = site.inventory.named(name).filter(is_followed) else { continue };
+        let is_confirmed = confirmed.contains(name.as_str());
+        if !is_confirmed && !patch::is_new(node, now()) {
+            continue;
+        }
         let role = site.settings.role_of(entry);
         if role.is_some_and(|role| !site.settings.node.role_names().contains(&role)) {
             continue;
@@ -96,10 +99,6 @@ fn changes(
         labels.extend(role.map(|role| (format!("{ROLE_LABEL}{role}"), String::new())));
         let wanted = Wanted { labels, taints: &of_role.taints, has_role: role.is_some() };
         let (gentle, whole) = (wanted.change(node, false, now()), wanted.change(node, true, now()));
-        let is_confirmed = confirmed.contains(name.as_str());
-        if !is_confirmed && !patch::is_new(node, now()) {
-            continue;
-        }
         let since = (is_confirmed && service.broken_files.is_empty() && whole != gentle)
             .then(|| earlier.get(name).copied().unwrap_or_else(Instant::now));
         surplus.extend(since.map(|since| (name.clone(), since)));

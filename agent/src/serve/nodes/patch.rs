@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 
-use super::ROLE_LABEL;
+use crate::config::ROLE_LABEL;
 use crate::model::{Taint, TaintEffect, since_epoch};
 
 const MARK: &str = "muster.node-restriction.kubernetes.io/";

@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::config::require;
 use crate::kube::CertificateRequest;
 use crate::serve::admission::is_reserved_name;
 use crate::serve::admission::request::NodeRequest;
 use crate::serve::inventory::{Entry, Inventory};
 
-#[derive(Default)]
 pub struct ApiServer {
     pub names: Vec<String>,
     /// Of its endpoints and its Service.
@@ -29,10 +29,6 @@ pub struct Known<'a> {
     pub serves_tokens: bool,
 }
 
-fn require(holds: bool, otherwise: impl ToString) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise.to_string()) }
-}
-
 impl Known<'_> {
     /// The error says why it stays pending.
     pub fn judge(&self, spec: &Value) -> Result<(), String> {
@@ -46,17 +42,17 @@ impl Known<'_> {
         let is_own =
             spec["username"] == format!("system:node:{node}") && listed("groups").contains(&"system:nodes");
         require(spec["signerName"] == "kubernetes.io/kubelet-serving", "it is for another signer")?;
-        require(is_own, format!("it is for {node}, which did not make it"))?;
+        require(is_own, &format!("it is for {node}, which did not make it"))?;
         require(usages == ["digital signature", "server auth"], "it has other usages than a server's")?;
         let entry = self.inventory.named(&node).filter(|entry| !entry.has_lost_row);
         let entry = entry.ok_or_else(|| format!("{node} has no row, and is not approved"))?;
-        require(entry.retired.is_none(), format!("{node} is retired"))?;
+        require(entry.retired.is_none(), &format!("{node} is retired"))?;
         require(
             !is_reserved_name(&node) && !self.api.names.contains(&node),
-            format!("{node} is a name of the API server"),
+            &format!("{node} is a name of the API server"),
         )?;
         for name in dns_names {
-            require(name == node, format!("it has the name {name}, and not only {node}"))?;
+            require(name == node, &format!("it has the name {name}, and not only {node}"))?;
         }
         addresses.into_iter().try_for_each(|address| self.check_address(entry, address.to_canonical()))
     }
@@ -71,7 +67,7 @@ impl Known<'_> {
                     || address.is_unspecified()
             }
         };
-        require(!is_reserved, format!("{address} is an address of the API server"))?;
+        require(!is_reserved, &format!("{address} is an address of the API server"))?;
         if is_listed {
             return Ok(());
         }
@@ -82,7 +78,7 @@ impl Known<'_> {
             Some((other, _)) => Err(format!("{address} is an address of {other}")),
             None => require(
                 self.proved.contains(&(name, address)),
-                format!(
+                &format!(
                     "{address} is neither in the row of {name}, nor where it has proved its identity from"
                 ),
             ),

@@ -53,8 +53,13 @@ fn the_sites_own_kubelet_flags(lab: &Lab) -> Result<()> {
     host.write(SITE_FLAGS, "KUBELET_EXTRA_ARGS=--hostname-override=other --fail-swap-on=false")?;
     host.write(CONFIG_FILE, cluster.config() + "ignore-checks: kubelet-flags")?;
     host.sh("systemctl start muster-agent")?;
-    let status = host.wait_reason("KubeletFailed")?;
-    ["is forbidden", SITE_FLAGS].iter().try_for_each(|part| ensure_mentions(status.text("message"), part))
+    // The reason itself lasts only until the agent has restarted the kubelet.
+    eventually("the failure to be explained", || {
+        let failure = host.status()?.0["last_failure"].to_string();
+        ["KubeletFailed", "is forbidden", SITE_FLAGS]
+            .iter()
+            .try_for_each(|part| ensure_mentions(&failure, part))
+    })
 }
 
 fn a_ready_node_that_cannot_start_pods(lab: &Lab) -> Result<()> {

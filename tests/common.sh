@@ -61,19 +61,21 @@ need_full_lab() {
   cargo build --locked --workspace --bin muster-image
 }
 
-# Builds the first release from git history, for the upgrade scenarios. Without that history they are skipped.
-need_released_agent() {
+# need_released PROGRAM VARIABLE: builds a program of the first release from git history, unless the variable names
+# one. Without that history, the scenarios that need it are skipped.
+need_released() {
+  [ -z "${!2:-}" ] || return 0
   local release=3af1bc8 target
   target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
   local folder=$target/released/$release
   git cat-file -e "$release^{commit}" 2>/dev/null || return 0
-  if [ ! -x "$folder/muster-agent" ]; then
+  if [ ! -x "$folder/$1" ]; then
     mkdir -p "$folder"
     git archive "$release" | tar -xm -C "$folder"
-    (cd "$folder" && cargo build --locked --quiet --target-dir "$target") || return
-    mv "$target/$(rustc --print host-tuple)/debug/muster-agent" "$folder"
+    (cd "$folder" && cargo build --locked --quiet -p "$1" --target-dir "$target") || return
+    mv "$target/$(rustc --print host-tuple)/debug/$1" "$folder"
   fi
-  export MUSTER_LAB_RELEASED_AGENT=$folder/muster-agent
+  export "$2=$folder/$1"
 }
 
 # in_lab PROGRAM [ARGUMENT...]: builds the agent and one of the lab's programs, and runs that as root.
@@ -81,14 +83,14 @@ in_lab() {
   local program=$1
   shift
   if [[ " $* " = *" --full "* ]]; then
+    # First, since it builds in the same place as today's.
+    [ "$program" != benchmarks ] || need_released muster-image MUSTER_LAB_RELEASED_IMAGE_BUILDER || return
     need_full_lab || return
   fi
   if [ -z "${MUSTER_LAB_AGENT:-}" ]; then
     cargo build --locked --release || return
   fi
-  if [ "$program" = scenarios ] && [ -z "${MUSTER_LAB_RELEASED_AGENT:-}" ]; then
-    need_released_agent || return
-  fi
+  [ "$program" != scenarios ] || need_released muster-agent MUSTER_LAB_RELEASED_AGENT || return
   cargo build --locked --quiet -p muster-lab --bin "$program" || return
   as_root "${CARGO_TARGET_DIR:-target}/$(rustc --print host-tuple)/debug/$program" "$@"
 }

@@ -9,6 +9,7 @@ pub mod checks;
 pub mod cli;
 pub mod config;
 pub mod decide;
+pub(crate) mod disk;
 pub mod distro;
 pub mod host;
 pub mod kube;

@@ -7,14 +7,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use muster_agent::distro::kubeadm::FLAGS_VARIABLE;
+use muster_agent::model::boot_image;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::build::{disk, pxe};
+use crate::build::{disk, initrd};
 use crate::install::runtime;
 use crate::root::Root;
 use crate::tool::{Run, tool};
-use crate::{config, identity, os, program, units, workspace};
+use crate::{cloud_init, config, identity, os, program, units, workspace};
 
 /// `build` does not clear these: a host that had them is likely to hold further copies.
 const CONTROL_PLANE_FILES: [&str; 7] = [
@@ -57,7 +58,7 @@ impl std::fmt::Display for Fault {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(args.image.exists(), "there is no {}", args.image.display());
-    let packed = args.image.join(pxe::ROOT);
+    let packed = args.image.join(boot_image::ROOT);
     let image = if packed.is_file() { &packed } else { &args.image };
     if image.is_dir() {
         return report(&Root::open(image)?, args.output);
@@ -135,7 +136,16 @@ pub fn faults(root: &Root) -> Result<Vec<Fault>> {
             );
         }
     }
-    for (_, document) in config::in_image(root)? {
+    let documents = config::in_image(root)?;
+    // A PXE image gets its settings from the kernel command line.
+    let needs_user_data = documents.is_empty() && !initrd::is_pxe_root(root);
+    add(
+        "cloud-init",
+        (needs_user_data && cloud_init::is_disabled(root))
+            .then(|| format!("{} is there, so machines would ignore their user data", cloud_init::SWITCH)),
+        "run `cloud-init clean --machine-id` in the image and remove that file, or bake in a config",
+    );
+    for (_, document) in documents {
         add("config", document.err().map(|error| error.to_string()), "correct the file");
     }
     Ok(faults)

@@ -44,7 +44,8 @@ pub fn run() -> Result<ExitCode> {
     match Cli::parse().command {
         Command::Install { root, options } => {
             let root = Root::open(&root)?;
-            install::install(&root, &install::Inputs::read(&options)?).map(|_| ExitCode::SUCCESS)
+            install::install(&root, &install::Inputs::read(&options)?)?;
+            install::label(&root, &options).map(|()| ExitCode::SUCCESS)
         }
         Command::Build(args) => build::run(&args),
         Command::Check(args) => check::run(&args),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use crate::root::{Root, name_of};
 
 pub const AGENT: &str = "muster-agent.service";
+pub const DISK: &str = "muster-disk.service";
 pub const KUBELET: &str = "kubelet.service";
 /// The agent starts the right one itself, once it has written the config.
 pub const RANCHER: [&str; 4] =

@@ -2,6 +2,8 @@
 //!
 //! A missed target is printed and is no failure. A join that does not succeed is one.
 
+mod boot_server;
+mod boots;
 mod herd;
 mod joins;
 mod memory;
@@ -9,5 +11,7 @@ mod samples;
 mod stand_ins;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    muster_lab::runner::main(&[joins::SCENARIOS, memory::SCENARIOS, herd::SCENARIOS].concat())
+    let themes =
+        [joins::SCENARIOS, memory::SCENARIOS, herd::SCENARIOS, boot_server::SCENARIOS, boots::SCENARIOS];
+    muster_lab::runner::main(&themes.concat())
 }

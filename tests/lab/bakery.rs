@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::command::{CommandExt, command};
 use crate::host::locked;
 use crate::rootfs::{checkout, copy_tree};
-use crate::{Host, Lab, Sandbox};
+use crate::runner::Unavailable;
+use crate::{Host, Lab, Sandbox, cache};
 
 /// Where a PXE image expects its files, and its config.
 pub const BOOT_URL: &str = "http://10.77.0.109:8080";
@@ -57,6 +58,14 @@ pub(crate) fn muster_image() -> Result<PathBuf> {
     let path = env::current_exe()?.with_file_name("muster-image");
     ensure!(path.is_file(), "there is no {}: run this through `tests/run --full`", path.display());
     Ok(path)
+}
+
+/// The files of Debian 14's package, since upstream's release may be out of reach.
+fn containerd_2() -> Result<PathBuf> {
+    // The index of an unreleased Debian lasts a week, and a mirror's may be older. Its signature is still checked.
+    let options =
+        ["--variant=extract", "--include=containerd", "--aptopt=Acquire::Check-Valid-Until false", "forky"];
+    cache::entry("containerd-2", |dir| command!("mmdebstrap").args(options).arg(dir).run().map(drop))
 }
 
 impl Bakery<'_> {
@@ -109,7 +118,43 @@ impl Bakery<'_> {
         })
     }
 
+    /// By this command of the manual. The lab adds only its binaries, containerd 2 among them, and its own files.
+    pub fn generic_image(&self, command: &str) -> Result<PathBuf> {
+        let arguments =
+            command.strip_prefix("muster-image build").and_then(|rest| rest.strip_suffix("-o image"));
+        let arguments = arguments.with_context(|| format!("the lab cannot bake `{command}`"))?;
+        let arguments = arguments.replace("--kubernetes 1.34.3", "");
+        self.bake("generic", |dir| {
+            let command = self.build(dir, &format!("{arguments} {}", self.lab_options(dir)?))?;
+            let (archive, runc) =
+                (dir.join("binaries/containerd-2.tar.gz"), self.0.image[1].join("usr/sbin/runc"));
+            let programs = ["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"];
+            command!("tar", "-czf", archive, "-C", containerd_2()?.join("usr")).args(programs).run()?;
+            fs::copy(runc, dir.join("binaries/runc.amd64"))?;
+            Ok(command)
+        })
+    }
+
+    /// The same as the first release's `muster-image` made it, though with today's agent.
+    pub fn released_image(&self) -> Result<PathBuf> {
+        let program = env::var_os("MUSTER_LAB_RELEASED_IMAGE_BUILDER")
+            .ok_or_else(|| Unavailable("the first release is not in the git history".to_owned()))?;
+        self.bake("released", |dir| {
+            let mut command = command!(program, "build", "--agent", self.0.agent(), "--base-url", BOOT_URL);
+            command.args(["--from", "debian:13", "--format", "pxe"]).current_dir(dir);
+            command.args(self.lab_options(dir)?.split_whitespace());
+            Ok(command)
+        })
+    }
+
     fn node(&self, dir: &Path, from: &Path, arguments: &str) -> Result<Command> {
+        let mut command = self.build(dir, &format!("{} {arguments}", self.lab_options(dir)?))?;
+        command.arg("--from").arg(from);
+        Ok(command)
+    }
+
+    /// Puts what a VM of the lab needs in `dir`, and gives the options that name it from there.
+    fn lab_options(&self, dir: &Path) -> Result<String> {
         let (layer, files) = (&self.0.image[0], dir.join("files"));
         copy_tree(&checkout().join("tests/vm"), &files)?;
         command!("install", "-Dt", files.join("opt/images"), layer.join("opt/images/pause.tar")).run()?;
@@ -122,10 +167,7 @@ impl Bakery<'_> {
             "[ ! -e /boot/grub/grub.cfg ] || sed -i '/^\\slinux/s/$/ {FASTER_BOOT}/' /boot/grub/grub.cfg"
         );
         fs::write(dir.join("script"), format!("{FIT_FOR_THE_LAB}{faster}\n"))?;
-        let extras = format!("--copy files:/ --copy cni:{} --run script", Host::CNI_CONFIG);
-        let mut command = self.build(dir, &format!("{} {extras} {arguments}", self.kubernetes(dir)?))?;
-        command.arg("--from").arg(from);
-        Ok(command)
+        Ok(format!("{} --copy files:/ --copy cni:{} --run script", self.kubernetes(dir)?, Host::CNI_CONFIG))
     }
 
     fn bake(&self, name: &str, command: impl FnOnce(&Path) -> Result<Command>) -> Result<PathBuf> {

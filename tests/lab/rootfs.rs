@@ -13,16 +13,23 @@ const SUITE: &str = "trixie";
 const PACKAGES: &str = include_str!("packages");
 
 /// Units that packages enable, and that a host does not need or must not run on a shared kernel.
-const MASKED: [&str; 12] = [
+const MASKED: &[&str] = &[
     "NetworkManager-wait-online.service",
     "NetworkManager.service",
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
+    "blk-availability.service",
     "console-getty.service",
+    "dm-event.socket",
     "docker-registry.service",
     "dpkg-db-backup.timer",
+    "e2scrub_all.timer",
+    "e2scrub_reap.service",
     "etcd.service",
     "fstrim.timer",
+    "lvm2-lvmpolld.socket",
+    "lvm2-monitor.service",
+    "nginx.service",
     "systemd-binfmt.service",
     "systemd-logind.service",
     "systemd-pstore.service",

@@ -86,6 +86,39 @@ impl Vm {
         self.with(&format!("-bios {UEFI}"))
     }
 
+    /// Takes iPXE out of the card, so that UEFI uses its own PXE.
+    pub fn without_ipxe(self) -> Self {
+        self.with("-global virtio-net-pci.romfile=")
+    }
+
+    /// Has UEFI go straight to HTTP boot.
+    pub fn without_pxe(self) -> Self {
+        let off = |name| format!("-fw_cfg name=opt/org.tianocore/{name}PXESupport,string=no");
+        self.without_ipxe().with(&off("IPv4")).with(&off("IPv6"))
+    }
+
+    /// A raw file as a disk that is never booted from, at `/dev/disk/by-id/virtio-SERIAL`.
+    pub fn data_disk(self, serial: &str, file: &Path) -> Self {
+        self.with(&format!(
+            "-drive id={serial},file={},format=raw,if=none,rerror=report -device virtio-blk-pci,drive={serial},serial={serial}",
+            file.display()
+        ))
+    }
+
+    /// The same, but reading this sector fails.
+    pub fn failing_disk(self, serial: &str, file: &Path, sector: u64) -> Result<Self> {
+        fs::write(
+            self.dir.join(serial),
+            format!("[inject-error]\nevent = \"read_aio\"\nsector = \"{sector}\"\n"),
+        )?;
+        Ok(self.data_disk(serial, Path::new(&format!("blkdebug:{serial}:{}", file.display()))))
+    }
+
+    /// All that its serial port has shown, over every boot.
+    pub fn console(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.dir.join("console"))?).into_owned())
+    }
+
     /// The guest's kernel sees a chip, whose state outlasts the power.
     pub fn tpm(mut self) -> Self {
         self.has_tpm = true;

@@ -80,36 +80,36 @@ impl Site {
         self.server.sh("systemd-run -qu files python3 -m http.server -d /opt 8080")?;
         eventually("the file server", || self.server.sh(&format!("curl -fsI {BOOT_URL}/site.ipxe"))).map(drop)
     }
-
-    /// Waits until the cluster and the agent both say that this boot is Ready.
-    fn wait_ready(&self, vm: &mut Vm) -> Result<Node> {
-        let boot_id = vm.sh("cat /proc/sys/kernel/random/boot_id")?;
-        let node = within(VM_PATIENCE, "the Node to be Ready", || {
-            let node = self.cluster.node(&vm.spec.hostname)?;
-            ensure!(node.boot_id() == boot_id && node.is_ready(), "its status is {}", node.0["status"]);
-            Ok(node)
-        })?;
-        wait_reason(vm, "Ready")?;
-        Ok(node)
-    }
-
-    fn run_pod(&self, vm: &mut Vm, name: &str) -> Result<()> {
-        let command = ["/bin/sh", "-c", "while :; do sleep 3600; done", &format!("lab-pod={name}")];
-        let container = json!({"name": "main", "image": "lab.invalid/pause:3.10.1", "imagePullPolicy": "Never", "command": command});
-        let spec =
-            json!({"nodeSelector": {"kubernetes.io/hostname": vm.spec.hostname}, "containers": [container]});
-        self.cluster
-            .api
-            .create("/api/v1/namespaces/default/pods", &json!({"metadata": {"name": name}, "spec": spec}))?;
-        within(VM_PATIENCE, "the pod to run", || {
-            let status = &self.cluster.pod(name)?["status"];
-            ensure!(status["phase"] == "Running", "its status is {status}");
-            vm.sh(&format!("grep -qs 'lab-[p]od={name}' /proc/[0-9]*/cmdline")).map(drop)
-        })
-    }
 }
 
-fn wait_reason(vm: &mut Vm, reason: &str) -> Result<()> {
+/// Waits until the cluster and the agent both say that this boot is Ready.
+pub fn wait_ready(cluster: &Cluster, vm: &mut Vm) -> Result<Node> {
+    let boot_id = vm.sh("cat /proc/sys/kernel/random/boot_id")?;
+    let node = within(VM_PATIENCE, "the Node to be Ready", || {
+        let node = cluster.node(&vm.spec.hostname)?;
+        ensure!(node.boot_id() == boot_id && node.is_ready(), "its status is {}", node.0["status"]);
+        Ok(node)
+    })?;
+    wait_reason(vm, "Ready")?;
+    Ok(node)
+}
+
+pub fn run_pod(cluster: &Cluster, vm: &mut Vm, name: &str) -> Result<()> {
+    let command = ["/bin/sh", "-c", "while :; do sleep 3600; done", &format!("lab-pod={name}")];
+    let container = json!({"name": "main", "image": "lab.invalid/pause:3.10.1", "imagePullPolicy": "Never", "command": command});
+    let spec =
+        json!({"nodeSelector": {"kubernetes.io/hostname": vm.spec.hostname}, "containers": [container]});
+    cluster
+        .api
+        .create("/api/v1/namespaces/default/pods", &json!({"metadata": {"name": name}, "spec": spec}))?;
+    within(VM_PATIENCE, "the pod to run", || {
+        let status = &cluster.pod(name)?["status"];
+        ensure!(status["phase"] == "Running", "its status is {status}");
+        vm.sh(&format!("grep -qs 'lab-[p]od={name}' /proc/[0-9]*/cmdline")).map(drop)
+    })
+}
+
+pub fn wait_reason(vm: &mut Vm, reason: &str) -> Result<()> {
     within(VM_PATIENCE, &format!("the agent to report {reason}"), || {
         let status = vm.status()?;
         ensure!(status.text("reason") == reason, "the status is {status}");
@@ -142,10 +142,10 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
     lab.vm(&spec)?.watched(|vm| {
         let started = Instant::now();
         vm.power_on()?;
-        let first = site.wait_ready(vm)?;
+        let first = wait_ready(&site.cluster, vm)?;
         lab.figure("from power to Ready", since(started));
         ensure!(first.label("pool") == Some("diskless"), "the Node is {first:?}");
-        site.run_pod(vm, "diskless")?;
+        run_pod(&site.cluster, vm, "diskless")?;
         let mounts = vm.sh("for dir in / /var/lib/containerd; do findmnt -no FSTYPE $dir; done")?;
         ensure!(mounts == "overlay\ntmpfs", "the mounts are {mounts}");
         vm.sh("modinfo -n ixgbe mlx5_core igb tg3 megaraid_sas")?;
@@ -154,12 +154,12 @@ fn a_diskless_machine_joins_and_returns_after_a_power_cycle(lab: &Lab) -> Result
         cluster.node(&spec.hostname)?;
         let started = Instant::now();
         vm.power_on()?;
-        let second = site.wait_ready(vm)?;
+        let second = wait_ready(&site.cluster, vm)?;
         lab.figure("from power to Ready again", since(started));
         ensure!(second.uid() == first.uid() && second.boot_id() != first.boot_id(), "the Node is {second:?}");
         ensure!(second.label("pool") == Some("diskless"), "the Node is {second:?}");
         // A new one, since a slow boot outlasts the five minutes after which pods are evicted.
-        site.run_pod(vm, "returned")
+        run_pod(&site.cluster, vm, "returned")
     })
 }
 
@@ -178,11 +178,11 @@ fn a_diskless_machine_with_no_secret_is_known_by_its_tpm(lab: &Lab) -> Result<()
         let printed = vm.sh("test -c /dev/tpmrm0; muster-agent identity")?;
         service.wait_waiting(printed.strip_suffix(" tpm").with_context(|| format!("it is {printed}"))?)?;
         service.host.agent("fleet approve --matching --yes")?.exits(0)?;
-        let first = site.wait_ready(vm)?;
+        let first = wait_ready(&site.cluster, vm)?;
 
         vm.cut_power()?;
         vm.power_on()?;
-        let second = site.wait_ready(vm)?;
+        let second = wait_ready(&site.cluster, vm)?;
         ensure!(second.uid() == first.uid() && second.boot_id() != first.boot_id(), "the Node is {second:?}");
         Ok(())
     })
@@ -194,7 +194,7 @@ fn two_vms_of_one_qcow2_join_as_two_nodes(lab: &Lab) -> Result<()> {
     let join = |vm: &mut Vm, firmware: &str| {
         let started = Instant::now();
         vm.power_on()?;
-        let node = site.wait_ready(vm)?;
+        let node = wait_ready(&site.cluster, vm)?;
         lab.figure(&format!("from power to Ready, with {firmware}"), since(started));
         let key = within(VM_PATIENCE, "an SSH host key", || vm.sh("cat /etc/ssh/ssh_host_ed25519_key.pub"))?;
         let key = key.split(' ').nth(1).context("no key")?;
@@ -209,8 +209,8 @@ fn two_vms_of_one_qcow2_join_as_two_nodes(lab: &Lab) -> Result<()> {
         vm.sh("test -d /sys/firmware/efi")
     })?;
     first.watched(|vm| {
-        ensure!(site.wait_ready(vm)?.uid() == identity[0], "the first Node was replaced");
-        site.run_pod(vm, "cloud")
+        ensure!(wait_ready(&site.cluster, vm)?.uid() == identity[0], "the first Node was replaced");
+        run_pod(&site.cluster, vm, "cloud")
     })
 }
 
@@ -236,7 +236,7 @@ fn join_through_a_power_cut(site: &Site, vm: &mut Vm) -> Result<Node> {
     ensure!(site.cluster.find_node(&vm.spec.hostname)?.is_none(), "the join ended before the power was cut");
 
     vm.power_on()?;
-    site.wait_ready(vm)
+    wait_ready(&site.cluster, vm)
 }
 
 fn boot_years_ahead(site: &Site, vm: &mut Vm, node: &Node) -> Result<()> {
@@ -257,6 +257,6 @@ fn boot_years_ahead(site: &Site, vm: &mut Vm, node: &Node) -> Result<()> {
     wait_reason(vm, "ClockSkew")?;
 
     vm.sh(&format!("date -s @{}", site.server.sh("date +%s")?))?;
-    ensure!(site.wait_ready(vm)?.uid() == node.uid(), "the Node was replaced");
+    ensure!(wait_ready(&site.cluster, vm)?.uid() == node.uid(), "the Node was replaced");
     is_unchanged(vm)
 }

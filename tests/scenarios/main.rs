@@ -30,10 +30,12 @@ mod mishaps;
 mod mistakes;
 mod mixed_versions;
 mod names;
+mod netboot;
 mod on_call;
 mod outages;
 mod packages;
 mod proofs;
+mod racks;
 mod rancher;
 mod readiness;
 mod ready_when;
@@ -49,6 +51,7 @@ mod service;
 mod site;
 mod sites;
 mod sources;
+mod state_disks;
 mod status_listen;
 mod support;
 mod talos;
@@ -116,6 +119,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         packages::SCENARIOS,
         images::SCENARIOS,
         boots::SCENARIOS,
+        netboot::SCENARIOS,
+        racks::SCENARIOS,
+        state_disks::SCENARIOS,
     ];
     muster_lab::runner::main(&themes.concat())
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::seal::DISK_LABEL;
 use crate::host::Host;
+use crate::host::state_disk::DiskState;
 use crate::model::{Binary, Phase, PublicKey};
 
 pub const PATH: &str = "/var/lib/muster/identity.json";
@@ -26,6 +27,9 @@ impl DiskKey {
         let stored = host.load_own::<Stored>(PATH)?;
         if let Some(key) = stored.and_then(|stored| PrivateDecryptingKey::from_pkcs8(&stored.key.0).ok()) {
             return Ok(Self(key));
+        }
+        if host.disk_state() == Some(DiskState::Awaited) {
+            return Err(io::Error::other("it belongs on the state disk, which is missing"));
         }
         // Or a retired machine would ask for approval as a new one.
         if host.record()?.is_some_and(|record| record.phase() == Phase::Left && host.is_own(&record.identity))

@@ -7,6 +7,7 @@ mod network;
 mod pod_start;
 mod silence;
 mod site_flags;
+mod state_disk;
 mod versions;
 
 use std::io;
@@ -164,6 +165,7 @@ pub(crate) fn check_host(context: &Context<'_>) -> Vec<Check> {
     checks.extend(
         [
             site_flags::check,
+            state_disk::check,
             kubelet::patches,
             kubelet::runtime_settings,
             versions::cgroups,

@@ -5,6 +5,7 @@ mod approve;
 mod balance;
 mod bundle;
 mod config;
+mod disk;
 mod doctor;
 mod fleet;
 mod gate;
@@ -74,6 +75,8 @@ enum Command {
     Reset(reset::Args),
     /// Print the fingerprint by which a config service knows this machine, and its kind
     Identity(identity::Args),
+    /// Find or format the state disk, and mount it
+    Disk(disk::Args),
     /// Show, check and import settings
     #[command(subcommand)]
     Config(config::Command),
@@ -154,6 +157,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(host, args).await,
             Self::Reset(args) => reset::run(host, args).await,
             Self::Identity(args) => identity::run(host, args).await,
+            Self::Disk(args) => disk::run(host, args).await,
             Self::Config(command) => Ok(command.run(host).await?),
             Self::Gate(args) => gate::run(&host, &args).await,
             Self::Serve(args) => serve::run(host, args).await,

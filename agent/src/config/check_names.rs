@@ -20,6 +20,7 @@ const OURS: &[&str] = &[
     "runtime-directory",
     "runtime-settings",
     "runtime-version",
+    "state-disk",
     "swap",
     "sysctls",
     "version-skew",

@@ -9,7 +9,7 @@ use super::key::Shape::{self, Choice, Labels, Roles, Switch, Text, Tree};
 use super::key::{Row, Scope, key};
 use super::{maps, values};
 use crate::model::Distribution::{K3s, Kubeadm, Rke2, Talos};
-use crate::model::{Need, NodeType, ResetPolicy, Token};
+use crate::model::{Need, NodeType, ResetPolicy, StateDisk, Token};
 
 /// A key's shape, and a reader that sets (`=`) or extends (`+=`) a field of the draft with what a
 /// parser makes of the text.
@@ -139,6 +139,10 @@ pub const ROWS: &[Row] = &[
         .default("for each of the cluster's families, an address on the way to the server; never the VIP"),
     key("wait-for-files", read!(COMMAS, settings.wait_for_files += values::any),
         "Paths that must exist before the node joins, for a site's own set-up").path().under(Node),
+    key("state-disk", read!(Text, settings.state_disk = str::parse::<StateDisk>),
+        "The disk for images and the node's state: blank, or a path under /dev/disk/by-id").host_only().since("0.2.0")
+        .doc(Node, "[The disk](pxe.md#keep-state-on-a-disk) for images and the node's state: `blank`, or a path under \
+            `/dev/disk/by-id`. It is read at boot, and never from `config-url`").default("none is touched"),
     key("container-runtime-endpoint", read!(Text, settings.runtime_socket = values::socket),
         "The runtime's socket; detected when absent").alias(&["cri-socket"]).under(Node),
     key("reset", choice!(settings.reset: "auto" => ResetPolicy::Auto, "always" => ResetPolicy::Always,

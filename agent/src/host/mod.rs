@@ -25,6 +25,7 @@ mod rancher;
 pub mod runtime;
 mod shims;
 pub mod stamp;
+pub(crate) mod state_disk;
 pub mod store;
 mod system;
 pub mod systemd;

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod balancer;
+pub mod boot_image;
 mod change;
 mod deprecated;
 mod endpoint;
@@ -25,6 +26,7 @@ mod record;
 mod runtime;
 mod secret;
 mod settings;
+mod state_disk;
 mod status;
 mod trust;
 pub(crate) mod versions;
@@ -70,5 +72,6 @@ pub use settings::{
     Distribution, Finding, NodeType, Origins, ReadyWhen, ReportTarget, ResetPolicy, Settings, Taint,
     TaintEffect, Token,
 };
+pub use state_disk::StateDisk;
 pub use status::{Details, Goal, LastFailure, Status};
 pub use trust::{CaBundle, Pin, Trust};

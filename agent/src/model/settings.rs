@@ -96,6 +96,7 @@ pub struct Settings {
     /// The proof that the config service took, even if it then gave no document.
     pub session: Option<Session>,
     pub set_hostname: bool,
+    pub state_disk: Option<super::StateDisk>,
 }
 
 impl Settings {

@@ -44,6 +44,19 @@ pub async fn serve<F: Future<Output = Response> + Send + 'static>(
     tls: impl Fn() -> Option<Arc<ServerConfig>>,
     respond: impl Fn(IpAddr, Request<Incoming>) -> F + Clone + Send + Sync + 'static,
 ) {
+    let converse = move |stream, peer| {
+        let respond = respond.clone();
+        exchange(stream, tls(), limits, move |request| respond(peer, request))
+    };
+    accept_within(listener, limits, converse).await;
+}
+
+/// Gives `converse` each connection that the limits allow.
+pub(crate) async fn accept_within<F: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    limits: Limits,
+    converse: impl Fn(TcpStream, IpAddr) -> F,
+) {
     let permits = Arc::new(Semaphore::new(limits.connections));
     let mut open: Vec<(IpAddr, JoinHandle<()>)> = Vec::new();
     while let Ok(permit) = permits.clone().acquire_owned().await
@@ -55,8 +68,7 @@ pub async fn serve<F: Future<Output = Response> + Send + 'static>(
         if held >= limits.guaranteed_per_address && held > permits.available_permits() {
             continue;
         }
-        let respond = respond.clone();
-        let connection = exchange(stream, tls(), limits, move |request| respond(peer, request));
+        let connection = converse(stream, peer);
         let task = tokio::spawn(async move {
             let _ = timeout(limits.time, connection).await;
             drop(permit);

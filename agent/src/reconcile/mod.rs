@@ -41,7 +41,7 @@ pub(crate) use self::changes::note;
 pub(crate) use self::cordon::{before_start as cordon_before_start, drain};
 use self::memory::Memory;
 use self::observe::{Detect, Pass};
-use self::report::Reporter;
+pub(crate) use self::report::Reporter;
 use crate::checks::Check;
 use crate::config::Loader;
 use crate::decide::{decide, despite, obstacle_to_change};

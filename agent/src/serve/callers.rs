@@ -13,7 +13,7 @@ use super::http::{json, text};
 use super::inventory::{Entry, Retired};
 use super::settings::Admit;
 use super::site::Refusal;
-use super::{Service, now};
+use super::{BootStage, Service, now};
 use crate::model::{Covered, Denial, Introduction, ResetPolicy, Retirement, Session};
 use crate::net::server::{Response, with_header};
 
@@ -30,6 +30,7 @@ pub struct Admitted {
 /// The key and the subnet, which hold in either mode.
 pub fn check_rules(service: &mut Service, peer: IpAddr, head: &Parts) -> Result<Caller, Rejection> {
     let caller = Caller { agent: agent_version(head), ..Caller::new(peer, introduction(head)) };
+    service.boot.progress.heard(&caller.stated.macs, BootStage::Agent, Instant::now());
     let sent = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let key =
         sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim());

@@ -267,6 +267,7 @@ impl MachineRecord {
             identity: proved.as_ref().map(|proved| proved.fingerprint.clone()),
             identity_kind: proved.as_ref().map(|proved| proved.kind),
             fits_row: false,
+            boot: None,
             warning: stays
                 || state == State::Ready && (report.reason != Reason::Ready.to_string() || is_stuck),
             details: Details {

@@ -18,7 +18,7 @@ use super::inventory::Entry;
 use super::settings::Admit;
 use super::site::Refusal;
 use super::tokens::Grant;
-use super::{Service, Shared, now, rollout, view};
+use super::{BootStage, Service, Shared, now, rollout, view};
 use crate::config::{ForMachine, check_node_name};
 use crate::model::{Distribution, Endpoint, SigningAnswer, SlotRequest};
 use crate::net::server::{Response, with_header};
@@ -135,6 +135,9 @@ fn take_report(service: &mut Service, mut caller: Caller, entry: Option<Entry>, 
             event.reason,
             event.message
         );
+    }
+    if report.ready {
+        service.boot.progress.heard(&caller.stated.macs, BootStage::Ready, Instant::now());
     }
     service.requests.reported += 1;
     service.fleet.reported(caller, report, Instant::now());

@@ -1,9 +1,10 @@
 //! The config service: settings and fresh tokens for machines, and a view of what they report.
 //!
 //! `site` reads the files, `tokens` keeps a live token, `callers` admits agents, `machines` answers them, and
-//! `view` answers people. `nodes` and `serving` work on the cluster.
+//! `view` answers people. `nodes` and `serving` work on the cluster, and `boot` starts machines from the network.
 
 mod admission;
+mod boot;
 mod callers;
 mod files;
 mod fleet;
@@ -39,6 +40,7 @@ pub use self::admission::challenge::{Challenger, Proved};
 pub(crate) use self::admission::commands::Bindings;
 pub use self::admission::request::NodeRequest;
 use self::admission::waiting::Waiting;
+pub use self::boot::{Boot, BootRequest, BootStage};
 use self::files::Files;
 pub use self::fleet::{Caller, Fleet, Report};
 use self::history::History;
@@ -72,6 +74,7 @@ struct Service {
     pending_requests: Vec<PendingRequest>,
     /// Why the work of a key on the cluster fails, by that key.
     cluster_faults: BTreeMap<&'static str, String>,
+    boot: boot::State,
 }
 
 #[derive(Clone)]
@@ -93,6 +96,7 @@ impl Shared {
             waiting: Waiting::default(),
             pending_requests: Vec::new(),
             cluster_faults: BTreeMap::new(),
+            boot: boot::State::default(),
         })))
     }
 
@@ -105,7 +109,7 @@ impl Service {
     fn faults(&self) -> Vec<String> {
         let no_token = self.grant.as_ref().err().map(|cause| format!("{}: {cause}", self.lack()));
         let faults = no_token.iter().chain(&self.broken_files).chain(self.cluster_faults.values());
-        faults.cloned().chain(self.site.overruled_approvals()).collect()
+        faults.chain(&self.boot.faults).cloned().chain(self.site.overruled_approvals()).collect()
     }
 
     /// What it means that there is no grant.
@@ -147,6 +151,7 @@ impl Service {
             waiting.iter().filter(|row| row.fits_row).map(|row| row.name.clone()).collect();
         rows.retain(|row| row.state != State::NeverSeen || !awaited.contains(&row.name));
         rows.extend(waiting);
+        self.boot.progress.show(&mut rows, &self.site.inventory, Instant::now());
         for row in &mut rows {
             let agent = row.details.agent_version.as_ref().and_then(|version| version.parse().ok());
             row.withheld = agent
@@ -181,7 +186,12 @@ pub fn pin(host: &Host, options: &Options) -> Result<Pin, String> {
 /// Reads the files that people edit, changes nothing, and says what it understood.
 pub fn check(host: &Host, options: &Options) -> Result<String, String> {
     let files = Files::new(host);
-    site::describe(&files, &options.read(&files)?)
+    let settings = options.read(&files)?;
+    let mut lines = vec![site::describe(&files, &settings)?];
+    if let Some(boot) = &settings.boot {
+        lines.extend(boot::describe(host, boot)?);
+    }
+    Ok(lines.join("\n"))
 }
 
 /// Checks the config, and tells which machines would change if it took the place of `earlier`.
@@ -219,6 +229,7 @@ pub async fn run(host: &Host, options: &Options) -> Result<Infallible, String> {
         Listener::start(settings.listen, Api::Machines, &shared)?,
         Listener::start(settings.view_listen, Api::View, &shared)?,
     ];
+    let _boot = AbortOnDropHandle::new(tokio::spawn(boot::Server::start(host, &shared).await?.keep()));
     let (listen, view, pin) =
         (settings.listen, settings.view_listen, shared.lock().site.identity.pin.clone());
     tracing::info!(

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::{Boot, BootStage};
 use crate::model::{ChangeState, Details, Fingerprint, KeyKind, Progress, Reason, plain_text};
 
 /// In the order in which they need a person.
@@ -60,6 +61,9 @@ pub struct Row {
     /// It waits, and what it states fits the row of this name, which is bound to no identity.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fits_row: bool,
+    /// If this replica has booted it since it started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<Boot>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,6 +150,7 @@ impl Row {
     pub(crate) fn notes(&self) -> Vec<String> {
         let Details { cordoned, paused, flaps, pending, change, .. } = &self.details;
         let notes = [
+            self.unfinished_boot().map(|boot| format!("boot stage {}", boot.stage)),
             cordoned.then(|| "cordoned".to_owned()),
             paused.then(|| "paused".to_owned()),
             (*flaps > 0).then(|| format!("{flaps} flaps")),
@@ -154,6 +159,10 @@ impl Row {
             (!self.withheld.is_empty()).then(|| format!("withheld {}", self.withheld.join(" "))),
         ];
         notes.into_iter().flatten().collect()
+    }
+
+    pub(super) fn unfinished_boot(&self) -> Option<&Boot> {
+        self.boot.as_ref().filter(|boot| boot.stage != BootStage::Ready)
     }
 
     /// What a person must read, if anything.
@@ -166,8 +175,10 @@ impl Row {
         let is_telling =
             |change: &&Progress| !matches!(change.state, ChangeState::Held | ChangeState::Waiting);
         let change = self.details.change.as_ref().filter(is_telling).map(|change| format!("Change {change}"));
-        own.map(|(label, text)| format!("{label}{text}")).chain(change).collect()
+        let boot = self.unfinished_boot().map(|boot| format!("Boot: {boot}"));
+        own.map(|(label, text)| format!("{label}{text}")).chain(change).chain(boot).collect()
     }
+
     fn holds(&self, words: &str) -> bool {
         let address = self.address.map(|address| address.to_string());
         let notes = Some(self.notes().join(" "));

@@ -97,6 +97,7 @@ fn facts(row: &Row) -> Markup {
         ("serial", row.serial.clone()),
         ("identity", row.identity.as_ref().map(ToString::to_string)),
         ("last seen", Some(row.last_seen())),
+        ("boot", row.boot.as_ref().map(|boot| format!("from {}: {boot}", boot.began))),
         ("withheld", Some(row.withheld.join(", "))),
     ];
     let own =
@@ -140,6 +141,7 @@ fn row(row: &Row) -> Markup {
                 b { (row.reason) } " " (row.message)
                 @if !row.next.is_empty() { div { i { "Next:" } " " (row.next) } }
                 @if let Some(change) = change { div { i { "Change:" } " " (change) } }
+                @if let Some(boot) = &row.boot { div { i { "Boot:" } " " (boot) } }
                 @if let Some(since) = since { small { "since " (since) } }
             }
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
+use super::boot;
 use super::files::Files;
 use super::inventory::{Columns, Entry};
 use super::rollout::Policy;
@@ -15,7 +16,7 @@ use crate::config::{
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 18] = [
     "version",
     "listen",
     "view-listen",
@@ -32,6 +33,7 @@ const KEYS: [&str; 17] = [
     "identity-file",
     "state-directory",
     "rollout",
+    "boot",
     "node",
 ];
 
@@ -79,6 +81,18 @@ pub struct Options {
     /// Where the machines' history is kept [default: /var/lib/muster-serve]
     #[arg(long, value_name = "DIRECTORY")]
     state_directory: Option<String>,
+    /// Boot the inventory's machines from the network, with this folder of `muster-image build --format pxe`
+    #[arg(long, value_name = "DIRECTORY")]
+    boot_image: Option<String>,
+    /// Where they ask to boot [default: the interface of the default route]
+    #[arg(long, value_name = "INTERFACE")]
+    boot_interface: Option<String>,
+    /// Tell them what to boot beside the site's DHCP server, or print the lines for that server [default: proxy]
+    #[arg(long, value_name = "proxy|off")]
+    boot_dhcp: Option<String>,
+    /// The disk that each formats for its images and state [default: none is touched]
+    #[arg(long, value_name = "blank|PATH")]
+    boot_state_disk: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -103,6 +117,7 @@ pub struct Settings {
     #[default("/var/lib/muster-serve")]
     pub state_directory: PathBuf,
     pub rollout: Policy,
+    pub boot: Option<boot::Settings>,
     pub node: ServedDocument,
     pub admit: Admit,
     pub refuses_unlisted: bool,
@@ -141,18 +156,28 @@ impl Options {
             let node = Node::from_text(&Origin::new(format!("--{key}")), text);
             faults.extend(settings.set(key, &node, Path::new("")).err());
         }
-        let is_unknown =
-            |role: &&String| faults.is_empty() && !settings.node.role_names().contains(&role.as_str());
-        if let (Some(role), Some(node)) =
-            (settings.rollout.roles.keys().find(is_unknown), root.get("rollout"))
-        {
-            faults.push(node.origin.fault("rollout", format!("node.roles has no role {}", quotable(role))));
+        for (key, text) in self.boot_flags() {
+            let node = Node::from_text(&Origin::new(format!("--boot-{key}")), text);
+            faults.extend(settings.boot.get_or_insert_default().set(key, &node, Path::new("")).err());
+        }
+        if faults.is_empty() {
+            faults = settings.faults_between_keys(&root);
         }
         if let Some(node) = root.get("node") {
             faults.extend(settings.check_managed().err().map(|cause| node.origin.fault("node", cause)));
         }
         settings.inventory_columns.reads_identity = settings.admit == Admit::Identity;
         if faults.is_empty() { Ok(settings) } else { Err(faults.join("\n")) }
+    }
+
+    fn boot_flags(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let flags = [
+            ("image", &self.boot_image),
+            ("interface", &self.boot_interface),
+            ("dhcp", &self.boot_dhcp),
+            ("state-disk", &self.boot_state_disk),
+        ];
+        flags.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?)))
     }
 
     fn flags(&self) -> impl Iterator<Item = (&'static str, String)> {
@@ -179,6 +204,33 @@ impl Settings {
     /// The role that a person has named for it, and not one that it could choose by what it states.
     pub fn role_of<'a>(&'a self, entry: &'a Entry) -> Option<&'a str> {
         entry.role.as_deref().or(self.node.named_role())
+    }
+
+    fn faults_between_keys(&self, root: &Node) -> Vec<String> {
+        let mut faults = Vec::new();
+        for key in ["rollout", "boot"] {
+            let roles = root.get(key).and_then(|node| node.get("roles")?.map()).into_iter().flatten();
+            let unknown = roles.filter(|(role, _)| !self.node.role_names().contains(&role.as_str()));
+            faults.extend(unknown.map(|(role, node)| {
+                node.origin.fault(key, format!("node.roles has no role {}", quotable(role)))
+            }));
+        }
+        let Some(boot) = &self.boot else { return faults };
+        let needs = [
+            (boot.images().is_empty(), "it names no image; set boot.image or --boot-image"),
+            (
+                self.inventory.is_none(),
+                "only the inventory's machines are booted; set inventory, with a row for each MAC",
+            ),
+            (
+                self.listen.ip().is_loopback(),
+                "machines cannot reach a `listen` on loopback; give another address",
+            ),
+        ];
+        faults.extend(
+            needs.into_iter().filter(|(is_unmet, _)| *is_unmet).map(|(_, cause)| format!("boot: {cause}")),
+        );
+        faults
     }
 
     fn check_managed(&self) -> Result<(), String> {
@@ -224,12 +276,20 @@ impl Settings {
             "identity-file" => self.identity_file = folder.join(text()?),
             "state-directory" => self.state_directory = folder.join(text()?),
             "rollout" => self.rollout = Policy::read(node)?,
+            "boot" => self.boot = Some(boot::Settings::read(node, folder)?),
             "allow-from" => {
                 let subnets = subnets(node).filter(|subnets| !subnets.is_empty());
                 self.allow_from = subnets
                     .ok_or_else(|| fault("write subnets or addresses, such as [10.0.0.0/24, 10.0.1.7]"))?;
             }
             "node" => {
+                let roles =
+                    node.get("roles").and_then(Node::map).into_iter().flat_map(|roles| roles.values());
+                if let Some(disk) = roles.chain([node]).find_map(|node| node.get("state-disk")) {
+                    let cause =
+                        "a machine needs it before it fetches these; move it under boot, or boot.roles";
+                    return Err(disk.origin.fault("state-disk", cause));
+                }
                 let mut node = node.clone();
                 self.protected_labels = ProtectedLabels::take_from(&mut node)?;
                 self.node = ServedDocument::read(&node)?;

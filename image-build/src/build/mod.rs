@@ -3,11 +3,12 @@
 mod bootloader;
 pub mod disk;
 mod fstab;
+pub mod initrd;
 mod kernel;
 mod manifest;
 mod network;
 mod output;
-pub mod pxe;
+mod pxe;
 mod source;
 
 use std::fs;
@@ -25,7 +26,7 @@ use crate::install::{self, Inputs};
 use crate::os::Os;
 use crate::root::Root;
 use crate::tool::{self, Run, progress, tool};
-use crate::{check, identity, workspace};
+use crate::{check, cloud_init, identity, selinux, workspace};
 
 const NEW_DISK_BYTES: u64 = 8 << 30;
 
@@ -39,8 +40,8 @@ pub struct Args {
     /// The file to write, or for pxe the folder
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// For pxe: the URL at which machines will find that folder
-    #[arg(long, value_name = "URL", required_if_eq("format", "pxe"), value_parser = pxe::base_url)]
+    /// For pxe without `muster-agent serve`: the URL at which machines will find that folder
+    #[arg(long, value_name = "URL", value_parser = pxe::base_url)]
     base_url: Option<String>,
     /// The disk's size [default: the source disk's, or 8G]
     #[arg(long, value_parser = size)]
@@ -88,8 +89,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let disk = prepare(args, &source, &inputs, dir, &top)?;
         let root = Root::open(&top)?;
         let os = Os::detect(&root)?;
+        if !is_pxe {
+            cloud_init::undo_the_installer(&root)?;
+        }
         match &disk {
-            None => pxe::add_packages(&os)?,
+            None => pxe::add_packages(&os, &args.options)?,
             Some(disk) if !matches!(source, Source::Disk(_)) => {
                 bootloader::install(&os, disk, dir, &args.options.packages)?
             }
@@ -104,7 +108,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
         match disk {
-            None => pxe::pack(&root, args.base_url.as_deref().unwrap_or_default(), &made)?,
+            None => pxe::pack(&root, args.base_url.as_deref(), &made)?,
             Some(disk) => disk.export(&top, args.format == Format::Qcow2, &made)?,
         }
         output.publish(&made, manifest)?;
@@ -150,26 +154,18 @@ fn seal(root: &Root, inputs: &Inputs<'_>, is_pxe: bool) -> Result<bool> {
     inputs.refuse_secrets(root)?;
     progress("clearing the machine's identity");
     identity::clear(root)?;
-    if !is_pxe && selinux_policy(root)?.is_some() {
+    if !is_pxe && selinux::policy(root)?.is_some() {
         progress("SELinux is on: the first boot will relabel the files, and restart");
         root.write("/.autorelabel", "", 0o644)?;
     }
     progress("checking");
     let mut is_sound = true;
     for fault in check::faults(root)? {
-        // With --agent-only, these may be meant to come at first boot.
-        let is_expected = inputs.options.agent_only && ["kubelet", "runtime"].contains(&fault.kind);
+        // With --agent-only, these may be meant to come at first boot. And a person has switched cloud-init off.
+        let is_expected = inputs.options.agent_only && ["kubelet", "runtime"].contains(&fault.kind)
+            || fault.kind == "cloud-init";
         eprintln!("{}: {fault}", if is_expected { "warning" } else { "error" });
         is_sound &= is_expected;
     }
     Ok(is_sound)
-}
-
-/// The name of the policy, if SELinux is enforcing or permissive.
-fn selinux_policy(root: &Root) -> Result<Option<String>> {
-    let config = root.text("/etc/selinux/config")?;
-    let value =
-        |key: &str| config.lines().find_map(|line| Some(line.trim().strip_prefix(key)?.trim_matches('"')));
-    let is_on = value("SELINUX=").is_some_and(|mode| mode != "disabled");
-    Ok(is_on.then(|| value("SELINUXTYPE=").unwrap_or("targeted").to_owned()))
 }

@@ -4,13 +4,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use muster_agent::model::boot_image::MANIFEST;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use super::manifest::Manifest;
 use crate::checksum;
 use crate::root::name_of;
-
-const MANIFEST: &str = "manifest.json";
 
 pub struct Output {
     path: PathBuf,

@@ -1,21 +1,22 @@
-//! A diskless boot: dracut's `root=live:` fetches the root into memory, and lays an overlay on it.
+//! An image for network boot: a kernel, initrds, and a root that runs from memory.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use muster_agent::model::boot_image::{CMDLINE, INITRD, KERNEL, ROOT};
 use url::Url;
 
-use super::{fstab, kernel, network, selinux_policy};
+use super::{fstab, initrd, kernel, network};
 use crate::chroot::Chroot;
+use crate::install::{APPARMOR, Options};
 use crate::os::{Family, Need, Os};
 use crate::program::Processor;
 use crate::root::{Root, name_of};
 use crate::tool::{Run, progress, tool};
+use crate::{checksum, selinux, units};
 
-pub const ROOT: &str = "root.squashfs";
-pub const SCRIPT: &str = "boot.ipxe";
-const INITRD_INSIDE: &str = "/var/tmp/muster-initrd.img";
+const SCRIPT: &str = "boot.ipxe";
 
 /// iPXE passes on DHCP's hostname, since systemd-networkd can set it only if polkit is there and answers in time.
 const MACHINE_ARGUMENTS: &str = "BOOTIF=01-${netX/mac:hexhyp} ${muster-name} ${muster-args}";
@@ -26,6 +27,22 @@ const NEEDS: &[Need] = &[
     Need("ip", "iproute2", "iproute"),
     Need("udevadm", "udev", "systemd-udev"),
     Need("zstd", "zstd", "zstd"),
+    // For a state disk.
+    Need("mkfs.ext4", "e2fsprogs", "e2fsprogs"),
+    Need("sfdisk", "fdisk", "util-linux"),
+];
+
+/// Each machine would fetch these at each boot, and keep them in memory. Licences stay.
+const DEAD_WEIGHT: [&str; 9] = [
+    "boot/grub",
+    "boot/init*",
+    "boot/vmlinuz*",
+    "usr/lib/grub",
+    "usr/share/doc/*/!(copyright|LICENSE*|COPYING*)",
+    "usr/share/info/*",
+    "usr/share/locale/*/LC_MESSAGES",
+    "usr/share/man/*/*",
+    "var/lib/apt/lists/*",
 ];
 
 /// Each program, with the folders of its that cannot work on an overlay.
@@ -48,7 +65,7 @@ pub fn base_url(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-pub fn add_packages(os: &Os<'_>) -> Result<()> {
+pub fn add_packages(os: &Os<'_>, options: &Options) -> Result<()> {
     let root = os.root;
     fstab::forget_boot_disk(root)?;
     // DHCP names each machine.
@@ -71,11 +88,16 @@ pub fn add_packages(os: &Os<'_>) -> Result<()> {
     for path in root.list("/boot")?.into_iter().filter(|path| name_of(path).starts_with("init")) {
         root.remove(path)?;
     }
-    os.add_packages(&packages, &[("INITRD", "No")])?;
+    let apparmor = if options.agent_only { Vec::new() } else { os.lacking(&[APPARMOR]) };
+    os.add_packages(&[packages, apparmor.clone()].concat(), &[("INITRD", "No")])?;
+    if !apparmor.is_empty() {
+        // The runtime loads its own profile. The package's would be compiled anew at each boot.
+        root.remove("/etc/systemd/system/sysinit.target.wants/apparmor.service")?;
+    }
     network::ensure_dhcp(root)
 }
 
-/// Moves the runtime's storage off the overlay, and writes the kernel and the initrd into `out`.
+/// Moves the runtime's storage off the overlay, and writes the kernel and the initrds into `out`.
 pub fn make_bootable(os: &Os<'_>, out: &Path) -> Result<()> {
     let root = os.root;
     // Ends the last line, which a user's script may have left open.
@@ -91,61 +113,59 @@ pub fn make_bootable(os: &Os<'_>, out: &Path) -> Result<()> {
         }
     }
 
+    units::enable(root, units::DISK)?;
+
     let kernel = kernel::newest(root, kernel::suits_hardware)?
         .context("the image has no kernel; add one with --package")?;
-    progress(format_args!("making the initrd for {}", kernel.version));
-    root.make_dir("/var/tmp")?;
-    Chroot::new(root, "dracut")?
-        .args(["--force", "--no-hostonly", "--no-hostonly-cmdline", "--compress", "zstd -3 -q -T0"])
-        .args(["--add", "livenet dmsquash-live", "--omit", "plymouth", INITRD_INSIDE, &kernel.version])
-        .show()?;
     fs::create_dir(out)?;
-    for (name, inside) in [("vmlinuz", kernel.file.as_path()), ("initrd.img", Path::new(INITRD_INSIDE))] {
-        fs::write(
-            out.join(name),
-            root.read(inside)?.with_context(|| format!("there is no {}", inside.display()))?,
-        )?;
+    fs::write(out.join(KERNEL), root.read(&kernel.file)?.context("the kernel is no file")?)?;
+    initrd::make(root, &kernel.version, out)?;
+    for modules in root.list("/lib/modules")?.into_iter().filter(|path| name_of(path) != kernel.version) {
+        root.remove(modules)?;
     }
-    root.remove(INITRD_INSIDE)
+    Ok(())
 }
 
-pub fn pack(root: &Root, base_url: &str, out: &Path) -> Result<()> {
-    // A relabelling at boot would restart the machine, and so be lost.
-    if let Some(policy) = selinux_policy(root)? {
-        progress("labelling the files for SELinux");
-        root.remove("/.autorelabel")?;
-        let contexts = format!("/etc/selinux/{policy}/contexts/files/file_contexts");
-        let skipped = ["-e", "/proc", "-e", "/sys", "-e", "/dev", "-e", "/run"];
-        Chroot::new(root, "setfiles")?.args(["-F", "-m"]).args(skipped).args([&contexts, "/"]).show()?;
+/// Does once what systemd would do at each boot of a system that seems to have just been updated.
+fn mark_up_to_date(root: &Root) -> Result<()> {
+    let steps: [(&str, &[&str]); 3] =
+        [("ldconfig", &[]), ("systemd-sysusers", &[]), ("systemd-hwdb", &["--usr", "update"])];
+    for (program, arguments) in steps.into_iter().filter(|(program, _)| root.program(program).is_some()) {
+        Chroot::new(root, program)?.args(arguments).show()?;
     }
+    ["/etc/.updated", "/var/.updated"]
+        .iter()
+        .try_for_each(|path| root.remove(path).and(root.write(path, "", 0o644)))
+}
+
+/// Without `base_url` there is no script, and the config service says where the root is.
+pub fn pack(root: &Root, base_url: Option<&str>, out: &Path) -> Result<()> {
+    mark_up_to_date(root)?;
+    // A relabelling at boot would restart the machine, and so be lost.
+    root.remove("/.autorelabel")?;
+    selinux::label(root, &["-F"], &[Path::new("/")])?;
     progress(format_args!("packing {ROOT}"));
-    // The initrds in /boot are dead weight in every machine's memory.
-    tool!(
-        "mksquashfs",
-        root.top(),
-        out.join(ROOT),
-        "-noappend",
-        "-quiet",
-        "-comp",
-        "zstd",
-        "-Xcompression-level",
-        "3"
-    )
-    .args(["-wildcards", "-e", "boot/init*", "boot/vmlinuz*", "var/lib/apt/lists/*"])
-    .show()
-    .context("mksquashfs failed")?;
+    tool!("mksquashfs", root.top(), out.join(ROOT), "-noappend", "-quiet", "-no-progress")
+        .args(["-comp", "zstd", "-Xcompression-level", "9", "-wildcards", "-e"])
+        .args(DEAD_WEIGHT)
+        .show()
+        .context("mksquashfs failed")?;
 
     let console = if crate::os::processor(root)? == Processor::Amd64 { "ttyS0" } else { "ttyAMA0" };
-    let cmdline = format!(
-        "root=live:{base_url}/{ROOT} rd.live.overlay.overlayfs=1 rd.neednet=1 console=tty0 console={console},115200"
+    // `quiet`, since the kernel waits for each line to cross the serial port.
+    let arguments = format!(
+        "rd.muster.root-sha256={} rd.live.overlay.overlayfs=1 rd.neednet=1 console=tty0 console={console},115200 quiet",
+        checksum::of_file(&out.join(ROOT))?
     );
-    fs::write(out.join("cmdline"), format!("{cmdline}\n"))?;
+    let Some(base_url) = base_url else { return Ok(fs::write(out.join(CMDLINE), arguments + "\n")?) };
+    let cmdline = format!("root=live:{base_url}/{ROOT} {arguments}");
+    fs::write(out.join(CMDLINE), format!("{cmdline}\n"))?;
     let script = format!(
         "#!ipxe\n\
          # A script that chains this one may set muster-args to further kernel arguments.\n\
          isset ${{hostname}} && set muster-name systemd.hostname=${{hostname:uristring}} ||\n\
-         kernel {base_url}/vmlinuz initrd=initrd.img {cmdline} {MACHINE_ARGUMENTS}\n\
-         initrd {base_url}/initrd.img\n\
+         kernel {base_url}/{KERNEL} initrd={INITRD} {cmdline} {MACHINE_ARGUMENTS}\n\
+         initrd {base_url}/{INITRD}\n\
          boot\n"
     );
     Ok(fs::write(out.join(SCRIPT), script)?)

@@ -2,6 +2,7 @@
 
 mod agent;
 mod kubelet;
+mod modules;
 mod options;
 mod rancher;
 mod releases;
@@ -14,16 +15,20 @@ use anyhow::{Context, Result};
 pub use self::options::{Inputs, Options};
 pub use self::releases::Component;
 use self::releases::Supply;
-use crate::checksum;
 use crate::chroot::Chroot;
 use crate::os::{Family, Need, Os};
 use crate::root::Root;
 use crate::tool::progress;
+use crate::{checksum, selinux};
 
 /// Holds a file for each script that has run, named by its checksum.
 const SCRIPTS_RUN: &str = "/var/lib/muster-image/scripts-1";
 
+/// Without it a runtime leaves pods unconfined. The kernel's package only recommends it.
+pub const APPARMOR: Need = Need("apparmor_parser", "apparmor", "");
+
 const NODE_NEEDS: &[Need] = &[
+    APPARMOR,
     Need("modprobe", "kmod", "kmod"),
     Need("mount", "mount", "util-linux"),
     Need("iptables", "iptables", "iptables-nft"),
@@ -51,6 +56,7 @@ pub fn install(root: &Root, inputs: &Inputs<'_>) -> Result<Vec<Component>> {
     let mut packages = options.packages.clone();
     if !options.agent_only {
         packages.extend(os.lacking(NODE_NEEDS));
+        packages.extend(modules::lacking_packages(&os)?);
         root.write("/usr/lib/modules-load.d/muster.conf", include_str!("../../files/modules.conf"), 0o644)?;
         root.write("/usr/lib/sysctl.d/90-muster.conf", include_str!("../../files/sysctl.conf"), 0o644)?;
     }
@@ -70,6 +76,20 @@ pub fn install(root: &Root, inputs: &Inputs<'_>) -> Result<Vec<Component>> {
         run_once(root, path, script).with_context(|| format!("--run {}", path.display()))?;
     }
     Ok(supply.used)
+}
+
+/// Only where it has written: the root may be that of a running node, whose containers have labels of their own.
+pub fn label(root: &Root, options: &Options) -> Result<()> {
+    let own = [
+        "/etc",
+        "/opt/cni",
+        "/usr",
+        "/var/lib/muster-image",
+        "/var/lib/rancher/k3s/agent/images",
+        "/var/lib/rancher/rke2/agent/images",
+    ];
+    let copied = options.copies.iter().map(|(_, to)| to.as_path());
+    selinux::label(root, &[], &own.map(Path::new).into_iter().chain(copied).collect::<Vec<_>>())
 }
 
 fn run_once(root: &Root, name: &Path, script: &[u8]) -> Result<()> {

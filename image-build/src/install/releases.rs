@@ -140,6 +140,14 @@ impl<'a> Supply<'a> {
         Ok(files.pop())
     }
 
+    /// Whether the user's own folder or mirror does not have it.
+    pub fn is_left_out(&self, release: &Release) -> Result<bool> {
+        Ok(match self.options.binaries {
+            Some(_) => self.own(release)?.is_none(),
+            None => self.options.mirror.is_some() && self.download(release).is_err(),
+        })
+    }
+
     pub fn get(&mut self, release: &Release) -> Result<PathBuf> {
         let (path, is_known) = match (&self.options.binaries, self.own(release)?) {
             (None, _) => (self.download(release)?, true),

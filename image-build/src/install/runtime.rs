@@ -43,25 +43,31 @@ pub fn configure(root: &Root, kept: Option<&str>) -> Result<()> {
 
 pub fn install(os: &Os<'_>, supply: &mut Supply<'_>) -> Result<()> {
     let root = os.root;
-    let release = Release::containerd(os.processor);
     match found_in(root) {
         Some("containerd") => {}
         Some("crio") => return units::enable(root, "crio.service"),
         Some(_) => return Ok(()),
-        // The distribution's build gets its security updates, but Red Hat's family has none.
-        None if os.family != Family::RedHat && supply.own(&release)?.is_none() => {
-            os.add_packages(&["containerd".to_owned(), "runc".to_owned()], &[])?;
-        }
-        None => {
-            progress("installing containerd");
-            let archive = supply.get(&release)?;
-            if root.program("runc").is_none() {
-                let runc = read_program(&supply.get(&Release::runc(os.processor))?, os.processor)?;
-                root.write("/usr/local/sbin/runc", runc, 0o755)?;
-            }
-            unpack(&archive, "bin/containerd", os.processor, root, "/usr/local")?;
-        }
+        None => add_containerd(os, supply)?,
     }
     units::provide(root, UNIT, include_str!("../../files/containerd.service"))?;
     units::enable(root, UNIT)
+}
+
+/// Upstream's, since distributions still have 1.x, which the kubelet of 1.38 refuses.
+fn add_containerd(os: &Os<'_>, supply: &mut Supply<'_>) -> Result<()> {
+    let (root, release) = (os.root, Release::containerd(os.processor));
+    // Red Hat's family has no package of it.
+    if os.family != Family::RedHat && supply.is_left_out(&release)? {
+        eprintln!(
+            "warning: --binaries or --mirror has no containerd, so the distribution's is added, which may be 1.x"
+        );
+        return os.add_packages(&["containerd".to_owned(), "runc".to_owned()], &[]);
+    }
+    progress("installing containerd");
+    let archive = supply.get(&release)?;
+    if root.program("runc").is_none() {
+        let runc = read_program(&supply.get(&Release::runc(os.processor))?, os.processor)?;
+        root.write("/usr/local/sbin/runc", runc, 0o755)?;
+    }
+    unpack(&archive, "bin/containerd", os.processor, root, "/usr/local")
 }

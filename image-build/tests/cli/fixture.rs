@@ -35,7 +35,9 @@ impl Fixture {
         let fixture = Self(tempfile::tempdir().unwrap());
         fixture.put("root/etc/os-release", os_release);
         fixture.put("root/etc/ssl/certs/ca-certificates.crt", "");
-        for path in ["lib/systemd/systemd", "sbin/modprobe", "bin/mount", "sbin/iptables"] {
+        for path in
+            ["lib/systemd/systemd", "sbin/modprobe", "bin/mount", "sbin/iptables", "sbin/apparmor_parser"]
+        {
             fixture.put_program(&format!("root/usr/{path}"), "");
         }
         fixture.put_program("agent", "agent");

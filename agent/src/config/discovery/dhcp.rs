@@ -34,8 +34,12 @@ pub fn lease_option(name: &str, text: impl Fn() -> Option<String>, own: &[IpAddr
     } else {
         return None;
     };
-    // Some servers end a string with a NUL.
-    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+    Some(as_text(&bytes))
+}
+
+/// Some servers end a string with a NUL.
+pub fn as_text(option: &[u8]) -> String {
+    String::from_utf8_lossy(option).trim_end_matches('\0').to_owned()
 }
 
 /// networkd and NetworkManager keep `KEY=hex` lines in a file named after the interface's index.

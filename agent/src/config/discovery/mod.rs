@@ -1,6 +1,7 @@
 //! Addresses from DHCP and DNS. Nothing authenticates either, so they give nothing but addresses.
 
 mod dhcp;
+mod networkd;
 mod srv;
 
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ pub struct Discovered {
 
 /// Asks the leases, and DNS only if they say nothing.
 pub async fn discover(machine: &Machine, faults: &mut Faults) -> Discovered {
-    let mut words = from_leases(machine);
+    let mut words = from_leases(machine).await;
     if words.is_empty() {
         words = from_dns(machine).await;
     }
@@ -39,13 +40,13 @@ pub async fn discover(machine: &Machine, faults: &mut Faults) -> Discovered {
 
 /// The files whose change may bring a new answer.
 pub fn paths() -> impl Iterator<Item = PathBuf> {
-    dhcp::DIRECTORIES.iter().chain(&[srv::RESOLV_CONF]).map(PathBuf::from)
+    dhcp::DIRECTORIES.iter().chain(&[networkd::LINKS, srv::RESOLV_CONF]).map(PathBuf::from)
 }
 
 /// Other words are passed over: the option's number is free for any site's own use.
-fn from_leases(machine: &Machine) -> Vec<Word> {
+async fn from_leases(machine: &Machine) -> Vec<Word> {
     let mut words = Vec::new();
-    for (path, option) in dhcp::options(machine) {
+    for (path, option) in [dhcp::options(machine), networkd::options(&machine.host).await].concat() {
         let origin = Origin::new(format!("DHCP option 224 in {}", path.display()));
         for (name, text) in
             option.split_whitespace().filter_map(|word| word.trim_matches('"').split_once('='))

@@ -147,6 +147,11 @@ impl Inventory {
         by_mac.or_else(by_serial).or_else(loosely)
     }
 
+    /// `mac` is in lower case, with colons.
+    pub(super) fn with_mac(&self, mac: &str) -> Option<&Entry> {
+        self.get(Column::Mac, mac)
+    }
+
     pub(super) fn named(&self, name: &str) -> Option<&Entry> {
         self.get(Column::Name, name)
     }

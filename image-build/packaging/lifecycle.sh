@@ -21,6 +21,10 @@ after_upgrade() {
 
 before_removal() {
   systemctl --quiet disable muster-agent.service muster-serve.service || :
+  if systemctl --quiet is-enabled muster-disk.service; then
+    echo "warning: if this node has a state disk, nothing will mount it at the next boot" >&2
+    systemctl --quiet disable muster-disk.service || :
+  fi
   if is_booted; then
     systemctl stop muster-agent.service muster-serve.service || :
     if systemctl --quiet is-active muster-balance.service; then

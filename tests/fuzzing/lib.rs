@@ -20,6 +20,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("approvals", identity::approvals),
     ("cmdline", settings::cmdline),
     ("csr", identity::certificate_request),
+    ("dhcp", serve::dhcp),
     ("document", settings::document),
     ("flags", settings::flags),
     ("import", settings::import),

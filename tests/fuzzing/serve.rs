@@ -5,7 +5,7 @@ use std::time::Instant;
 use muster_agent::config::tree::{self, Origin};
 use muster_agent::config::{ServedDocument, validate};
 use muster_agent::model::Introduction;
-use muster_agent::serve::{self, Caller, Filter, Fleet, Inventory, Options, Overview, Report};
+use muster_agent::serve::{self, BootRequest, Caller, Filter, Fleet, Inventory, Options, Overview, Report};
 
 use crate::sandbox::*;
 
@@ -32,6 +32,17 @@ pub fn settings(input: &[u8]) -> bool {
         }
     }
     checked.is_ok()
+}
+
+/// A reply is for the machine that asked, offers no address, and is never taken for a request.
+pub fn dhcp(input: &[u8]) -> bool {
+    let Some(request) = [67, 4011].into_iter().find_map(|port| BootRequest::parse(input, port)) else {
+        return false;
+    };
+    let reply = request.reply([10, 0, 0, 1].into(), "undionly.kpxe").expect("there is no reply");
+    assert!(reply[4..8] == input[4..8] && reply[28..34] == input[28..34] && reply[16..20] == [0; 4]);
+    assert!([67, 4011].iter().all(|port| BootRequest::parse(&reply, *port).is_none()));
+    true
 }
 
 /// Each row is found by what it states, and none is lost to an open quote.

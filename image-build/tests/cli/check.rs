@@ -67,6 +67,21 @@ fn what_a_clean_image_has_is_no_fault() {
 }
 
 #[test]
+fn a_disabled_cloud_init_is_a_fault_unless_the_image_has_a_config() {
+    let disable = |test: &Fixture| {
+        test.put_program("root/usr/bin/cloud-init", "");
+        test.put("root/etc/cloud/cloud-init.disabled", "");
+    };
+    assert_eq!(kinds_after(disable), ["cloud-init"]);
+
+    let test = Fixture::new();
+    test.install(KUBERNETES);
+    disable(&test);
+    test.put("root/etc/muster/config.yaml", "labels: {pool: a}");
+    test.run(0, "check root");
+}
+
+#[test]
 fn either_unit_of_k3s_will_do() {
     let test = Fixture::new();
     test.put_program("binaries/k3s", "k3s");

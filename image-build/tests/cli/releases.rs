@@ -35,7 +35,7 @@ fn publish(test: &Fixture, file: &str, sums: &str) {
 
 #[test]
 fn downloads_are_verified_and_cached() {
-    let test = Fixture::of("ID=almalinux\nID_LIKE=\"rhel\"");
+    let test = Fixture::new();
     let options = format!("--kubernetes 1.34.3 {}", serve(&test));
     test.refuses(&options, "check the version");
 
@@ -61,6 +61,7 @@ fn downloads_are_verified_and_cached() {
     test.put(&sums, format!("-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n{}", test.text(&sums)));
     test.install(&options);
     test.run(0, "check root");
+    assert!(test.has("root/usr/local/bin/containerd"), "Debian did not get upstream's containerd");
 
     // A damaged cache is filled again, and a sound one needs no server.
     let cached = test.listing("cache").into_iter().find(|line| line.contains("/kubelet ")).unwrap();
@@ -70,6 +71,16 @@ fn downloads_are_verified_and_cached() {
     fs::remove_file(test.path("root/usr/bin/kubelet")).unwrap();
     test.install(&options);
     assert!(test.text("root/usr/bin/kubelet").ends_with("v1.34.3"));
+}
+
+#[test]
+fn without_containerd_among_the_binaries_the_distributions_is_taken_with_a_warning() {
+    let test = Fixture::new();
+    fs::remove_file(test.path("binaries/containerd-2.0.0-linux-amd64.tar.gz")).unwrap();
+    // So that apt has nothing to do.
+    let installed = |name| format!("Package: {name}\nStatus: install ok installed\nVersion: 1\n\n");
+    test.put("root/var/lib/dpkg/status", installed("containerd") + &installed("runc"));
+    assert!(test.install(KUBERNETES).contains("which may be 1.x"));
 }
 
 #[test]

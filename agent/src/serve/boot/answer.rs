@@ -17,6 +17,8 @@ use crate::model::{Introduction, NodeType};
 use crate::serve::Service;
 
 pub const SCRIPT: &str = "boot.ipxe";
+/// Under UEFI, iPXE looks for this beside itself.
+const FIRST_SCRIPT: &str = "autoexec.ipxe";
 /// Only dracut's initrd sets up the network as these say.
 const FOR_DRACUT: [&str; 5] = ["ip=", "vlan=", "bond=", "bridge=", "team="];
 
@@ -108,7 +110,12 @@ pub fn offer(service: &mut Service, ask: &Ask<'_>, now: Instant) -> Option<Vec<u
 pub fn loader(service: &mut Service, path: &str, peer: IpAddr, now: Instant) -> Option<Bytes> {
     let path = path.trim_start_matches('/');
     let (folder, name) = path.split_once('/').unwrap_or(("", path));
-    let bytes = service.boot.library.loader(Loader::named(name)?)?;
+    let bytes = if name == FIRST_SCRIPT {
+        // It spares iPXE's prompt, and its wait for an IPv6 router.
+        script(&format!("ifconf --configurator dhcp && {} || autoboot", chain(service)?))
+    } else {
+        service.boot.library.loader(Loader::named(name)?)?
+    };
     if folder.is_empty() {
         // The site's DHCP server cannot put a MAC in the name.
         return Some(bytes).filter(|_| leaves_dhcp_to_the_site(service));
@@ -121,14 +128,13 @@ pub fn loader(service: &mut Service, path: &str, peer: IpAddr, now: Instant) -> 
 
 /// All that HTTP serves.
 pub fn file(service: &mut Service, path: &str, peer: IpAddr, now: Instant) -> Option<Body> {
-    let script = |lines: String| Some(Body::Bytes(format!("#!ipxe\n{lines}\n").into()));
     match path.strip_prefix('/')?.split('/').collect::<Vec<_>>()[..] {
-        [SCRIPT] => script(format!("chain {}/${{netX/mac:hexhyp}}/{SCRIPT}", base_url(service)?)),
+        [SCRIPT] => Some(Body::Bytes(script(&chain(service)?))),
         [folder, SCRIPT] => {
             let mac = mac(folder)?;
             let target = target(service, &mac, Some(peer), now)?;
             service.boot.progress.runs_loader(&mac, peer, now);
-            script(commands(service, &mac, &target)?)
+            Some(Body::Bytes(script(&commands(service, &mac, &target)?)))
         }
         [folder, id, name] => {
             let (mac, image) = (mac(folder)?, service.boot.library.with_id(id)?);
@@ -137,6 +143,15 @@ pub fn file(service: &mut Service, path: &str, peer: IpAddr, now: Instant) -> Op
         }
         _ => loader(service, path, peer, now).map(Body::Bytes),
     }
+}
+
+fn script(lines: &str) -> Bytes {
+    format!("#!ipxe\n{lines}\n").into()
+}
+
+/// To the script of the card that iPXE has set up.
+fn chain(service: &Service) -> Option<String> {
+    Some(format!("chain {}/${{netX/mac:hexhyp}}/{SCRIPT}", base_url(service)?))
 }
 
 fn leaves_dhcp_to_the_site(service: &Service) -> bool {

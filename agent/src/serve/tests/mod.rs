@@ -22,17 +22,17 @@ use crate::model::{Distribution, Secret};
 use crate::net::server::Response;
 use crate::testing::{TestCa, TestHost};
 
-const CONFIG: &str = "/etc/muster/serve.yaml";
+pub(super) const CONFIG: &str = "/etc/muster/serve.yaml";
 const KEY: &str = "0123456789abcdef0123";
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
-struct Running {
-    test: TestHost,
-    shared: Shared,
+pub(super) struct Running {
+    pub test: TestHost,
+    pub shared: Shared,
 }
 
 impl Running {
-    fn start(config: &str, inventory: &str) -> Result<Self, String> {
+    pub fn start(config: &str, inventory: &str) -> Result<Self, String> {
         let test = TestHost::new();
         test.put(CONFIG, config);
         test.put("/etc/muster/key", format!("\u{feff}{KEY}\r\n"));
@@ -49,13 +49,13 @@ impl Running {
     }
 
     /// Gives the faults.
-    fn edit(&self, path: &str, content: &str) -> Vec<String> {
+    pub fn edit(&self, path: &str, content: &str) -> Vec<String> {
         self.test.put(path, content);
         self.shared.lock().reload(&Files::new(&self.test.host), &Options::default())
     }
 
     /// A POST if there is a body.
-    async fn ask(&self, from: &str, key: &str, path: &str, body: &str) -> Response {
+    pub async fn ask(&self, from: &str, key: &str, path: &str, body: &str) -> Response {
         let request = if body.is_empty() { Request::get(path) } else { Request::post(path) };
         let request =
             request.header("host", "boot.test:9443").header("authorization", format!("Bearer {key}"));
@@ -63,12 +63,12 @@ impl Running {
         machines::respond(&self.shared, from.parse().unwrap(), request).await
     }
 
-    fn view(&self, path: &str) -> String {
+    pub fn view(&self, path: &str) -> String {
         view::respond(&self.shared.lock(), &Request::get(path).body(()).unwrap().into_parts().0).into_body()
     }
 }
 
-fn status(reason: &str, message: &str) -> String {
+pub(super) fn status(reason: &str, message: &str) -> String {
     let status = serde_json::json!({"version": 1, "registered": false, "ready": false, "schedulable": false,
         "reason": reason, "message": message, "next": message, "node": message, "role": message, "attempts": 1});
     status.to_string()

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes, in the working folder, disks that Muster must leave as they are.
 set -eu
-truncate -s 1100M ext4 lvm luks gpt random failing begun torn taken state
+truncate -s 1100M ext4 lvm luks gpt random failing begun torn taken tableless state
 mkfs.ext4 -q ext4
 echo secret | cryptsetup luksFormat --batch-mode --pbkdf pbkdf2 --pbkdf-force-iterations 1000 luks
 printf 'label: gpt\n,\n' | sfdisk -q gpt
@@ -22,4 +22,5 @@ printf 'label: gpt\n,\n' | sfdisk -q taken
 for disk in begun torn taken; do
   echo 'Muster is formatting this state disk, version 1' | dd of=$disk bs=512 seek=1024 conv=notrunc status=none
 done
+mkfs.ext4 -q -L muster-state -E offset=1048576 tableless 1000M
 printf x | dd of=state conv=notrunc status=none

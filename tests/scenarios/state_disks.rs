@@ -23,8 +23,9 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 const MISSING: &str = "state-disk: /dev/disk/by-id/lab-missing\n";
+const REMEMBERED: &str = "/var/lib/muster-disk.json";
 /// Each, with what a dry run says of it.
-const OTHERS: [(&str, &str); 9] = [
+const OTHERS: [(&str, &str); 10] = [
     ("ext4", "holds ext4"),
     ("lvm", "holds LVM2_member"),
     ("luks", "holds crypto_LUKS"),
@@ -32,6 +33,7 @@ const OTHERS: [(&str, &str); 9] = [
     ("random", "holds data"),
     ("failing", "unreadable"),
     ("taken", "not Muster's"),
+    ("tableless", "its partition table is damaged"),
     ("begun", "unfinished"),
     ("torn", "unfinished"),
 ];
@@ -49,6 +51,17 @@ fn a_missing_disk_holds_a_new_node_back_and_no_joined_one(lab: &Lab) -> Result<(
     eventually("the console to say so", || ensure_mentions(&host.console()?, "the state disk is missing"))?;
     ensure!(!host.is_active("containerd")? && !host.is_active("muster-agent")?, "they did not wait");
 
+    // As after a boot with the disk: a config that is lost or broken does not start the node without it.
+    host.write(REMEMBERED, r#"{"version": 1, "state_disk": "/dev/disk/by-id/lab-remembered"}"#)?;
+    host.write(CONFIG_FILE, "no-such-key: 1")?;
+    host.power_off()?;
+    host.start_boot()?;
+    eventually("the disk to be missed", || {
+        ensure_mentions(host.status()?.text("message"), "lab-remembered")
+    })?;
+    ensure!(!host.is_active("containerd")?, "it did not wait");
+
+    host.sh(&format!("rm {REMEMBERED}"))?;
     host.write(CONFIG_FILE, cluster.config())?;
     host.reboot()?;
     let node = wait_joined(&cluster, &host)?;

@@ -8,10 +8,10 @@ use serde_json::json;
 use super::output::{Format, json, to_stdout};
 use super::{Failure, confirm, require_root, require_valid};
 use crate::config::{Flags, Loader};
-use crate::disk::{self, Choice, Disk};
+use crate::disk::{self, Choice, Disk, Wanted};
 use crate::host::Host;
 use crate::host::state_disk::DiskState;
-use crate::model::{Exit, Outcome, Problem, StateDisk, plain_text};
+use crate::model::{Exit, Outcome, Problem, plain_text};
 use crate::reconcile::Reporter;
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(10);
@@ -35,16 +35,22 @@ pub struct Args {
 
 pub async fn run(host: Host, args: Args) -> Result<(), Failure> {
     let loader = Loader::new(host.clone(), args.flags);
-    require_valid(&loader)?;
+    let (validity, configured) = (require_valid(&loader), loader.local().state_disk);
+    let may_format = validity.is_ok() && configured.is_some();
+    let disk = configured.or_else(|| host.remembered_disk());
+    // At boot, a node gets its state whatever else is wrong.
+    if !args.wait || disk.is_none() {
+        validity?;
+    }
     require_root()?;
-    let wanted = match loader.local().state_disk {
+    let wanted = match disk {
         None => Err("state-disk is not set, so no disk is touched"),
         Some(_) if host.disk_state() == Some(DiskState::Mounted) => Err("the state disk is mounted"),
         // A first try that was killed may have mounted a part.
         Some(_) if host.disk_state().is_none() && host.holds_a_node() => {
             Err("this node's state is not on a state disk, and stays where it is until a reset")
         }
-        Some(wanted) => Ok(wanted),
+        Some(disk) => Ok(Wanted { disk, may_format }),
     };
     let wanted = match wanted {
         Ok(wanted) => wanted,
@@ -82,7 +88,7 @@ fn show(format: Format, disks: &[Disk], action: Option<&str>, refusal: Option<&P
 }
 
 /// The agent's own unit waits for this, so this tells the console and the config service.
-async fn wait(host: &Host, loader: &Loader, wanted: &StateDisk) -> Result<(), Failure> {
+async fn wait(host: &Host, loader: &Loader, wanted: &Wanted) -> Result<(), Failure> {
     host.note_disk_state(DiskState::Awaited).map_err(|error| Failure::new(Exit::NotReached, error))?;
     let mut reporter = Reporter::new(host);
     let attempt = async || disk::set_up(host, wanted, disk::plan(host, wanted).await?.1?).await;

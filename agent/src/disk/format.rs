@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use super::blank::MIB;
 use super::survey::{Content, Disk};
 use super::{LABEL, PARTITION_TYPE, TOOL_TIME, settle};
 use crate::host::Host;
@@ -18,6 +19,13 @@ const TIME_TO_FORMAT: Duration = Duration::from_secs(1800);
 pub fn is_begun(disk: &File) -> io::Result<bool> {
     let mut found = [0; MARK.len()];
     disk.read_exact_at(&mut found, MARK_AT).map(|()| found == MARK)
+}
+
+/// Whether an ext4 with Muster's label is where its partition begins, whatever the table says.
+pub fn has_file_system(disk: &File) -> io::Result<bool> {
+    let mut superblock = [0; 136];
+    disk.read_exact_at(&mut superblock, MIB + 1024)?;
+    Ok(superblock[56..].starts_with(&[0x53, 0xef]) && superblock[120..].starts_with(LABEL.as_bytes()))
 }
 
 fn write_mark(disk: &File, mark: &[u8]) -> io::Result<()> {

@@ -18,7 +18,7 @@ const DIRECTORIES: [(&str, u32); 7] = [
     ("/var/lib/containers", 0o755),
     ("/var/lib/etcd", 0o700),
     ("/var/lib/kubelet", 0o755),
-    ("/var/lib/muster", 0o700),
+    (OWN, 0o700),
     ("/var/lib/rancher", 0o755),
     ("/var/log/pods", 0o755),
 ];
@@ -29,6 +29,22 @@ const OVERLAID_IN_MEMORY: [&str; 4] =
     ["/etc/containerd", "/etc/containers", "/etc/sysctl.d", "/etc/systemd/system"];
 /// An image brings these, and the disk would hide them.
 const BAKED_IMAGES: [&str; 2] = ["/var/lib/rancher/k3s/agent/images", "/var/lib/rancher/rke2/agent/images"];
+/// A reset leaves volumes here.
+const VOLUMES: [(&str, &str); 3] =
+    [("/var/lib/kubelet", "pods"), ("/var/lib/kubelet", "plugins"), ("/var/lib/rancher", "k3s/storage")];
+const OWN: &str = "/var/lib/muster";
+
+/// A directory that may hold volumes, and that the disk would cover.
+pub fn hidden_volumes(host: &Host) -> io::Result<Option<String>> {
+    let table = host.system.mounts()?;
+    for (directory, below) in VOLUMES.into_iter().filter(|(directory, _)| !is_mounted(&table, directory)) {
+        let path = format!("{directory}/{below}");
+        if !host.list(&path)?.is_empty() {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
 
 pub async fn mount(host: &Host, partition: &str, is_reused: bool) -> io::Result<()> {
     let run =
@@ -43,7 +59,18 @@ pub async fn mount(host: &Host, partition: &str, is_reused: bool) -> io::Result<
     {
         host.system.run("cp", &["--archive", "--update", "--parents", images, TOP], TIME_TO_CHECK).await?;
     }
-    for (directory, mode) in DIRECTORIES.into_iter().filter(|(directory, _)| !is_mounted(&table, directory)) {
+    // So that the machine keeps its approval and its flags, and one that has left stays out.
+    let (own, staged) = (format!("{TOP}{OWN}"), format!("{TOP}/staged"));
+    if host.exists(OWN)? && !host.exists(&own)? && !is_mounted(&table, OWN) {
+        host.create_directory(format!("{TOP}/var/lib"), 0o755)?;
+        let copy = r#"cp -aT "$1" "$2" && sync -f "$2" && mv -T "$2" "$3""#;
+        run("sh", &["-c", copy, "sh", OWN, &staged, &own]).await?;
+    }
+    for (directory, mode) in DIRECTORIES {
+        if is_mounted(&table, directory) {
+            tracing::warn!("warning: {directory} has a mount at or below it, and is left as it is");
+            continue;
+        }
         // A PXE image has a tmpfs where a runtime keeps its layers.
         for below in table
             .iter()
@@ -102,5 +129,20 @@ async fn mount_top(host: &Host, partition: &str) -> io::Result<()> {
             Err(io::Error::other(format!("a later release has laid {partition} out; boot a newer image")))
         }
         _ => host.write(&file, format!("{VERSION}\n"), 0o644),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn volumes_that_a_reset_left_are_found() {
+        let test = TestHost::new();
+        test.put("/var/lib/rancher/k3s/agent/images/airgap.tar", "");
+        assert_eq!(hidden_volumes(&test.host).unwrap(), None);
+        test.put("/var/lib/rancher/k3s/storage/pvc-1/data", "");
+        assert_eq!(hidden_volumes(&test.host).unwrap().unwrap(), "/var/lib/rancher/k3s/storage");
     }
 }

@@ -42,22 +42,42 @@ async fn settle(host: &Host) {
     let _ = host.system.run("udevadm", &["settle", "--timeout=50"], TOOL_TIME).await;
 }
 
+pub struct Wanted {
+    pub disk: StateDisk,
+    /// Only valid settings that name it can ask for that.
+    pub may_format: bool,
+}
+
 /// What would be done now, with the disks that it follows from.
-pub async fn plan(host: &Host, wanted: &StateDisk) -> Result<(Vec<Disk>, Result<Choice, Problem>), Problem> {
+pub async fn plan(host: &Host, wanted: &Wanted) -> Result<(Vec<Disk>, Result<Choice, Problem>), Problem> {
     settle(host).await;
-    let disks = survey(host, wanted).await.map_err(failed)?;
-    let choice = choose(&disks, wanted);
+    let disks = survey(host, &wanted.disk).await.map_err(failed)?;
+    let choice = choose(&disks, &wanted.disk).and_then(|choice| match choice {
+        Choice::Format { disk } if !wanted.may_format => Err(problem(
+            format!("{disk}, but the settings are invalid or have no state-disk"),
+            "run `muster-agent config validate`; to do without the disk, disable muster-disk.service",
+        )),
+        choice => Ok(choice),
+    });
     Ok((disks, choice))
 }
 
 /// Formats only if a second look, a while later, gives the same `choice`.
-pub async fn set_up(host: &Host, wanted: &StateDisk, choice: Choice) -> Result<(), Problem> {
+pub async fn set_up(host: &Host, wanted: &Wanted, choice: Choice) -> Result<(), Problem> {
     // Keeps a join, and another like this, out.
     let _lock = host.lock_pass().await.map_err(failed)?;
     if host.disk_state() == Some(DiskState::Mounted) {
         return Ok(());
     }
     refuse_running_users(host).await?;
+    if host.remembered_disk().is_none()
+        && let Some(path) = layout::hidden_volumes(host).map_err(failed)?
+    {
+        return Err(problem(
+            format!("it would hide {path}, which may hold volumes"),
+            "move or empty that directory",
+        ));
+    }
     host.note_disk_state(DiskState::Awaited).map_err(failed)?;
     let partition = match &choice {
         Choice::Reuse { partition } => partition.clone(),
@@ -72,6 +92,7 @@ pub async fn set_up(host: &Host, wanted: &StateDisk, choice: Choice) -> Result<(
     };
     layout::mount(host, &partition, matches!(choice, Choice::Reuse { .. })).await.map_err(failed)?;
     tracing::info!("the node's images and state are on {partition}");
+    host.remember_disk(&wanted.disk).map_err(failed)?;
     host.note_disk_state(DiskState::Mounted).map_err(failed)
 }
 

@@ -15,7 +15,9 @@ pub enum Choice {
 }
 
 pub fn choose(disks: &[Disk], wanted: &StateDisk) -> Result<Choice, Problem> {
-    let own = disks.iter().flat_map(|disk| match &disk.content {
+    // In a shared enclosure, a disk of Muster's that the setting does not name may be another machine's.
+    let named = disks.iter().filter(|disk| disk.fits(wanted)).collect_vec();
+    let own = named.iter().flat_map(|disk| match &disk.content {
         Content::Own(partitions) => partitions.as_slice(),
         _ => &[],
     });
@@ -27,11 +29,11 @@ pub fn choose(disks: &[Disk], wanted: &StateDisk) -> Result<Choice, Problem> {
             return Err(problem(message, "take out the disk that came from another machine"));
         }
     }
-    let named = disks.iter().filter(|disk| disk.fits(wanted)).collect_vec();
     let with = |content: Content| named.iter().copied().filter(|disk| disk.content == content).collect_vec();
     // It may be Muster's own, or a second blank one.
-    if let Some(disk) = named.iter().find(|disk| matches!(disk.content, Content::Unreadable(_))) {
-        return Err(problem(disk.to_string(), "replace that disk, or name another in state-disk"));
+    let is_doubtful = |disk: &&&Disk| matches!(disk.content, Content::Unreadable(_) | Content::Doubtful(_));
+    if let Some(disk) = named.iter().find(is_doubtful) {
+        return Err(problem(disk.to_string(), "mend or replace that disk, or name another in state-disk"));
     }
     let unfinished = with(Content::Unfinished);
     match if unfinished.is_empty() { with(Content::Blank) } else { unfinished }[..] {
@@ -77,7 +79,7 @@ mod tests {
 
     #[test]
     fn each_case_has_its_words() {
-        use Content::{Blank, Refused, Unfinished, Unreadable};
+        use Content::{Blank, Doubtful, Refused, Unfinished, Unreadable};
         let (ext4, broken) = (Refused("holds ext4".to_owned()), Unreadable("EIO".to_owned()));
         for (wanted, contents, words) in [
             ("blank", vec![ext4.clone(), Blank], "format /dev/d1,"),
@@ -86,7 +88,10 @@ mod tests {
             ("blank", vec![Blank, Blank], "/dev/d0 and /dev/d1 are all blank"),
             ("blank", vec![own(), own(), Blank], "none is used"),
             ("blank", vec![Blank, broken.clone()], "/dev/d1 cannot be read"),
+            ("blank", vec![Blank, Doubtful("is removable".to_owned())], "/dev/d1 may be Muster's, but is"),
             ("blank", vec![], "no disk fits blank"),
+            ("/dev/disk/by-id/odd-1", vec![own(), Blank], "format /dev/d1,"),
+            ("/dev/disk/by-id/odd-1", vec![own()], "no disk fits"),
             ("/dev/disk/by-id/even-0", vec![Blank, broken, Blank], "format /dev/d0,"),
             ("/dev/disk/by-id/even-0", vec![ext4, Blank], "/dev/d0 holds ext4"),
             ("/dev/disk/by-id/odd-*", vec![Blank, Blank, Blank], "format /dev/d1,"),
@@ -102,14 +107,20 @@ mod tests {
         fn only_a_wanted_disk_that_holds_nothing_is_formatted_and_never_beside_an_own_one(
             contents in prop::collection::vec(prop::sample::select(vec![
                 Content::Blank, Content::Unfinished, Content::Unmarked, own(),
-                Content::Refused(String::new()), Content::Unreadable(String::new()),
+                Content::Refused(String::new()), Content::Unreadable(String::new()), Content::Doubtful(String::new()),
             ]), 0..5),
             wanted in prop::sample::select(vec!["blank", "/dev/disk/by-id/even-*", "/dev/disk/by-id/odd-1"]),
         ) {
-            if let Ok(Choice::Format { disk }) = choose(&disks(contents.clone()), &wanted.parse().unwrap()) {
-                prop_assert!(matches!(disk.content, Content::Blank | Content::Unfinished));
-                prop_assert!(wanted == "blank" || disk.ids[0].starts_with(wanted.trim_end_matches('*')));
-                prop_assert!(!contents.contains(&own()));
+            let disks = disks(contents);
+            let is_wanted = |disk: &Disk| wanted == "blank" || disk.ids[0].starts_with(wanted.trim_end_matches('*'));
+            let has_own = disks.iter().any(|disk| is_wanted(disk) && disk.content == own());
+            match choose(&disks, &wanted.parse().unwrap()) {
+                Ok(Choice::Format { disk }) => {
+                    prop_assert!(matches!(disk.content, Content::Blank | Content::Unfinished));
+                    prop_assert!(is_wanted(&disk) && !has_own);
+                }
+                Ok(Choice::Reuse { .. }) => prop_assert!(has_own),
+                Err(_) => {}
             }
         }
     }

@@ -45,6 +45,9 @@ pub enum Content {
     #[display("is Muster's")]
     Own(Vec<String>),
     Refused(String),
+    /// Refused, though it has Muster's label. No other is formatted in its place.
+    #[display("may be Muster's, but {_0}")]
+    Doubtful(String),
     #[display("cannot be read: {_0}")]
     Unreadable(String),
 }
@@ -121,12 +124,13 @@ pub async fn survey(host: &Host, wanted: &StateDisk) -> io::Result<Vec<Disk>> {
         let mut disk =
             Disk { device: format!("/dev/{}", one.name), ids, bytes: one.size, content: Content::Unmarked };
         disk.content = match objection(host, one, &listed) {
+            Some(why) if has_named_partition(host, &one.name) => Content::Doubtful(why),
             Some(why) => Content::Refused(why),
             None => signed_content(host, &disk).await.unwrap_or_else(unreadable),
         };
         disks.push(disk);
     }
-    if !disks.iter().any(|disk| matches!(disk.content, Content::Own(_))) {
+    if !disks.iter().any(|disk| matches!(disk.content, Content::Own(_)) && disk.fits(wanted)) {
         for disk in disks.iter_mut().filter(|disk| disk.content == Content::Unmarked && disk.fits(wanted)) {
             disk.content = read_content(host, disk, false).await.unwrap_or_else(unreadable);
         }
@@ -139,6 +143,13 @@ fn unreadable(error: io::Error) -> Content {
         io::ErrorKind::ResourceBusy => Content::Refused("is in use".to_owned()),
         _ => Content::Unreadable(error.to_string()),
     }
+}
+
+/// As the kernel has read it, so that the disk need not be opened.
+fn has_named_partition(host: &Host, disk: &str) -> bool {
+    let entries = host.list(format!("/sys/block/{disk}")).unwrap_or_default();
+    let mut events = entries.iter().filter_map(|entry| host.read_value(entry.join("uevent")));
+    events.any(|event| event.lines().any(|line| line.strip_prefix("PARTNAME=") == Some(LABEL)))
 }
 
 /// Whatever it holds.
@@ -167,7 +178,9 @@ fn objection(host: &Host, disk: &Listed, all: &[Listed]) -> Option<String> {
 
 /// As far as signatures and the partition table tell.
 async fn signed_content(host: &Host, disk: &Disk) -> io::Result<Content> {
-    let is_begun = format::is_begun(&File::open(host.path(&disk.device))?)?;
+    let file = File::open(host.path(&disk.device))?;
+    let (is_begun, was_formatted) = (format::is_begun(&file)?, format::has_file_system(&file)?);
+    let refused = |why: String| if was_formatted { Content::Doubtful(why) } else { Content::Refused(why) };
     let found = signatures(host, &disk.device).await?;
     let others = found
         .iter()
@@ -176,7 +189,7 @@ async fn signed_content(host: &Host, disk: &Disk) -> io::Result<Content> {
         .unique()
         .join(" and ");
     if !others.is_empty() {
-        return Ok(Content::Refused(format!("holds {others}")));
+        return Ok(refused(format!("holds {others}")));
     }
     // A table that a power cut has torn lacks one of the two, and the kernel reads no partition from it.
     let has_table = ["gpt", "PMBR"].iter().all(|kind| found.iter().any(|it| it.kind == *kind));
@@ -202,6 +215,7 @@ async fn signed_content(host: &Host, disk: &Disk) -> io::Result<Content> {
             }
         }
         (false, _, [_, ..]) => Content::Own(own),
+        (false, ..) if was_formatted && !has_table => refused("its partition table is damaged".to_owned()),
         (false, ..) if found.is_empty() => Content::Unmarked,
         _ => Content::Refused("holds a partition table that is not Muster's".to_owned()),
     })
@@ -238,6 +252,17 @@ mod tests {
 
     use super::*;
     use crate::testing::TestHost;
+
+    #[test]
+    fn an_unread_disk_is_known_by_its_partitions_name() {
+        let test = TestHost::new();
+        test.put("/sys/block/sda/sda1/uevent", "MAJOR=8\nPARTNAME=muster-state\n");
+        test.put("/sys/block/sdb/sdb1/uevent", "MAJOR=8\nPARTNAME=muster-state-of-mine\n");
+        assert_eq!(
+            ["sda", "sdb", "sdc"].map(|disk| has_named_partition(&test.host, disk)),
+            [true, false, false]
+        );
+    }
 
     #[test]
     fn a_disk_that_may_be_shared_or_taken_away_is_refused_unread() {

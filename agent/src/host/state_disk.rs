@@ -2,9 +2,13 @@
 
 use std::io;
 
-use super::Host;
-use crate::model::{Datastore, Phase};
+use serde_json::{Value, json};
 
+use super::Host;
+use crate::model::{Datastore, Phase, StateDisk};
+
+/// On the root, and beside the directories that the disk covers.
+const REMEMBERED: &str = "/var/lib/muster-disk.json";
 const NOTE: &str = "/run/muster/state-disk";
 const CREDENTIALS: [&str; 3] = [
     "/etc/kubernetes/kubelet.conf",
@@ -27,6 +31,16 @@ impl Host {
 
     pub(crate) fn note_disk_state(&self, state: DiskState) -> io::Result<()> {
         self.write(NOTE, format!("{state}\n"), 0o644)
+    }
+
+    /// The setting that a disk was last mounted by. A lost or broken config must not part a node from its state.
+    pub(crate) fn remembered_disk(&self) -> Option<StateDisk> {
+        let stored: Value = serde_json::from_str(&self.read_value(REMEMBERED)?).ok()?;
+        stored["state_disk"].as_str()?.parse().ok()
+    }
+
+    pub(crate) fn remember_disk(&self, disk: &StateDisk) -> io::Result<()> {
+        self.write(REMEMBERED, json!({"version": 1, "state_disk": disk.to_string()}).to_string(), 0o644)
     }
 
     /// Whether a disk that was mounted now would hide a node's state. What cannot be read counts as such.

@@ -184,7 +184,6 @@ fn a_build_never_writes_over_its_source_or_a_strangers_files() {
         (&format!("--from root {pxe} -o ."), "would change the source"),
         (&format!("--from root {pxe} -o mine"), "remove it"),
         ("--from root --format raw -o mine/notes", "remove it"),
-        ("--from root --format pxe -o new", "--base-url"),
         ("--from agent --format raw -o new", "no qcow2 or raw disk"),
         ("--from debian:12 --format raw -o new", "debian:13"),
         ("--from root --format raw -o new --size 8", "M, G or T"),

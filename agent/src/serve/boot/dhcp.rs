@@ -125,7 +125,9 @@ impl<'a> Ask<'a> {
             DhcpOption::ServerIdentifier(server),
             DhcpOption::ClassIdentifier(class.into()),
         ];
-        reply.set_opts(always.into_iter().chain(particular).chain(echoed.into_iter().flatten()).collect());
+        let options = always.into_iter().chain(particular).chain(echoed.into_iter().flatten());
+        // Under its proper code, or the relay's option is written twice.
+        reply.set_opts(options.map(|option| (u8::from(OptionCode::from(&option)).into(), option)).collect());
         let mut bytes = reply.to_vec().ok()?;
         bytes.resize(bytes.len().max(LEAST_BYTES), 0);
         Some(bytes)

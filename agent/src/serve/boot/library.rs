@@ -51,6 +51,11 @@ impl Library {
                         image.id,
                         image.processor
                     );
+                    if !image.arguments.contains("rd.muster.root-sha256=") {
+                        tracing::warn!(
+                            "warning: that image checks no hash and mounts no state disk; build it again"
+                        );
+                    }
                     folder.image = Some(Arc::new(image));
                 }
                 folder.stamp = stamp;

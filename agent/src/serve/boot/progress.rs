@@ -84,7 +84,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn unlisted(&mut self, mac: &str, from: Option<IpAddr>, now: Instant) {
-        if self.unlisted.shift_remove(mac).is_none() {
+        self.unlisted.retain(|_, (_, at)| now - *at < UNLISTED_SHOWN_FOR);
+        // A flood of MACs must not fill the journal.
+        if self.unlisted.shift_remove(mac).is_none() && self.unlisted.len() < MAX_REFUSED {
             tracing::info!("{mac} asks to boot, and no row has that MAC");
         }
         self.unlisted.insert(mac.to_owned(), (from, now));

@@ -12,7 +12,7 @@ use crate::model::StateDisk;
 const OF_ROLES: [&str; 3] = ["image", "state-disk", "arguments"];
 const OTHERS: [&str; 5] = ["interface", "dhcp", "port", "ipxe", "roles"];
 /// With the rest, this fits the kernel's 2,048.
-const MAX_ARGUMENT_BYTES: usize = 1000;
+const MAX_ARGUMENT_BYTES: usize = 800;
 
 #[derive(Clone, smart_default::SmartDefault)]
 pub struct Settings {
@@ -46,6 +46,14 @@ impl Settings {
     pub fn read(node: &Node, folder: &Path) -> Result<Self, String> {
         let mut settings = Self::default();
         entries(node)?.try_for_each(|(key, node)| settings.set(key, node, folder))?;
+        for (role, own) in &settings.roles {
+            kernel_arguments(&format!("{} {}", settings.usual.arguments, own.arguments)).map_err(
+                |cause| {
+                    node.origin
+                        .fault("arguments", format!("with those of {}, they are {cause}", quotable(role)))
+                },
+            )?;
+        }
         Ok(settings)
     }
 
@@ -131,7 +139,7 @@ pub fn kernel_arguments(text: &str) -> Result<String, String> {
     match line.chars().find(|c| !matches!(c, ' '..='~') || "\"#$&';\\|".contains(*c)) {
         Some(odd) => Err(format!("a boot script cannot pass {odd:?} on; leave it out")),
         None if line.len() > MAX_ARGUMENT_BYTES => {
-            Err(format!("longer than the limit of {MAX_ARGUMENT_BYTES} bytes"))
+            Err(format!("longer than the limit of {MAX_ARGUMENT_BYTES} bytes; shorten them"))
         }
         None if line.split(' ').any(names_secret) => {
             Err("anybody on the network can read these, so they take no secret; use `admit: identity`"

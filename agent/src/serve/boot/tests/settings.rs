@@ -12,7 +12,11 @@ fn each_mistake_is_named_with_its_fix() {
         (config("arguments: 'a && shell'"), "cannot pass '&' on"),
         (config("arguments: 'a=${user}'"), "cannot pass '$' on"),
         (config("arguments: muster.config_key=0123456789abcdef"), "take no secret"),
-        (config(&format!("arguments: {}", "a".repeat(1001))), "limit of 1000 bytes"),
+        (config(&format!("arguments: {}", "a".repeat(801))), "limit of 800 bytes"),
+        (
+            config(&format!("arguments: {0}, roles: {{other: {{arguments: {0}}}}}", "a".repeat(400))),
+            "with those of",
+        ),
         (config("roles: {gpu: {}}"), "node.roles has no role"),
         (config("roles: {other: {port: 1}}"), "unknown key"),
         (config("").replace("/srv/image", "none"), "it names no image"),

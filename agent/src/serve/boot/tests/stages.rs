@@ -62,7 +62,7 @@ async fn the_agent_takes_over_from_the_boot() {
     };
     rack.running.ask("10.0.0.7", "", &format!("/v1/config?mac={MAC}"), "").await;
     assert_eq!(stage(), r#""joining" "agent""#);
-    let ready = status("Ready", "").replace("false", "true");
+    let ready = status("Ready", "w1").replace("false", "true");
     rack.running.ask("10.0.0.7", "", &format!("/v1/report?mac={MAC}"), &ready).await;
     assert_eq!(stage(), r#""ready" "ready""#);
     assert_has(&rack.running.view("/"), "root 30 s");

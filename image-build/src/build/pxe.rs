@@ -45,6 +45,12 @@ const DEAD_WEIGHT: [&str; 9] = [
     "var/lib/apt/lists/*",
 ];
 
+/// They tidy up after an earlier boot from a disk, or prepare for leaving one.
+const NEEDLESS_UNITS: [&str; 2] = [
+    "/etc/systemd/system/multi-user.target.wants/e2scrub_reap.service",
+    "/usr/lib/systemd/system/sysinit.target.wants/dracut-shutdown.service",
+];
+
 /// Each program, with the folders of its that cannot work on an overlay.
 const STORAGE: [(&str, &[&str]); 5] = [
     ("containerd", &["/var/lib/containerd"]),
@@ -141,6 +147,8 @@ fn mark_up_to_date(root: &Root) -> Result<()> {
 /// Without `base_url` there is no script, and the config service says where the root is.
 pub fn pack(root: &Root, base_url: Option<&str>, out: &Path) -> Result<()> {
     mark_up_to_date(root)?;
+    NEEDLESS_UNITS.iter().try_for_each(|link| root.remove(link))?;
+    root.write("/usr/lib/modprobe.d/muster-headless.conf", include_str!("../../files/headless.conf"), 0o644)?;
     // A relabelling at boot would restart the machine, and so be lost.
     root.remove("/.autorelabel")?;
     selinux::label(root, &["-F"], &[Path::new("/")])?;

@@ -27,8 +27,9 @@ with socket.socket(type=socket.SOCK_DGRAM) as link:
     link.settimeout(3)
     # No packet that is cut short, or has an address longer than itself, may end the service.
     for bad in [packet[:length] for length in (0, 100, 241, 244)] + [packet[:2] + b"\xff" + packet[3:]]:
-        link.sendto(bad, (server, int(port)))
+        link.sendto(bad.replace(b"LAB!", b"BAD!"), (server, int(port)))
     link.sendto(packet, (server, int(port)))
     with contextlib.suppress(TimeoutError):
-        reply = link.recv(1500)
+        while (reply := link.recv(1500))[4:8] != b"LAB!":
+            pass
         print(socket.inet_ntoa(reply[20:24]), reply[108:236].rstrip(b"\0").decode())

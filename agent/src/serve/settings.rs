@@ -215,9 +215,7 @@ impl Settings {
                 node.origin.fault(key, format!("node.roles has no role {}", quotable(role)))
             }));
         }
-        let Some(boot) = &self.boot else { return faults };
         let needs = [
-            (boot.images().is_empty(), "it names no image; set boot.image or --boot-image"),
             (
                 self.inventory.is_none(),
                 "only the inventory's machines are booted; set inventory, with a row for each MAC",
@@ -227,9 +225,8 @@ impl Settings {
                 "machines cannot reach a `listen` on loopback; give another address",
             ),
         ];
-        faults.extend(
-            needs.into_iter().filter(|(is_unmet, _)| *is_unmet).map(|(_, cause)| format!("boot: {cause}")),
-        );
+        let unmet = needs.into_iter().filter(|(is_unmet, _)| *is_unmet && self.boot.is_some());
+        faults.extend(unmet.map(|(_, cause)| format!("boot: {cause}")));
         faults
     }
 

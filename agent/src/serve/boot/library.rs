@@ -101,7 +101,12 @@ impl Library {
     }
 
     pub fn image_faults(&self) -> impl Iterator<Item = String> {
-        self.folders.values().filter_map(|folder| folder.fault.clone())
+        // No fault of the file, which `fleet` reads too: a flag may name the image.
+        let none = self
+            .folders
+            .is_empty()
+            .then(|| "boot: it names no image; set boot.image or --boot-image".to_owned());
+        self.folders.values().filter_map(|folder| folder.fault.clone()).chain(none)
     }
 
     pub fn loader_faults(&self) -> impl Iterator<Item = String> {

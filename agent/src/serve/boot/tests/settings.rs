@@ -1,6 +1,11 @@
 use super::*;
 
 #[test]
+fn only_the_service_needs_an_image() {
+    assert_has(&Rack::with(&config("").replace("/srv/image", "none")).refresh(), "it names no image");
+}
+
+#[test]
 fn each_mistake_is_named_with_its_fix() {
     for (text, words) in [
         (config("imgae: a"), "did you mean image?"),
@@ -19,7 +24,6 @@ fn each_mistake_is_named_with_its_fix() {
         ),
         (config("roles: {gpu: {}}"), "node.roles has no role"),
         (config("roles: {other: {port: 1}}"), "unknown key"),
-        (config("").replace("/srv/image", "none"), "it names no image"),
         (config("").replace("inventory: nodes.csv", ""), "set inventory"),
         (config("") + "\nlisten: 127.0.0.1:9443", "on loopback"),
         (config("").replacen("{}", "{state-disk: blank}", 1), "move it under boot"),

@@ -97,7 +97,7 @@ impl Vm {
         self.without_ipxe().with(&off("IPv4")).with(&off("IPv6"))
     }
 
-    /// A raw file as a disk that is never booted from, at `/dev/disk/by-id/virtio-SERIAL`.
+    /// A raw file as a disk, at `/dev/disk/by-id/virtio-SERIAL`. A BIOS tries the first before the network.
     pub fn data_disk(self, serial: &str, file: &Path) -> Self {
         self.with(&format!(
             "-drive id={serial},file={},format=raw,if=none,rerror=report -device virtio-blk-pci,drive={serial},serial={serial}",

@@ -14,6 +14,8 @@ use crate::host::Host;
 const MARK: &[u8] = b"Muster is formatting this state disk, version 1\n";
 /// Between the partition table and the partition.
 const MARK_AT: u64 = 512 << 10;
+/// `int 0x18`, and a halt. A BIOS runs the first sector of a disk that has a table, and this sends it on to the network.
+const TRY_NEXT_DEVICE: [u8; 5] = [0xcd, 0x18, 0xf4, 0xeb, 0xfd];
 const TIME_TO_FORMAT: Duration = Duration::from_secs(1800);
 
 pub fn is_begun(disk: &File) -> io::Result<bool> {
@@ -45,6 +47,8 @@ pub async fn format(host: &Host, disk: &Disk) -> io::Result<String> {
         return Err(io::Error::other(format!("{} is no longer blank", disk.device)));
     }
     write_mark(&file, MARK)?;
+    // sfdisk keeps it.
+    file.write_all_at(&TRY_NEXT_DEVICE, 0).and_then(|()| file.sync_all())?;
     drop(file);
     settle(host).await;
 

@@ -47,13 +47,13 @@ pub async fn format(host: &Host, disk: &Disk) -> io::Result<String> {
         return Err(io::Error::other(format!("{} is no longer blank", disk.device)));
     }
     write_mark(&file, MARK)?;
-    // sfdisk keeps it.
+    // sfdisk keeps it, unless it is given `--wipe always`.
     file.write_all_at(&TRY_NEXT_DEVICE, 0).and_then(|()| file.sync_all())?;
     drop(file);
     settle(host).await;
 
     let table = format!("label: gpt\nstart=1MiB, type={PARTITION_TYPE}, name={LABEL}");
-    let partition_disk = r#"echo "$1" | sfdisk --quiet --lock --wipe always --wipe-partitions always "$2""#;
+    let partition_disk = r#"echo "$1" | sfdisk --quiet --lock --wipe-partitions always "$2""#;
     host.system.run("sh", &["-c", partition_disk, "sh", &table, &disk.device], TOOL_TIME).await?;
     settle(host).await;
     let partition = format!(

@@ -19,9 +19,10 @@ http { sendfile on; tcp_nopush on; access_log off;
 
 /// `fetch` is run for each machine, with `$n` its number and `$mac` its folder. Gives the bytes and the seconds.
 fn all_at_once(rack: &Host, fetch: &str) -> Result<(f64, f64)> {
+    // Through `echo`, as curl writes a byte at a time, and the machines' lines would mix.
     let output = rack.try_sh(&format!(
-        "get() {{ curl -fsS --interface 10.78.0.$n -w '%{{stderr}}%{{size_download}}\\n' \"$@\" >/dev/null; }}
-         for n in $(seq {MACHINES}); do mac=52-54-00-78-00-$(printf %02x $n); {fetch} & done 2>&1; wait"
+        "get() {{ echo \"$(curl -fsS --interface 10.78.0.$n -w '%{{stderr}}%{{size_download}}\\n' \"$@\" 2>&1 >/dev/null)\"; }}
+         for n in $(seq {MACHINES}); do mac=52-54-00-78-00-$(printf %02x $n); {fetch} & done; wait"
     ))?;
     let sizes: Result<Vec<f64>, _> = output.stdout.lines().map(str::parse).collect();
     ensure!(sizes.is_ok(), "a transfer failed: {output}");

@@ -132,6 +132,10 @@ fn refuses_each_disk(vm: &mut Vm) -> Result<()> {
     vm.sh(
         "! systemctl is-active containerd kubelet muster-agent && test ! -e /var/lib/muster/identity.json",
     )?;
+    let at_once = vm.sh(
+        "for _ in 1 2 3; do muster-agent disk --dry-run --state-disk /dev/disk/by-id/virtio-begun & done 2>&1; wait",
+    )?;
+    ensure!(at_once.matches("would format").count() == 3, "they got in each other's way: {at_once}");
     let plan: Value = serde_json::from_str(
         &vm.sh("muster-agent disk --dry-run -o json --state-disk blank 2>/dev/null || [ $? = 3 ]")?,
     )?;

@@ -36,6 +36,7 @@ fn write_mark(disk: &File, mark: &[u8]) -> io::Result<()> {
 
 /// Gives the partition.
 pub async fn format(host: &Host, disk: &Disk) -> io::Result<String> {
+    let _lock = host.lock_disks().await?;
     let file = disk.open_alone(host, true)?;
     // Once more, now that nothing else can claim it.
     let is_as_seen = match disk.content {

@@ -1,4 +1,4 @@
-//! What each disk is, and what it holds. Nothing here writes, and a disk that is not local is never opened.
+//! What each disk is, and what it holds. No disk is written to, and one that is not local is never opened.
 
 use std::fmt;
 use std::fs::{File, OpenOptions};
@@ -112,6 +112,7 @@ struct Partition {
 }
 
 pub async fn survey(host: &Host, wanted: &StateDisk) -> io::Result<Vec<Disk>> {
+    let _lock = host.lock_disks().await?;
     let columns = ["--json", "--bytes", "--nodeps", "--output", "NAME,TYPE,SIZE,TRAN,WWN,RM,RO"];
     let mut listed: Vec<Listed> = list(host, "lsblk", &columns, "/blockdevices").await?;
     listed.retain(|disk| disk.kind == "disk" && disk.size > 0);

@@ -39,6 +39,11 @@ impl Host {
         self.lock("/run/muster/identity.lock").await
     }
 
+    /// Waits for any other survey or formatting to end. Each opens a disk alone, and would take it for one in use.
+    pub(crate) async fn lock_disks(&self) -> io::Result<Lock> {
+        self.lock("/run/muster/disks.lock").await
+    }
+
     /// Whether a service keeps the status file current. Only root can tell.
     pub fn service_runs(&self) -> bool {
         self.is_held(SERVICE)

@@ -37,7 +37,7 @@ impl Lab {
         let hardware = &spec.hardware;
         // The plainest processor is the fastest to emulate.
         let options = format!(
-            "-accel tcg -cpu qemu64 -m 3072 -nodefaults -vga std -display none -uuid {} -smbios type=1,serial={} \
+            "-accel tcg -cpu qemu64 -m 2048 -nodefaults -vga std -display none -uuid {} -smbios type=1,serial={} \
              -netdev tap,id=net,ifname={tap},script=no,downscript=no -device virtio-net-pci,netdev=net,mac={} \
              -device virtio-rng-pci -chardev file,id=console,path=console,append=on -serial chardev:console \
              -chardev socket,id=lab,path=shell,server=on,wait=off -device virtio-serial-pci \
@@ -204,7 +204,7 @@ impl Vm {
     pub fn watched<T>(&mut self, steps: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         steps(self).map_err(|error| {
             let script = "set +e; systemctl --failed --no-legend; ls -l /etc/muster
-                for unit in muster-agent kubelet containerd; do journalctl -qbn 25 -u $unit | cut -c-400; done";
+                for unit in muster-disk muster-agent kubelet containerd; do journalctl -qb -n 25 -u $unit | cut -c-400; done";
             let journals = self.ask(script, seconds(60)).unwrap_or_else(|error| error.to_string());
             let console = command!("tail", "-n", "40", "errors", "console").current_dir(&self.dir).run();
             anyhow::anyhow!("{error:#}\n==== {}\n{}\n{journals}", self.spec.hostname, console.unwrap_or_default())

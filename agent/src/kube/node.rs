@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use backon::Retryable;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -10,11 +11,14 @@ use super::client::escaped;
 use super::watch::Watch;
 use super::{ApiError, Client};
 use crate::model::{Entry, Node, NodePatch, Status, since_epoch};
+use crate::net::backoff;
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 /// A watch that ends sooner than this is not simply opened again.
 const SHORTEST_WATCH: Duration = Duration::from_secs(10);
 const REPLAY: Duration = Duration::from_secs(2);
+/// A new Node is written to by its kubelet and several controllers in quick succession.
+const CONFLICTS: usize = 10;
 
 /// One Node as it was last seen, and the means to hear of changes.
 #[derive(Debug)]
@@ -68,8 +72,37 @@ impl Client {
         is_on: bool,
         purpose: Option<&str>,
     ) -> Result<(), ApiError> {
-        let patch = json!({ "metadata": { "annotations": { Node::CORDON: purpose } }, "spec": { "unschedulable": is_on } });
-        self.merge_into_node::<IgnoredAny>(name, &patch).await.map(drop)
+        self.merge_into_node::<IgnoredAny>(name, &cordon_patch(is_on, purpose)).await.map(drop)
+    }
+
+    /// False if the Node is cordoned already, since that cordon may be a person's.
+    pub(crate) async fn set_own_cordon(&self, name: &str, purpose: &str) -> Result<bool, ApiError> {
+        self.patch_node_if(name, |node| !node.cordoned, cordon_patch(true, Some(purpose))).await
+    }
+
+    /// False if the Node has no cordon of Muster's.
+    pub(crate) async fn lift_own_cordon(&self, name: &str) -> Result<bool, ApiError> {
+        self.patch_node_if(name, Node::has_own_cordon, cordon_patch(false, None)).await
+    }
+
+    /// A watch lags, so the Node is read anew, and the server refuses the patch if it has changed since.
+    async fn patch_node_if(
+        &self,
+        name: &str,
+        holds: fn(&Node) -> bool,
+        patch: Value,
+    ) -> Result<bool, ApiError> {
+        let attempt = async || {
+            let node: Value = self.get(&format!("{NODES}/{}", escaped(name))).await?;
+            if !holds(&parse(&node)) {
+                return Ok(false);
+            }
+            let mut patch = patch.clone();
+            patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"].clone();
+            self.merge_into_node::<IgnoredAny>(name, &patch).await.map(|_| true)
+        };
+        let tries = backoff::every(Duration::from_millis(50)).with_max_times(CONFLICTS);
+        attempt.retry(tries).when(|error: &ApiError| error.code() == Some(409)).await
     }
 
     pub(crate) async fn create_node(&self, node: &Value) -> Result<(), ApiError> {
@@ -161,6 +194,10 @@ impl NodeWatch {
     pub fn is_live(&self) -> bool {
         self.stream.is_some()
     }
+}
+
+fn cordon_patch(is_on: bool, purpose: Option<&str>) -> Value {
+    json!({ "metadata": { "annotations": { Node::CORDON: purpose } }, "spec": { "unschedulable": is_on } })
 }
 
 pub(super) fn field<T: DeserializeOwned + Default>(value: &Value) -> T {

@@ -1,5 +1,6 @@
 //! Carries out a plan's steps. Each is idempotent, and a kill at any point leaves what the next pass completes.
 
+use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
@@ -49,17 +50,17 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             let failed = |error| Problem::from(io::Error::other(format!("could not {what}: {error}")));
             apply::carry_out(pass, step, memory).await.map_err(failed)?;
         }
-        Step::Cordon(_)
-        | Step::Uncordon
-        | Step::Evict(_)
+        Step::Cordon(_) | Step::Uncordon => {
+            return Ok(warn_unless_done(what, cordon::follow(pass, what).await));
+        }
+        Step::Evict(_)
         | Step::SaveRecord(_)
         | Step::RestoreClaim(_)
         | Step::PatchNode(_)
         | Step::SetHostname(_)
         | Step::RememberControlPlanes => {
             // A full disk makes a working node no less so, and must not save a clone's kubelet.
-            let done = keep_up(pass, what).await;
-            return Ok(done.map_err(|error| warn(format_args!("could not {what}: {error}"))).is_ok());
+            return Ok(warn_unless_done(what, keep_up(pass, what).await.map(|()| true)));
         }
         Step::StopKubelet => {
             memory.forget_kubelet();
@@ -96,6 +97,10 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
     Ok(true)
 }
 
+fn warn_unless_done(what: &Step, done: Result<bool, impl Display>) -> bool {
+    done.map_err(|error| warn(format_args!("could not {what}: {error}"))).unwrap_or(false)
+}
+
 async fn start_again(pass: &mut Pass, record: Record) -> io::Result<()> {
     let changes = start_config::restored(pass).map_err(warn).unwrap_or_default();
     kubelet::restart(pass, &changes, record).await
@@ -123,12 +128,6 @@ async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
         }
         (Step::PatchNode(patch), Some((client, name)), _) => {
             client.patch_node(name, patch).await.map_err(io::Error::other)
-        }
-        (Step::Cordon(purpose), Some((client, name)), _) => {
-            client.cordon(name, true, Some(purpose)).await.map_err(io::Error::other)
-        }
-        (Step::Uncordon, Some((client, name)), _) => {
-            client.cordon(name, false, None).await.map_err(io::Error::other)
         }
         (Step::Evict(pods), Some((client, _)), _) => {
             cordon::evict(client, pods).await.map_err(io::Error::other)

@@ -14,9 +14,18 @@ use crate::decide::{FOR_READY_WHEN, is_disowned};
 use crate::distro::{self, Backend, Inspection};
 use crate::host::Host;
 use crate::kube::{ApiError, Client};
-use crate::model::{Inputs, Node, Pod, Problem, Question, Reason, Record, Request, Result, Settings};
+use crate::model::{Inputs, Node, Pod, Problem, Question, Reason, Record, Request, Result, Settings, Step};
 
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// Whether the Node still needed the step.
+pub async fn follow(pass: &Pass, what: &Step) -> Result<bool, ApiError> {
+    match (what, pass.member()) {
+        (Step::Cordon(purpose), Some((client, name))) => client.set_own_cordon(name, purpose).await,
+        (Step::Uncordon, Some((client, name))) => client.lift_own_cordon(name).await,
+        _ => Ok(false),
+    }
+}
 
 /// A kubelet makes its Node Ready sooner than an agent that hears of that could cordon it.
 pub async fn before_start(host: &Host, backend: &dyn Backend, record: &Record) -> Result<(), ApiError> {
@@ -34,7 +43,7 @@ pub async fn before_start(host: &Host, backend: &dyn Backend, record: &Record) -
     let client = backend.client(server, ca, identity.as_ref(), server_name.as_deref())?;
     match client.node(name).await?.node {
         Some(node) if node.cordoned => {}
-        Some(_) => client.cordon(name, true, Some(FOR_READY_WHEN)).await?,
+        Some(_) => client.set_own_cordon(name, FOR_READY_WHEN).await.map(drop)?,
         None => {
             // Taints count only when the Node is made. Where they are not known, that is left to the kubelet.
             let Some(applied) = record.address.and(record.applied.as_ref()) else { return Ok(()) };

@@ -1,7 +1,9 @@
 //! A paused agent, and a node that waits for `ready-when`.
 
+use serde_json::json;
+
 use super::*;
-use crate::model::Pause;
+use crate::model::{Node, Pause};
 use crate::testing::kubelet;
 
 #[tokio::test(start_paused = true)]
@@ -68,4 +70,35 @@ async fn a_paused_agent_leaves_the_node_cordoned_and_conditions_can_be_withdrawn
     machine.disk.save_pause(None).unwrap();
     sleep(seconds(100)).await;
     assert!(!is_cordoned(&api));
+}
+
+/// The watch tells of one change at a time, so the agent first sees a Node that is already out of date.
+#[tokio::test(start_paused = true)]
+async fn a_persons_cordon_outlasts_older_news_of_the_node() {
+    let (api, machine) = site("ready-when: {files: [/run/driver]}\n");
+    let change = |patch| api.request("PATCH", "/api/v1/nodes/w1", patch);
+    machine.start_agent();
+    wait_for(&machine, Reason::WaitingForConditions, 10).await;
+    sleep(seconds(10)).await;
+    change(json!({ "metadata": { "annotations": { "other": "news" } } }));
+    change(json!({ "metadata": { "annotations": { Node::CORDON: null } } }));
+    machine.put("/run/driver", "");
+    sleep(seconds(100)).await;
+    assert!(is_cordoned(&api));
+}
+
+#[tokio::test(start_paused = true)]
+async fn older_news_of_an_open_node_does_not_make_a_persons_cordon_the_agents() {
+    let (api, machine) = site("ready-when: {files: [/run/driver]}\n");
+    let change = |patch| api.request("PATCH", "/api/v1/nodes/w1", patch);
+    machine.start_agent();
+    wait_for(&machine, Reason::WaitingForConditions, 10).await;
+    change(
+        json!({ "metadata": { "annotations": { Node::CORDON: null } }, "spec": { "unschedulable": false } }),
+    );
+    change(json!({ "spec": { "unschedulable": true } }));
+    sleep(seconds(10)).await;
+    machine.put("/run/driver", "");
+    sleep(seconds(100)).await;
+    assert!(is_cordoned(&api));
 }

@@ -13,7 +13,7 @@ use crate::command::{CommandExt, command};
 use crate::host::locked;
 use crate::rootfs::{checkout, copy_tree};
 use crate::runner::Unavailable;
-use crate::{Host, Lab, Sandbox, cache};
+use crate::{Host, Lab, Sandbox, containerd};
 
 /// Where a PXE image expects its files, and its config.
 pub const BOOT_URL: &str = "http://10.77.0.109:8080";
@@ -58,14 +58,6 @@ pub(crate) fn muster_image() -> Result<PathBuf> {
     let path = env::current_exe()?.with_file_name("muster-image");
     ensure!(path.is_file(), "there is no {}: run this through `tests/run --full`", path.display());
     Ok(path)
-}
-
-/// The files of Debian 14's package, since upstream's release may be out of reach.
-fn containerd_2() -> Result<PathBuf> {
-    // The index of an unreleased Debian lasts a week, and a mirror's may be older. Its signature is still checked.
-    let options =
-        ["--variant=extract", "--include=containerd", "--aptopt=Acquire::Check-Valid-Until false", "forky"];
-    cache::entry("containerd-2", |dir| command!("mmdebstrap").args(options).arg(dir).run().map(drop))
 }
 
 impl Bakery<'_> {
@@ -128,8 +120,8 @@ impl Bakery<'_> {
             let command = self.build(dir, &format!("{arguments} {}", self.lab_options(dir)?))?;
             let (archive, runc) =
                 (dir.join("binaries/containerd-2.tar.gz"), self.0.image[1].join("usr/sbin/runc"));
-            let programs = ["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"];
-            command!("tar", "-czf", archive, "-C", containerd_2()?.join("usr")).args(programs).run()?;
+            let programs = containerd::PROGRAMS.map(|name| format!("bin/{name}"));
+            command!("tar", "-czf", archive, "-C", containerd::version_2()?).args(programs).run()?;
             fs::copy(runc, dir.join("binaries/runc.amd64"))?;
             Ok(command)
         })

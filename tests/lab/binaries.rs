@@ -12,8 +12,15 @@ use crate::command::{CommandExt, command, sha256};
 
 const DEFAULT_VERSION: &str = "1.34.3";
 const RELEASES: &str = "https://dl.k8s.io/release";
-const PROGRAMS: [&str; 6] =
-    ["kubeadm", "kubectl", "kubelet", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const PROGRAMS: [&str; 7] = [
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+    "kube-proxy",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
 
 pub(crate) struct Binaries {
     pub dir: PathBuf,

@@ -50,7 +50,8 @@ impl Cluster {
         let network = spec.network.clone().map_or_else(|| lab.network(), Ok)?;
         let host = HostSpec::new(&network)?.stack(spec.stack);
         let (name, token) = (format!("cp{}", host.address.octets()[3]), Token::random()?);
-        let config = kubeadm::init_config(spec, host.address, &token, &lab.sandbox.binaries);
+        let config =
+            kubeadm::init_config(spec, host.address, &token, &lab.sandbox.binaries, crate::wait::slowdown()?);
         let host =
             lab.boot(host.hostname(&name).control_plane().also_at(spec.vip).file(INIT_CONFIG, config))?;
         host.sh(

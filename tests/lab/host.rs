@@ -12,8 +12,10 @@ use crate::command::{CommandExt, command};
 use crate::machine::{self, Boot, WRITE_FILE};
 use crate::{HostSpec, Output, STATUS_FILE, Sandbox, eventually};
 
-/// No command on a host runs for longer, so that no scenario hangs.
-const COMMAND_LIMIT: &str = "300";
+/// No command on a host runs for more seconds, so that no scenario hangs.
+fn command_limit() -> Result<String> {
+    Ok((300 * crate::wait::slowdown()?).to_string())
+}
 
 #[derive(Clone)]
 pub struct Host(Arc<Inner>);
@@ -132,7 +134,7 @@ impl Host {
                 "--bounding-set=-sys_time,-sys_module",
                 "timeout",
                 "--signal=KILL",
-                COMMAND_LIMIT,
+                &command_limit()?,
             ])
             .args(["sh", "-ec", script, "sh"])
             .args(arguments)
@@ -150,7 +152,7 @@ impl Host {
         let leader = locked(&self.0.boot).as_ref().with_context(|| format!("{} is off", self.name()))?.leader;
         let home = self.dir().join(self.0.sandbox.unique("home"));
         std::fs::create_dir(&home)?;
-        command!("nsenter", "--net", "--target", leader.to_string(), "timeout", COMMAND_LIMIT, program)
+        command!("nsenter", "--net", "--target", leader.to_string(), "timeout", command_limit()?, program)
             .args(arguments)
             .env("HOME", home)
             .capture(b"")

@@ -148,10 +148,13 @@ impl HostSpec {
         self.file(Host::CNI_CONFIG, config)
     }
 
+    pub(crate) fn pod_range(&self) -> String {
+        format!("10.244.{}.0/24", self.address.octets()[3])
+    }
+
     pub(crate) fn cni_config(&self) -> String {
-        let subnet = format!("10.244.{}.0/24", self.address.octets()[3]);
-        let bridge = json!({"type": "bridge", "bridge": "cni0", "isGateway": true,
-            "ipam": {"type": "host-local", "subnet": subnet}});
+        let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+            "ipam": {"type": "host-local", "subnet": self.pod_range()}});
         json!({"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}).to_string()
     }
 

@@ -40,7 +40,7 @@ pub(crate) fn pack_all(root: &Path, out: &Path, version: &str) -> Result<()> {
 }
 
 /// Writes a one-layer image, in the format of `docker save`, to `stage` with `.tar` appended.
-fn pack(stage: &Path, tags: &[String], files: &[(String, PathBuf)]) -> Result<()> {
+pub(crate) fn pack(stage: &Path, tags: &[String], files: &[(String, PathBuf)]) -> Result<()> {
     for (name, source) in files {
         command!("install", "-D", source, stage.join("layer").join(name)).run()?;
     }

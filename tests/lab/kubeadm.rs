@@ -77,6 +77,7 @@ pub(crate) fn init_config(
     address: Ipv4Addr,
     token: &Token,
     binaries: &Binaries,
+    slowdown: u32,
 ) -> String {
     let is_old = binaries.minor < 31;
     let format = if is_old { "kubeadm.k8s.io/v1beta3" } else { "kubeadm.k8s.io/v1beta4" };
@@ -148,6 +149,12 @@ pub(crate) fn init_config(
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
         }),
     ];
+    if slowdown > 1 && !is_old {
+        let minutes = |usual: u32| format!("{}m", usual * slowdown);
+        documents[0]["timeouts"] = json!({
+            "controlPlaneComponentHealthCheck": minutes(4), "kubeletHealthCheck": minutes(4), "kubernetesAPICall": minutes(1),
+        });
+    }
     if spec.like_kubespray {
         kubespray::configure(&mut documents[1], spec.vip);
     }

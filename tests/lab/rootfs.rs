@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::binaries::Binaries;
 use crate::command::{CommandExt, command, sha256};
-use crate::{cache, cgroups, images};
+use crate::{cache, cgroups, containerd, images};
 
 const SUITE: &str = "trixie";
 const PACKAGES: &str = include_str!("packages");
@@ -54,6 +54,9 @@ pub(crate) fn make_layer(layer: &Path, debian: &Path, binaries: &Binaries, agent
     copy_tree(&checkout().join("systemd"), &units)?;
     command!("install", "-D", binaries.dir.join("kubelet"), layer.join("usr/bin/kubelet")).run()?;
     command!("install", agent, layer.join("usr/bin/muster-agent")).run()?;
+    for program in containerd::chosen()? {
+        command!("install", program, layer.join("usr/bin")).run()?;
+    }
     images::pack_all(debian, &layer.join("opt/images"), &binaries.version)?;
 
     link("../lab-hardware.service", &units.join("sysinit.target.wants/lab-hardware.service"))?;

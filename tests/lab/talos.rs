@@ -3,15 +3,13 @@
 //! Talos OS cannot run as a container of ours, so the API server and controllers are plain processes here.
 
 use std::fs;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::cache;
 use crate::command::{CommandExt, command, random_hex};
-use crate::runner::Unavailable;
-use crate::{Api, Cluster, HostSpec, Lab, Network, Stack, Token, eventually};
+use crate::{Api, Cluster, HostSpec, Lab, Network, Stack, Token, conda, eventually};
 
 const VERSION: &str = "1.12.6";
 const TOKEN_GROUP: &str = "system:bootstrappers:nodes";
@@ -25,9 +23,9 @@ pub struct TalosFiles {
 }
 
 impl TalosFiles {
-    /// With new secrets. Fails with [`Unavailable`] where there is no talosctl.
+    /// With new secrets. Fails with [`crate::runner::Unavailable`] where there is no talosctl.
     pub fn generate(endpoint: &str, arguments: &[&str]) -> Result<Self> {
-        let talosctl = talosctl().map_err(|error| Unavailable(format!("no talosctl: {error:#}")))?;
+        let talosctl = conda::program("MUSTER_LAB_TALOSCTL", "talosctl", VERSION, "talosctl")?;
         let dir = std::env::temp_dir().join(format!("muster-lab-{}", random_hex(16)?));
         command!(talosctl, "gen", "config", "lab", endpoint, "--output", &dir).args(arguments).run()?;
         let [worker, control_plane, talosconfig] = ["worker.yaml", "controlplane.yaml", "talosconfig"]
@@ -35,17 +33,6 @@ impl TalosFiles {
         cache::remove_tree(&dir)?;
         Ok(Self { worker: worker?, control_plane: control_plane?, talosconfig: talosconfig? })
     }
-}
-
-fn talosctl() -> Result<PathBuf> {
-    if let Some(path) = std::env::var_os("MUSTER_LAB_TALOSCTL") {
-        return fs::canonicalize(path).context("MUSTER_LAB_TALOSCTL");
-    }
-    let dir = cache::entry(&format!("talosctl-{VERSION}"), |dir| {
-        let package = format!("talosctl={VERSION}");
-        command!("micromamba", "create", "-yq", "-c", "conda-forge", "-p", dir, package).run().map(drop)
-    })?;
-    Ok(dir.join("bin/talosctl"))
 }
 
 impl Lab {

@@ -8,6 +8,11 @@ use anyhow::{Context, Result};
 /// The deadline for what takes seconds on an idle machine. It is long so that load fails nothing.
 pub const PATIENCE: Duration = seconds(120);
 
+/// How many times longer every wait may take, for an emulated machine.
+pub(crate) fn slowdown() -> Result<u32> {
+    Ok(crate::runner::setting("MUSTER_LAB_SLOWDOWN", 1)?.clamp(1, 1000).try_into()?)
+}
+
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
@@ -19,7 +24,7 @@ pub fn eventually<T>(what: &str, condition: impl FnMut() -> Result<T>) -> Result
 
 /// Waits up to `limit` for `condition` to hold. Looks less often as the wait grows, to spare the CPU.
 pub fn within<T>(limit: Duration, what: &str, mut condition: impl FnMut() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
+    let (started, limit) = (Instant::now(), limit * slowdown()?);
     loop {
         let waited = started.elapsed();
         match condition() {

@@ -55,6 +55,7 @@ mod state_disks;
 mod status_listen;
 mod support;
 mod talos;
+mod traffic;
 mod trust;
 mod units;
 mod upgrades;
@@ -68,6 +69,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         managed_nodes::SCENARIOS,
         proofs::SCENARIOS,
         sites::SCENARIOS,
+        traffic::SCENARIOS,
         differential::SCENARIOS,
         explanations::SCENARIOS,
         rollouts::SCENARIOS,

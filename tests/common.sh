@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What tests/check, tests/demo and tests/run share. They source it from the top of the repository.
 
+RUST_PACKAGES=(ca-certificates curl gcc libc6-dev)
+LAB_PACKAGES=(ca-certificates curl debian-archive-keyring iproute2 mmdebstrap procps systemd-container util-linux)
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then
     "$@"
@@ -11,15 +14,20 @@ as_root() {
   fi
 }
 
+missing_packages() {
+  local package
+  for package; do
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || echo "$package"
+  done
+}
+
 need_packages() {
-  local package missing=()
+  local missing
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu. Going on, in the hope that you have: $*" >&2
     return
   fi
-  for package; do
-    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
-  done
+  mapfile -t missing < <(missing_packages "$@")
   [ ${#missing[@]} -gt 0 ] || return 0
   echo "Installing ${missing[*]}" >&2
   as_root apt-get -qq update
@@ -33,11 +41,15 @@ rust_is_recent() {
   found=$(rustc --version 2>/dev/null) && printf '%s\n' "rustc $wanted" "$found" | sort --check=quiet -V
 }
 
-need_rust() {
-  need_packages ca-certificates curl gcc libc6-dev
+find_rust() {
   rust_is_recent && return
   PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
-  rust_is_recent && return
+  rust_is_recent
+}
+
+need_rust() {
+  need_packages "${RUST_PACKAGES[@]}"
+  find_rust && return
   echo "Installing Rust with rustup" >&2
   if ! command -v rustup >/dev/null; then
     curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none
@@ -48,7 +60,7 @@ need_rust() {
 
 need_lab() {
   need_rust
-  need_packages debian-archive-keyring iproute2 mmdebstrap procps systemd-container util-linux
+  need_packages "${LAB_PACKAGES[@]}"
 }
 
 # What the scenarios behind --full need: they bake images, boot them, and build packages.

@@ -4,10 +4,13 @@ use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
 use muster_lab::{HostSpec, Lab, eventually, scenario};
 
+use crate::support::*;
+
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_host_is_blank_and_confined),
     scenario!(a_clone_has_the_disk_but_not_the_hardware),
     scenario!(kubeadm_can_join),
+    scenario!(the_demo_says_what_it_needs_before_it_changes_anything),
 ];
 
 fn a_host_is_blank_and_confined(lab: &Lab) -> Result<()> {
@@ -54,4 +57,29 @@ fn kubeadm_can_join(lab: &Lab) -> Result<()> {
     cluster.run_pod(&host)?;
     ensure!(cluster.requests_from(&host)?.iter().any(|request| request.is_write()), "nothing was audited");
     Ok(())
+}
+
+/// A host has no Rust, sudo or mmdebstrap, and its root is an overlay.
+fn the_demo_says_what_it_needs_before_it_changes_anything(lab: &Lab) -> Result<()> {
+    let spec = HostSpec::new(&lab.network()?)?
+        .file("/srv/Cargo.toml", include_str!("../../Cargo.toml"))
+        .file("/srv/tests/demo", include_str!("../demo"))
+        .file("/srv/tests/common.sh", include_str!("../common.sh"))
+        .file("/srv/tests/preflight.sh", include_str!("../preflight.sh"));
+    let host = lab.boot(spec.prepare("useradd --create-home newcomer"))?;
+    let files = || listing(&host, "/home /root /srv /var/cache /var/lib/apt /var/lib/dpkg");
+    let before = files()?;
+
+    let refused = host.try_sh("runuser -u newcomer -- bash /srv/tests/demo")?.exits(1)?;
+    for install in ["with apt:", "mmdebstrap", "with rustup, for newcomer", "a Debian 13", "Kubernetes"] {
+        ensure_mentions(&refused.stdout, install)?;
+    }
+    for lack in ["sudo; install it", "not on an overlay"] {
+        ensure_mentions(&refused.stderr, lack)?;
+    }
+    ensure!(!refused.stdout.contains("iproute2"), "the host has iproute2, and it says: {}", refused.stdout);
+
+    let dry_run = host.sh("MUSTER_LAB_DIR=/var/lib/etcd/lab bash /srv/tests/demo --dry-run")?;
+    ensure_mentions(&dry_run, "This machine can run the demo")?;
+    ensure_same("the host's files", &before, &files()?)
 }

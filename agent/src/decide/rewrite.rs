@@ -1,4 +1,5 @@
 //! A kubelet that does not work has nothing to lose, so it gets every correction at once.
+//! If that does not help, it gets back what last worked.
 
 use std::time::Duration;
 
@@ -23,9 +24,11 @@ pub fn decide(settings: &Settings, facts: &Facts, outcome: &Outcome) -> Option<P
         |inputs: &Inputs| record.failed_change.iter().any(|failed| failed.revision == inputs.revision());
     match &facts.inputs {
         None => Some(ask(Question::Inputs)),
-        Some(Ok(inputs)) if has_failed(inputs) => None,
-        Some(Ok(inputs)) if is_due && Some(inputs) != record.applied.as_ref() => {
+        Some(Ok(inputs)) if is_due && !has_failed(inputs) && Some(inputs) != record.applied.as_ref() => {
             Some(act(vec![Step::RewriteFiles]).in_row(4))
+        }
+        Some(Ok(_)) if facts.crash_loop_for >= CRASH_LOOP && record.last_working().is_some() => {
+            Some(act(vec![Step::RestoreFiles]).in_row(4))
         }
         Some(_) => None,
     }

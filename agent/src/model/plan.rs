@@ -90,6 +90,8 @@ pub enum Step {
     /// For a kubelet that does not work.
     #[display("write the kubelet's files anew, and start it")]
     RewriteFiles,
+    #[display("put back the settings that the kubelet last worked with, and start it")]
+    RestoreFiles,
     #[display("{_0}")]
     Change(ChangeStep),
     #[display("ask the config service for a turn to change")]

@@ -87,6 +87,15 @@ impl Record {
     pub(crate) fn has_worked(&self) -> bool {
         self.working.is_some() || (self.applied.is_none() && self.control_planes_at != 0)
     }
+
+    /// The settings and the cluster's config that the kubelet last worked with, if its files have others.
+    /// The rest, such as the address, stays as it is.
+    pub(crate) fn last_working(&self) -> Option<Inputs> {
+        let (applied, working) = (self.applied.as_ref()?, self.working.as_ref()?);
+        let mut old = Inputs { settings: working.settings.clone(), ..applied.clone() };
+        old.environment.published_config.clone_from(&working.environment.published_config);
+        (old != *applied).then_some(old)
+    }
 }
 
 /// What whole settings last gave this node, so that a loss can be told from a change.

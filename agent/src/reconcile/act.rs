@@ -75,6 +75,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             start_again(pass, record).await.map_err(failed)?;
         }
         Step::RewriteFiles => converge::rewrite(pass, memory).await.map_err(failed)?,
+        Step::RestoreFiles => converge::restore(pass, memory).await.map_err(failed)?,
         Step::ChangeAddress(ip) => converge::change_address(pass, *ip).await.map_err(failed)?,
         Step::DeleteBridge => {
             let bridge = pass.host.system.pod_links().into_iter().find(|(name, _)| *name == BRIDGE);

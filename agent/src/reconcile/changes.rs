@@ -31,6 +31,7 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
         Step::StopKubelet => "the node has left".to_owned(),
         Step::StartKubelet => "it was not running".to_owned(),
         Step::RestartKubelet => "it has not registered".to_owned(),
+        Step::RestoreFiles => "it keeps crashing with the new ones too".to_owned(),
         Step::RewriteFiles => {
             "it does not work, and the settings or the cluster's config have changed".to_owned()
         }

@@ -119,6 +119,17 @@ pub async fn rewrite(pass: &mut Pass, memory: &mut Memory) -> io::Result<()> {
     kubelet::restart(pass, &changes, with_applied(record, pass, wanted)).await
 }
 
+/// Takes back a rewrite that did not help: the crashes may have had another cause, which has passed.
+pub async fn restore(pass: &mut Pass, memory: &mut Memory) -> io::Result<()> {
+    let record = pass.record();
+    let (Some(applied), Some(old)) = (&record.applied, record.last_working()) else { return Ok(()) };
+    memory.forget_crash_loop();
+    let environment = Environment { server: pass.facts.state.server.clone(), ..old.environment.clone() };
+    let spec = render(pass, &applied_again(pass, &old, environment));
+    let changes = spec.update(&pass.host, &render(pass, applied), Baseline::Recorded)?;
+    kubelet::restart(pass, &changes, Record { applied: Some(old), ..record }).await
+}
+
 /// Gives the kubelet another server. `record` is saved once it has.
 pub async fn change_server(pass: &mut Pass, server: &Endpoint, mut record: Record) -> io::Result<()> {
     let changes = change(pass, &mut record, |environment| environment.server = Some(server.clone()))?;

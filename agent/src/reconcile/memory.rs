@@ -173,6 +173,12 @@ impl Memory {
         (self.kubelet_crashed, self.kubelet_ran, self.last_log_line) = (false, false, None);
     }
 
+    /// The same, and its new files get their full time before others are tried.
+    pub fn forget_crash_loop(&mut self) {
+        self.forget_kubelet();
+        self.crash_loop.observe(false);
+    }
+
     pub fn last_reason(&self) -> Option<Reason> {
         self.last.map(|(_, reason)| reason)
     }

@@ -51,7 +51,7 @@ pub struct State {
     pub calls: u32,
     /// What happens at the call with this number.
     pub trap: Option<(u32, Trap)>,
-    is_agent_dead: bool,
+    pub is_agent_dead: bool,
     agent: Option<AbortHandle>,
 }
 

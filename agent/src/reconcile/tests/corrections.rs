@@ -171,3 +171,43 @@ async fn a_new_address_that_cannot_be_recorded_restarts_the_kubelet_once() {
     assert!(text(&machine, FLAGS).contains("10.0.0.77"));
     assert_eq!(starts, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn settings_that_do_not_cure_a_crashing_kubelet_are_taken_back() {
+    let (api, machine) = joined("").await;
+    let before = text(&machine, FLAGS);
+    machine.put(CONFIG, &(api.config() + TYPO));
+    for _ in 0..120 {
+        if text(&machine, FLAGS) != before {
+            break;
+        }
+        kubelet::crash(&machine, "out of memory");
+        sleep(seconds(1)).await;
+    }
+    assert!(text(&machine, FLAGS).contains("max-pod=50"));
+    sleep(seconds(60)).await;
+    wait_for_change(&machine, Some(ChangeState::Held), 1).await;
+    assert_eq!(text(&machine, FLAGS), before);
+    assert!(machine.state().runs_pod);
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_and_new_settings_take_turns_ever_more_slowly_while_neither_works() {
+    let (api, machine) = joined("").await;
+    machine.put(CONFIG, &(api.config() + CORRECT));
+    let edit_config =
+        |from, to| machine.put(kubelet::CONFIG, &text(&machine, kubelet::CONFIG).replace(from, to));
+    edit_config("cgroupDriver:", "maxPods: lots\ncgroupDriver:");
+    kubelet::crash(&machine, "stopped");
+    let (mut turns, mut flags) = (Vec::new(), text(&machine, FLAGS));
+    for second in 0..3600 {
+        sleep(seconds(1)).await;
+        if std::mem::replace(&mut flags, text(&machine, FLAGS)) != flags {
+            turns.push(second);
+        }
+    }
+    let late = turns.iter().filter(|second| **second >= 1800).count();
+    assert!((2..=14).contains(&late), "{turns:?}");
+    edit_config("lots", "7");
+    wait_for(&machine, Reason::Ready, 60).await;
+}

@@ -98,7 +98,8 @@ impl Site {
     async fn give_words(&mut self) {
         let config = self.config();
         for Node { machine, excuses, .. } in &mut self.nodes {
-            if excuses.was_removed {
+            // A trap that has killed the service fails every call on that machine until it is back.
+            if excuses.was_removed && !machine.state().is_agent_dead {
                 machine.agent(Request::default()).forgive().await.unwrap();
             }
             let asks = machine.disk.status().is_some_and(|status| status.reason == Reason::ResetRequired);

@@ -23,12 +23,15 @@ pub struct Excuses {
 pub fn check(site: &mut Site, trace: &mut Vec<String>) {
     let lost_labels = std::mem::take(&mut site.cluster.state().lost_labels);
     for node in &site.nodes {
-        let has_worked = || node.machine.disk.record().unwrap().is_some_and(|record| record.has_worked());
+        let needs_rollback = || {
+            let record = node.machine.disk.record().unwrap();
+            record.is_some_and(|record| record.has_worked() && record.last_working().is_none())
+        };
         let is_bad =
             node.machine.disk.read_value(kubelet::CONFIG).is_some_and(|text| text.contains(kubelet::KILLER));
-        // A join has no config to go back to.
+        // A join has no config to go back to, and a rewrite has it in the record.
         assert!(
-            !is_bad || !has_worked() || node.machine.disk.rollback().unwrap().is_some(),
+            !is_bad || !needs_rollback() || node.machine.disk.rollback().unwrap().is_some(),
             "{:?}: a bad config is never left without a way back",
             node.machine
         );

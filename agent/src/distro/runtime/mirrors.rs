@@ -12,7 +12,7 @@ use crate::model::{Environment, Mirrors};
 pub const CRIO: &str = "/etc/containers/registries.conf.d/50-muster.conf";
 /// The keys follow on the same line. Tables would lose the order of the mirrors.
 const BEGIN: &str = "# muster-agent replaces the lines from here: ";
-const END: &str = "# to here\n";
+const END: &str = "# to here";
 
 const BLOCK: Format = Format {
     read,
@@ -51,8 +51,7 @@ fn read(bytes: &[u8]) -> io::Result<Keys> {
 
 fn write(keys: &Keys, old: &[u8], tables: fn(&str, &[&str]) -> String) -> io::Result<String> {
     let old = str::from_utf8(old).map_err(io::Error::other)?;
-    let (before, rest) = old.split_once(BEGIN).unwrap_or((old, ""));
-    let mut text = format!("{before}{}", rest.split_once(END).unwrap_or_default().1);
+    let mut text = without_block(old)?;
     if keys.is_empty() {
         return Ok(text);
     }
@@ -65,7 +64,17 @@ fn write(keys: &Keys, old: &[u8], tables: fn(&str, &[&str]) -> String) -> io::Re
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
-    Ok(format!("{text}{BEGIN}{}\n{block}{END}", json!(keys)))
+    Ok(format!("{text}{BEGIN}{}\n{block}{END}\n", json!(keys)))
+}
+
+fn without_block(text: &str) -> io::Result<String> {
+    let Some((before, rest)) = text.split_once(BEGIN) else { return Ok(text.to_owned()) };
+    let (_, end) = rest.split_once(END).ok_or_else(|| {
+        io::Error::other(format!(
+            "muster-agent's lines have lost their end; put the line `{END}` back after them"
+        ))
+    })?;
+    Ok(format!("{before}{}", end.split_once('\n').unwrap_or_default().1))
 }
 
 /// Its host, and any path after `/v2`.
@@ -96,4 +105,31 @@ fn registry(name: &str, urls: &[&str]) -> String {
         "[[registry]]\nprefix = \"{name}\"\nlocation = \"{name}\"\n{}",
         urls.iter().map(table).collect::<String>()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OWN: &str = "[host.\"https://own.example.net\"]\n";
+
+    fn block() -> String {
+        let keys = Keys::from_iter([("docker.io".into(), json!(["https://mirror.example.net"]))]);
+        write(&keys, b"", hosts).unwrap()
+    }
+
+    #[test]
+    fn the_sites_lines_after_the_block_stay_however_the_file_was_saved() {
+        for saved in [block(), block().replace('\n', "\r\n"), block().replace("to here\n", "to here \n")] {
+            assert_eq!(write(&Keys::new(), (saved + OWN).as_bytes(), hosts).unwrap(), OWN);
+        }
+        assert_eq!(write(&Keys::new(), block().trim_end().as_bytes(), hosts).unwrap(), "");
+    }
+
+    #[test]
+    fn a_block_that_has_lost_its_end_is_not_guessed_at() {
+        let cut = block().replace("# to here\n", "") + OWN;
+        let error = write(&Keys::new(), cut.as_bytes(), hosts).unwrap_err();
+        assert!(error.to_string().contains("# to here"), "{error}");
+    }
 }

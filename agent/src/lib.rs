@@ -11,6 +11,9 @@ pub mod config;
 pub mod decide;
 pub(crate) mod disk;
 pub mod distro;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod host;
 pub mod kube;
 pub mod model;

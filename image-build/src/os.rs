@@ -120,7 +120,7 @@ impl<'a> Os<'a> {
     }
 }
 
-fn installed_by_dpkg(status: &str) -> BTreeMap<String, String> {
+pub fn installed_by_dpkg(status: &str) -> BTreeMap<String, String> {
     let installed = |paragraph: &str| {
         let field = |name: &str| paragraph.lines().find_map(|line| line.strip_prefix(name)).map(String::from);
         field("Status: ").filter(|status| status.ends_with(" installed"))?;

@@ -1,12 +1,14 @@
-//! Fuzz targets for the agent's parsers. Each panics if a property fails; `tests/fuzz` runs them.
+//! Fuzz targets for Muster's parsers. Each panics if a property fails; `tests/fuzz` runs them.
 //!
 //! A new target is a row here and a folder in `seeds/`.
 
 mod identity;
+mod image;
 mod node;
 mod sandbox;
 mod serve;
 mod settings;
+mod site;
 mod values;
 
 use std::sync::LazyLock;
@@ -18,18 +20,26 @@ type Target = fn(&[u8]) -> bool;
 
 const TARGETS: &[(&str, Target)] = &[
     ("approvals", identity::approvals),
+    ("cluster", site::cluster),
     ("cmdline", settings::cmdline),
+    ("cni", site::cni),
+    ("containerd", site::containerd),
     ("csr", identity::certificate_request),
     ("dhcp", serve::dhcp),
+    ("discovery-file", site::discovery_file),
     ("document", settings::document),
     ("flags", settings::flags),
+    ("image", image::files),
+    ("image-words", image::words),
     ("import", settings::import),
     ("inventory", serve::inventory),
     ("k3s", node::k3s),
     ("kubeconfig", node::kubeconfig),
     ("lease", node::lease),
     ("machine", settings::machine),
+    ("mirrors", site::mirrors),
     ("mountinfo", node::mountinfo),
+    ("patches", site::patches),
     ("proof", identity::proof),
     ("public-key", identity::public_key),
     ("record", node::record),
@@ -37,6 +47,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("serve", serve::settings),
     ("stamp", node::stamp),
     ("tpm", identity::tpm),
+    ("unit", site::unit),
     ("values", values::all),
 ];
 

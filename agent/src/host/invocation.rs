@@ -30,7 +30,7 @@ type Variables = BTreeMap<String, (String, Option<PathBuf>)>;
 
 impl Invocation {
     /// From what `systemctl show` prints.
-    pub(super) fn parse(shown: &str) -> Self {
+    pub fn parse(shown: &str) -> Self {
         let all = |name: &'static str| {
             shown.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
         };

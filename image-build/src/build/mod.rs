@@ -2,7 +2,7 @@
 
 mod bootloader;
 pub mod disk;
-mod fstab;
+pub mod fstab;
 pub mod initrd;
 mod kernel;
 mod manifest;

@@ -3,9 +3,9 @@
 mod agent;
 mod kubelet;
 mod modules;
-mod options;
+pub mod options;
 mod rancher;
-mod releases;
+pub mod releases;
 pub mod runtime;
 
 use std::path::Path;

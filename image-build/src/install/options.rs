@@ -54,7 +54,7 @@ pub struct Options {
 }
 
 /// Gives the release's tag. `edition` is what follows the Kubernetes version, before a number.
-fn version(text: &str, edition: &str) -> Result<String> {
+pub fn version(text: &str, edition: &str) -> Result<String> {
     let text = text.strip_prefix('v').unwrap_or(text);
     let (base, revision) = match edition {
         "" => (text, "1"),

@@ -217,7 +217,7 @@ fn cache_dir() -> Result<PathBuf> {
 }
 
 /// Reads a bare checksum, or the line for `file` in the output of sha256sum.
-fn published_sum(listing: &str, file: &str) -> Option<String> {
+pub fn published_sum(listing: &str, file: &str) -> Option<String> {
     listing.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         let sum = words.next().filter(|sum| sum.len() == 64 && hex::decode(sum).is_ok())?;

@@ -3,7 +3,7 @@
 
 mod backend;
 mod certificates;
-mod cluster_config;
+pub(crate) mod cluster_config;
 pub mod control_plane;
 mod credentials;
 mod discovery;

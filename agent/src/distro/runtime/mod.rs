@@ -37,7 +37,7 @@ impl Runtime {
 }
 
 /// For a runtime that has a unit of its own.
-pub(super) fn files(settings: &Settings, environment: &Environment) -> Vec<ManagedFile> {
+pub(crate) fn files(settings: &Settings, environment: &Environment) -> Vec<ManagedFile> {
     let Some(runtime) = environment.runtime_socket.as_deref().and_then(Runtime::at) else {
         return Vec::new();
     };

@@ -1,0 +1,3 @@
+discovery-file: /discovery.conf
+token-file: token
+roles: {cp: {type: control-plane}}

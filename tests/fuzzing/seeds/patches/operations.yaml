@@ -1,0 +1,2 @@
+- {op: add, path: /clusterDNS/-, value: 10.96.0.11}
+- {op: copy, from: /logging, path: /logging/copy}

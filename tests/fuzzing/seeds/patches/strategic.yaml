@@ -1,0 +1,4 @@
+maxPods: 50
+logging: {$patch: replace, format: json}
+---
+clusterDNS: null

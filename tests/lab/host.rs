@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::command::{CommandExt, command};
 use crate::machine::{self, Boot, WRITE_FILE};
-use crate::{HostSpec, Output, STATUS_FILE, Sandbox, eventually};
+use crate::{HostSpec, Network, Output, STATUS_FILE, Sandbox, eventually};
 
 /// No command on a host runs for more seconds, so that no scenario hangs.
 fn command_limit() -> Result<String> {
@@ -213,6 +213,15 @@ impl Host {
     pub fn memory(&self, unit: &str, figure: &str) -> Result<f64> {
         let status = format!("/proc/{}/status", self.unit(unit, "MainPID")?);
         Ok(self.sh(&format!("awk '/^{figure}:/ {{print $2}}' {status}"))?.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
+    /// As a new lease from DHCP would, until the next boot.
+    pub fn change_address(&self, old: Ipv4Addr, new: Ipv4Addr) -> Result<()> {
+        self.sh(&format!(
+            "ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route replace default via {}",
+            Network::GATEWAY
+        ))
+        .map(drop)
     }
 
     /// Does what a CNI's DaemonSet would.

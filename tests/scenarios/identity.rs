@@ -74,10 +74,7 @@ fn a_machine_with_no_secret_outlasts_a_reimage_a_board_swap_and_the_cluster(lab:
     old.host().power_off()?;
     let new =
         lab.own_cluster(ClusterSpec { network: Some(old.network().clone()), ..ClusterSpec::default() })?;
-    grant(&new, service.host.name(), IDENTITY_RIGHTS)?;
-    service
-        .host
-        .write(SERVE_KUBECONFIG, new.host().sh(&format!("kubeadm kubeconfig user --client-name {user}"))?)?;
+    service.host.write(SERVE_KUBECONFIG, identity_kubeconfig(&new, service.host.name())?)?;
     new.wait_ready_as(&second, "gpu1")?;
     ensure_no_token_was_used(&new, &second)
 }

@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab, PAUSE};
+use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab};
 use muster_lab::{eventually, scenario, seconds, throughout};
-use serde_json::json;
 
 use crate::service::*;
 use crate::support::*;
@@ -109,19 +108,6 @@ impl Fleet {
         }
         Ok(())
     }
-}
-
-fn daemon_set(cluster: &Cluster, key: &str, value: &str) -> Result<()> {
-    let command = ["/bin/sh", "-c", "while :; do sleep 3600; done"];
-    let pod = json!({
-        "nodeSelector": {key: value},
-        "terminationGracePeriodSeconds": 1,
-        "containers": [{"name": "main", "image": PAUSE, "imagePullPolicy": "Never", "command": command}],
-    });
-    let labels = json!({"app": key});
-    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
-    let set = json!({"metadata": {"name": key}, "spec": spec});
-    cluster.api.create("/apis/apps/v1/namespaces/default/daemonsets", &set).map(drop)
 }
 
 fn own_fleet(lab: &Lab) -> Result<Fleet> {

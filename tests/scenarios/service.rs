@@ -47,6 +47,12 @@ pub fn least_kubeconfig(cluster: &Cluster) -> Result<String> {
     cluster.host().sh("kubeadm kubeconfig user --client-name muster-serve")
 }
 
+/// The same for the service on this host, with the rights of `rbac-identity.yaml`.
+pub fn identity_kubeconfig(cluster: &Cluster, host: &str) -> Result<String> {
+    grant(cluster, host, IDENTITY_RIGHTS)?;
+    cluster.host().sh(&format!("kubeadm kubeconfig user --client-name serve-{host}"))
+}
+
 pub fn apply(cluster: &Cluster, manifest: &str) -> Result<()> {
     cluster.kubectl(&format!("apply --server-side -f - <<'END'\n{manifest}END")).map(drop)
 }
@@ -73,9 +79,7 @@ impl Service {
         rows: &str,
         config: &str,
     ) -> Result<Self> {
-        grant(cluster, &spec.hostname, IDENTITY_RIGHTS)?;
-        let kubeconfig =
-            cluster.host().sh(&format!("kubeadm kubeconfig user --client-name serve-{}", spec.hostname))?;
+        let kubeconfig = identity_kubeconfig(cluster, &spec.hostname)?;
         let host = lab.boot(spec.file(SERVE_KUBECONFIG, kubeconfig).file(INVENTORY, rows))?;
         let service = Self::start(&host, &format!("kubeconfig: {SERVE_KUBECONFIG}\n{BY_IDENTITY}{config}"))?;
         service.wait_healthy()?;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Unavailable;
-use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, eventually};
-use serde_json::Value;
+use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, PAUSE, eventually};
+use serde_json::{Value, json};
 
 pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
@@ -77,6 +77,20 @@ pub fn ensure_not_joined(host: &Host) -> Result<()> {
 
 pub fn containers(host: &Host) -> Result<Vec<String>> {
     Ok(host.sh("ctr -n k8s.io containers list --quiet")?.lines().map(String::from).collect())
+}
+
+/// A pod on each node that has this label, which ends if the label goes.
+pub fn daemon_set(cluster: &Cluster, key: &str, value: &str) -> Result<()> {
+    let command = ["/bin/sh", "-c", "while :; do sleep 3600; done"];
+    let pod = json!({
+        "nodeSelector": {key: value},
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{"name": "main", "image": PAUSE, "imagePullPolicy": "Never", "command": command}],
+    });
+    let labels = json!({"app": value});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let set = json!({"metadata": {"name": value}, "spec": spec});
+    cluster.api.create("/apis/apps/v1/namespaces/default/daemonsets", &set).map(drop)
 }
 
 pub fn certificates_requested(cluster: &Cluster, host: &Host) -> Result<usize> {

@@ -104,10 +104,8 @@ fn after_a_join_each_repair_and_an_apply(lab: &Lab) -> Result<()> {
     host.reboot()?;
     pair.ensure_works("a reboot")?;
 
-    let (old, new) = (host.address(), cluster.network().new_address()?);
-    host.sh(&format!(
-        "ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route add default via 10.77.0.1"
-    ))?;
+    let new = cluster.network().new_address()?;
+    host.change_address(host.address(), new)?;
     host.restore_pod_routes()?;
     for other in [peer, cluster.host()] {
         other.route_pods_of(host, new)?;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_lab::{CONFIG_FILE, Cluster, Hardware, Host, Lab, seconds, within};
 
 use super::machine::Machine;
-use super::plan::{Blow, Fault, Sequence};
+use super::plan::{Blow, Sequence};
 use super::{network, speakers};
 use crate::support::wait_for_heartbeat;
 
@@ -17,6 +17,50 @@ use crate::support::wait_for_heartbeat;
 const TIME_TO_SETTLE: Duration = seconds(420);
 /// A reset deletes this, and the kubelet does not.
 const UNLESS_RESET: &str = "/var/lib/kubelet/plugins/kubernetes.io/lab-marker";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillAgent,
+    KillKubelet,
+    KillHost,
+    Reimage,
+    CloneWithSameName,
+    CloneWithNewName,
+    DeleteNode,
+    DamageFile,
+    // These last until the sequence ends, through reboots and re-images.
+    Partition,
+    LoseReplies,
+    ExpireToken,
+    FillDisk,
+    ReadOnlyDisk,
+}
+
+impl Fault {
+    pub const ALL: [Self; 13] = [
+        Self::KillAgent,
+        Self::KillKubelet,
+        Self::KillHost,
+        Self::Reimage,
+        Self::CloneWithSameName,
+        Self::CloneWithNewName,
+        Self::DeleteNode,
+        Self::DamageFile,
+        Self::Partition,
+        Self::LoseReplies,
+        Self::ExpireToken,
+        Self::FillDisk,
+        Self::ReadOnlyDisk,
+    ];
+
+    /// Kubernetes itself ends the pods of a deleted Node and of a full disk, and a name takes its pods along.
+    fn may_end_pods(self) -> bool {
+        matches!(
+            self,
+            Self::KillHost | Self::Reimage | Self::CloneWithSameName | Self::DeleteNode | Self::FillDisk
+        )
+    }
+}
 
 pub struct Lane<'a> {
     lab: &'a Lab,
@@ -43,7 +87,11 @@ pub struct Settled {
 
 impl<'a> Lane<'a> {
     /// A sequence that fails is printed and gives `None`. The next starts on a new machine.
-    pub fn run(lab: &'a Lab, cluster: &Cluster, sequences: &[Sequence]) -> Result<Vec<Option<Settled>>> {
+    pub fn run(
+        lab: &'a Lab,
+        cluster: &Cluster,
+        sequences: &[Sequence<Fault>],
+    ) -> Result<Vec<Option<Settled>>> {
         let (mut outcomes, mut kept) = (Vec::new(), None);
         for sequence in sequences {
             let mut lane = kept.take().map_or_else(|| Self::new(lab, cluster), Ok)?;
@@ -86,12 +134,14 @@ impl<'a> Lane<'a> {
         self.machines.iter().map(|machine| &machine.host)
     }
 
-    fn endure(&mut self, sequence: &Sequence) -> Result<Settled> {
+    fn endure(&mut self, sequence: &Sequence<Fault>) -> Result<Settled> {
         let (mark, first) = (self.cluster.audit_mark()?, self.machines[0].host.clone());
         self.machines[0].mount()?;
         first.write(UNLESS_RESET, "")?;
         self.machines[0].take_reasons()?;
         self.names = [first.name().to_owned()].into();
+        let pod = self.cluster.run_pod(&first)?;
+        let process = first.pod_process(&pod)?;
         for blow in &sequence.blows {
             self.strike(blow).with_context(|| format!("at {:?}", blow.fault))?;
             sleep(blow.then_wait);
@@ -99,6 +149,13 @@ impl<'a> Lane<'a> {
         sleep(sequence.hold);
         self.mend()?;
         let after = self.settle()?;
+        if !sequence.blows.iter().any(|blow| blow.fault.may_end_pods()) {
+            ensure!(
+                first.pod_process(&pod)? == process,
+                "a container stopped, and no fault had asked for that"
+            );
+        }
+        self.cluster.delete_pod(&pod)?;
         self.machines.iter().try_for_each(Machine::ensure_canaries)?;
         ensure!(!first.is_on() || first.exists(UNLESS_RESET)?, "only a renamed clone needs a reset");
 
@@ -122,7 +179,7 @@ impl<'a> Lane<'a> {
         Ok(Settled { after, handovers, reasons })
     }
 
-    fn strike(&mut self, &Blow { fault, on_clone, variant, .. }: &Blow) -> Result<()> {
+    fn strike(&mut self, &Blow { fault, on_clone, variant, .. }: &Blow<Fault>) -> Result<()> {
         let (config, last) = (self.config(), self.machines.len() - 1);
         let machine = &mut self.machines[if on_clone { last } else { 0 }];
         match fault {

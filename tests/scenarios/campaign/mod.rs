@@ -1,56 +1,42 @@
-//! The fault campaign: seeded sequences of faults, after each of which every node must settle by itself.
+//! The fault campaigns: seeded sequences of faults, after each of which every node must settle by itself.
 
+mod fleet;
 mod lane;
 mod machine;
 mod network;
 mod plan;
+mod site;
 mod speakers;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::fmt::Debug;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::{Scenario, setting};
-use muster_lab::{ClusterSpec, Lab, scenario};
+use muster_lab::{ClusterSpec, Lab, Network, scenario};
 
+use self::fleet::Fleet;
 use self::lane::{Lane, Settled};
-use self::plan::Fault;
+use self::plan::Sequence;
+use self::site::Admission;
 
-pub const SCENARIOS: &[Scenario] = &[scenario!(every_node_settles_by_itself).long()];
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(every_node_settles_by_itself).long(),
+    scenario!(no_container_stops_by_an_operators_mistake).long().full_only(),
+];
 
 const MOST_LANES: usize = 10;
+/// Each has a control plane of its own.
+const MOST_FLEETS: usize = 6;
 
 fn every_node_settles_by_itself(lab: &Lab) -> Result<()> {
-    let seed = setting("MUSTER_LAB_SEED", 1)?;
-    let count: usize = setting("MUSTER_LAB_FAULTS", Fault::ALL.len().try_into()?)?.try_into()?;
-    ensure!(count > 0, "MUSTER_LAB_FAULTS must be at least 1");
-    let plan = plan::draw(seed, count, count.div_ceil(5).min(MOST_LANES));
+    let plan = draw(lab, &lane::Fault::ALL, MOST_LANES)?;
     let cluster = lab.own_cluster(ClusterSpec::default())?;
     network::prepare(&cluster)?;
-
-    let outcomes = std::thread::scope(|scope| -> Result<Vec<_>> {
-        let threads: Vec<_> =
-            plan.iter().map(|sequences| scope.spawn(|| Lane::run(lab, &cluster, sequences))).collect();
-        threads.into_iter().map(|thread| thread.join().ok().context("a lane panicked")?).collect()
-    })?;
-    let outcomes: Vec<_> = outcomes.into_iter().flatten().collect();
-    let mut settled: Vec<&Settled> = outcomes.iter().flatten().collect();
-    settled.sort_by_key(|settled| settled.after);
-
-    let mut kinds = BTreeMap::new();
-    for blow in plan.iter().flatten().flat_map(|sequence| &sequence.blows) {
-        *kinds.entry(blow.fault).or_insert(0) += 1;
-    }
-    lab.figure(
-        &format!("seed {seed}, {count} faults in {} sequences", outcomes.len()),
-        format_args!("{kinds:?}"),
-    );
-    if let (Some(median), Some(longest)) = (settled.get(settled.len() / 2), settled.last()) {
-        lab.figure(
-            "time to settle",
-            format_args!("median {:.0?}, longest {:.0?}", median.after, longest.after),
-        );
-    }
+    let outcomes = side_by_side(&plan, |_, sequences| Lane::run(lab, &cluster, sequences))?;
+    let settled: Vec<&Settled> = outcomes.iter().flatten().collect();
+    show_times(lab, settled.iter().map(|settled| settled.after).collect());
     let mut reasons = BTreeMap::new();
     for reason in settled.iter().flat_map(|settled| &settled.reasons) {
         *reasons.entry(reason).or_insert(0) += 1;
@@ -63,4 +49,53 @@ fn every_node_settles_by_itself(lab: &Lab) -> Result<()> {
     lab.figure("for how long a former holder still wrote, where it did", format_args!("{overlaps:.1?}"));
     ensure!(settled.len() == outcomes.len(), "{} sequences failed", outcomes.len() - settled.len());
     Ok(())
+}
+
+fn no_container_stops_by_an_operators_mistake(lab: &Lab) -> Result<()> {
+    let plan = draw(lab, &fleet::Fault::ALL, MOST_FLEETS)?;
+    let other = lab.own_cluster(ClusterSpec::default())?;
+    let times = side_by_side(&plan, |place, sequences| {
+        let admission = if place % 2 == 0 { Admission::Identity } else { Admission::Token };
+        Fleet::boot(lab, &other, Network::VIP.octets()[3] + 1 + place, admission)?.run(sequences)
+    })?;
+    show_times(lab, times);
+    Ok(())
+}
+
+/// By default each kind of fault comes once.
+fn draw<F: Copy + Ord + Debug>(lab: &Lab, kinds: &[F], most_lanes: usize) -> Result<Vec<Vec<Sequence<F>>>> {
+    let seed = setting("MUSTER_LAB_SEED", 1)?;
+    let count: usize = setting("MUSTER_LAB_FAULTS", kinds.len().try_into()?)?.try_into()?;
+    ensure!(count > 0, "MUSTER_LAB_FAULTS must be at least 1");
+    let plan = plan::draw(kinds, seed, count, count.div_ceil(5).min(most_lanes));
+    let mut drawn = BTreeMap::new();
+    for blow in plan.iter().flatten().flat_map(|sequence| &sequence.blows) {
+        *drawn.entry(blow.fault).or_insert(0) += 1;
+    }
+    let sequences = plan.iter().flatten().count();
+    lab.figure(&format!("seed {seed}, {count} faults in {sequences} sequences"), format_args!("{drawn:?}"));
+    Ok(plan)
+}
+
+fn side_by_side<L: Sync, T: Send>(
+    lanes: &[L],
+    run: impl Fn(u8, &L) -> Result<Vec<T>> + Sync,
+) -> Result<Vec<T>> {
+    let run = &run;
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..).zip(lanes).map(|(place, lane)| scope.spawn(move || run(place, lane))).collect();
+        let mut outcomes = Vec::new();
+        for thread in threads {
+            outcomes.extend(thread.join().ok().context("a lane panicked")??);
+        }
+        Ok(outcomes)
+    })
+}
+
+fn show_times(lab: &Lab, mut times: Vec<Duration>) {
+    times.sort();
+    if let (Some(median), Some(longest)) = (times.get(times.len() / 2), times.last()) {
+        lab.figure("time to settle", format_args!("median {median:.0?}, longest {longest:.0?}"));
+    }
 }

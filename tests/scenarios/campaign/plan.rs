@@ -4,45 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    KillAgent,
-    KillKubelet,
-    KillHost,
-    Reimage,
-    CloneWithSameName,
-    CloneWithNewName,
-    DeleteNode,
-    DamageFile,
-    // These last until the sequence ends, through reboots and re-images.
-    Partition,
-    LoseReplies,
-    ExpireToken,
-    FillDisk,
-    ReadOnlyDisk,
-}
-
-impl Fault {
-    pub const ALL: [Self; 13] = [
-        Self::KillAgent,
-        Self::KillKubelet,
-        Self::KillHost,
-        Self::Reimage,
-        Self::CloneWithSameName,
-        Self::CloneWithNewName,
-        Self::DeleteNode,
-        Self::DamageFile,
-        Self::Partition,
-        Self::LoseReplies,
-        Self::ExpireToken,
-        Self::FillDisk,
-        Self::ReadOnlyDisk,
-    ];
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Blow {
-    pub fault: Fault,
+pub struct Blow<F> {
+    pub fault: F,
     /// If the sequence has made one.
     pub on_clone: bool,
     /// Chooses among the fault's variants.
@@ -51,17 +15,17 @@ pub struct Blow {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Sequence {
-    pub blows: Vec<Blow>,
+pub struct Sequence<F> {
+    pub blows: Vec<Blow<F>>,
     /// How long the lasting faults stay after the last blow.
     pub hold: Duration,
 }
 
 /// The sequences of each lane. Faults are dealt from shuffled decks, so that a short run has every kind.
-pub fn draw(seed: u64, count: usize, lanes: usize) -> Vec<Vec<Sequence>> {
+pub fn draw<F: Copy>(kinds: &[F], seed: u64, count: usize, lanes: usize) -> Vec<Vec<Sequence<F>>> {
     let mut random = Rng::with_seed(seed);
-    let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
-    faults.chunks_mut(Fault::ALL.len() * 2).for_each(|deck| random.shuffle(deck));
+    let mut faults: Vec<_> = kinds.iter().copied().cycle().take(count).collect();
+    faults.chunks_mut(kinds.len() * 2).for_each(|deck| random.shuffle(deck));
     let mut plan: Vec<Vec<_>> = (0..lanes).map(|_| Vec::new()).collect();
     for lane in (0..lanes).cycle() {
         if faults.is_empty() {
@@ -85,12 +49,13 @@ pub fn draw(seed: u64, count: usize, lanes: usize) -> Vec<Vec<Sequence>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::campaign::lane::Fault;
 
     #[test]
     fn a_seed_fixes_the_plan_and_the_shortest_has_every_kind() {
-        assert_eq!(draw(7, 100, 4), draw(7, 100, 4));
-        assert_ne!(draw(7, 100, 4), draw(8, 100, 4));
-        let sequences = draw(7, Fault::ALL.len(), 3).into_iter().flatten();
+        assert_eq!(draw(&Fault::ALL, 7, 100, 4), draw(&Fault::ALL, 7, 100, 4));
+        assert_ne!(draw(&Fault::ALL, 7, 100, 4), draw(&Fault::ALL, 8, 100, 4));
+        let sequences = draw(&Fault::ALL, 7, Fault::ALL.len(), 3).into_iter().flatten();
         let mut faults: Vec<_> =
             sequences.flat_map(|sequence| sequence.blows).map(|blow| blow.fault).collect();
         faults.sort();

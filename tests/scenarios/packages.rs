@@ -100,6 +100,11 @@ fn the_arm64_agent_joins_under_qemu_user(lab: &Lab) -> Result<()> {
     host.receive("/usr/bin/qemu-aarch64-static".as_ref(), "qemu")?;
     host.sh(&format!(
         "cd /opt; test $(dpkg-deb -f packages/*.deb Architecture) = arm64; test -f packages/*.aarch64.rpm
+         (cd packages; sha256sum -c SHA256SUMS; test $(wc -l <SHA256SUMS) = 5)
+         version=$(dpkg-deb -f packages/*.deb Version)
+         for name in muster-agent muster-image; do
+           test \"$(./qemu packages/$name-$version-linux-arm64 --version)\" = \"$name $version\"
+         done
          tar -xf packages/*-linux-arm64.tar.gz
          ./qemu usr/bin/muster-agent {} --wait ready",
         cluster.join_arguments()

@@ -5,11 +5,13 @@ use anyhow::Result;
 use crate::{Host, HostSpec};
 
 const STATE: &str = "/var/lib/lab-tpm/tpm2-00.permall";
+/// The kernel's device frees the handles of a program that ends, and a socket does not.
+const FLUSH: &str = "[Service]\nExecStopPost=-tpm2_flushcontext -tl -T swtpm:path=/dev/tpmrm0\n";
 
 impl HostSpec {
     /// A new TPM.
     pub fn tpm(self) -> Self {
-        self.enable("lab-tpm.service")
+        self.enable("lab-tpm.service").file("/etc/systemd/system/muster-agent.service.d/lab-tpm.conf", FLUSH)
     }
 
     /// That host's TPM, as it is now. A re-image leaves a real one alone.

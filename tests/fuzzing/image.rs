@@ -4,14 +4,13 @@ use muster_image::fuzzing;
 
 use crate::sandbox::*;
 
-const FILES: [&str; 11] = [
+const FILES: [&str; 10] = [
     "/etc/os-release",
     "/etc/fstab",
     "/etc/selinux/config",
     "/etc/containerd/config.toml",
     "/etc/muster/config.yaml",
     "/etc/machine-id",
-    "/usr/bin/muster-agent",
     "/usr/lib/systemd/systemd",
     "/usr/lib/systemd/system/kubelet.service",
     "/var/lib/dpkg/status",

@@ -71,7 +71,7 @@ fn with_mirror() -> Settings {
     Settings { registry_mirrors, ..Settings::default() }
 }
 
-/// containerd's config gains one key at most, and no line of it shows in an error.
+/// containerd's config is changed once at most, and no secret in it shows in an error.
 pub fn containerd(input: &[u8]) -> bool {
     let sandbox = Sandbox::new();
     sandbox.put(CONTAINERD, input);

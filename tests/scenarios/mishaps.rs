@@ -41,11 +41,8 @@ fn a_full_disk_a_new_address_and_a_running_kubeadm_reset(lab: &Lab) -> Result<()
     host.sh("rm /var/lib/muster/filler")?;
 
     let (old, new) = (host.address(), cluster.blank()?.address);
-    host.sh(&format!(
-        "route=$(ip route show default)
-         ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route replace $route
-         systemctl restart muster-agent"
-    ))?;
+    host.change_address(old, new)?;
+    host.sh("systemctl restart muster-agent")?;
     eventually("the Node to show the new address", || {
         let addresses = cluster.node(host.name())?.0["status"]["addresses"].to_string();
         ensure!(addresses.contains(&format!("\"{new}\"")), "it shows {addresses}");

@@ -141,7 +141,7 @@ impl<'a> Lane<'a> {
         self.machines[0].take_reasons()?;
         self.names = [first.name().to_owned()].into();
         let pod = self.cluster.run_pod(&first)?;
-        let process = first.pod_process(&pod)?;
+        let process = self.cluster.wait_pod(&first, &pod)?;
         for blow in &sequence.blows {
             self.strike(blow).with_context(|| format!("at {:?}", blow.fault))?;
             sleep(blow.then_wait);
@@ -151,7 +151,7 @@ impl<'a> Lane<'a> {
         let after = self.settle()?;
         if !sequence.blows.iter().any(|blow| blow.fault.may_end_pods()) {
             ensure!(
-                first.pod_process(&pod)? == process,
+                first.pod_process(&pod)? == Some(process),
                 "a container stopped, and no fault had asked for that"
             );
         }

@@ -30,6 +30,8 @@ pub struct NodeWatch {
     name: String,
     version: String,
     stream: Option<(Watch, Instant)>,
+    /// `node` came as the answer to a patch, and `changed` has yet to tell of it.
+    is_patched: bool,
 }
 
 impl Client {
@@ -147,7 +149,24 @@ impl Client {
 
 impl NodeWatch {
     fn new(client: &Client, name: &str, node: Option<Node>, version: String) -> Self {
-        Self { node, deleted: None, client: client.clone(), name: name.to_owned(), version, stream: None }
+        let (client, name) = (client.clone(), name.to_owned());
+        Self { node, deleted: None, client, name, version, stream: None, is_patched: false }
+    }
+
+    /// Goes on from the server's answer. Older news would hide this patch from the next, which could undo it.
+    pub(crate) async fn patch(&mut self, client: &Client, patch: &NodePatch) -> Result<(), ApiError> {
+        let answer: Value = client.merge_into_node(&self.name, &json!({ "metadata": patch })).await?;
+        if self.replace(Some(parse(&answer))) {
+            self.version = field(&answer["metadata"]["resourceVersion"]);
+            (self.stream, self.is_patched) = (None, true);
+        }
+        Ok(())
+    }
+
+    /// Whether that is news. A heartbeat is none, and is worth no request.
+    fn replace(&mut self, node: Option<Node>) -> bool {
+        let gist = |node: &Option<Node>| node.clone().map(|node| Node { heartbeat: 0, ..node });
+        gist(&std::mem::replace(&mut self.node, node)) != gist(&self.node)
     }
 
     pub(crate) fn version(&self) -> &str {
@@ -166,6 +185,9 @@ impl NodeWatch {
                 }
                 continue;
             };
+            if std::mem::take(&mut self.is_patched) {
+                return true;
+            }
             let Some(event) = stream.next().await else {
                 // Load balancers end idle connections; that is no news about the node.
                 let lasted = opened.elapsed() >= SHORTEST_WATCH;
@@ -182,9 +204,7 @@ impl NodeWatch {
             if event.kind != "BOOKMARK" {
                 self.deleted = node.is_none().then(|| parse(&event.object));
             }
-            // A heartbeat is no news, and is worth no request.
-            let gist = |node: &Option<Node>| node.clone().map(|node| Node { heartbeat: 0, ..node });
-            if gist(&std::mem::replace(&mut self.node, node)) != gist(&self.node) {
+            if self.replace(node) {
                 return true;
             }
         }

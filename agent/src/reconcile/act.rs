@@ -51,7 +51,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             apply::carry_out(pass, step, memory).await.map_err(failed)?;
         }
         Step::Cordon(_) | Step::Uncordon => {
-            return Ok(warn_unless_done(what, cordon::follow(pass, what).await));
+            return Ok(warn_unless_done(what, cordon::follow(pass, what).await, memory));
         }
         Step::Evict(_)
         | Step::SaveRecord(_)
@@ -60,7 +60,7 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
         | Step::SetHostname(_)
         | Step::RememberControlPlanes => {
             // A full disk makes a working node no less so, and must not save a clone's kubelet.
-            return Ok(warn_unless_done(what, keep_up(pass, what).await.map(|()| true)));
+            return Ok(warn_unless_done(what, keep_up(pass, what, memory).await.map(|()| true), memory));
         }
         Step::StopKubelet => {
             memory.forget_kubelet();
@@ -98,7 +98,8 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
     Ok(true)
 }
 
-fn warn_unless_done(what: &Step, done: Result<bool, impl Display>) -> bool {
+fn warn_unless_done(what: &Step, done: Result<bool, impl Display>, memory: &mut Memory) -> bool {
+    memory.has_undone_step |= done.is_err();
     done.map_err(|error| warn(format_args!("could not {what}: {error}"))).unwrap_or(false)
 }
 
@@ -117,7 +118,7 @@ pub fn save(pass: &mut Pass, record: Record) -> io::Result<()> {
     pass.host.save_record(pass.facts.record.insert(record))
 }
 
-async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
+async fn keep_up(pass: &mut Pass, what: &Step, memory: &mut Memory) -> io::Result<()> {
     if let Step::PatchNode(patch) = what {
         start_config::relabel(pass, patch).unwrap_or_else(warn);
     }
@@ -127,9 +128,10 @@ async fn keep_up(pass: &mut Pass, what: &Step) -> io::Result<()> {
         (Step::RestoreClaim(claim), Some((client, name)), Some(Access::Accepted(seen))) => {
             client.claim(name, seen, claim).await.map(drop).map_err(io::Error::other)
         }
-        (Step::PatchNode(patch), Some((client, name)), _) => {
-            client.patch_node(name, patch).await.map_err(io::Error::other)
-        }
+        (Step::PatchNode(patch), Some((client, _)), _) => match &mut memory.watch {
+            Some((_, watch)) => watch.patch(client, patch).await.map_err(io::Error::other),
+            None => Ok(()),
+        },
         (Step::Evict(pods), Some((client, _)), _) => {
             cordon::evict(client, pods).await.map_err(io::Error::other)
         }

@@ -40,6 +40,10 @@ pub struct Memory {
     pub watch_backoff: Option<Backoff>,
     /// How far the last of them had got.
     pub lost_version: Option<String>,
+    /// A step of this pass failed, and the pass went on.
+    pub has_undone_step: bool,
+    /// For such passes in a row.
+    pub step_backoff: Option<Backoff>,
     pub attempts: u32,
     /// Waits that a change of a file has ended at once, in a row.
     pub restless_waits: u32,

@@ -4,6 +4,7 @@ mod changes;
 mod contract;
 mod corrections;
 mod kills;
+mod labels;
 mod maintenance;
 mod released;
 mod simulation;

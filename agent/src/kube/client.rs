@@ -21,6 +21,8 @@ pub struct Client {
     http: reqwest::Client,
     endpoint: Endpoint,
     token: Option<Secret>,
+    /// Those of a client that trusts anyone.
+    handshakes: tls::Handshakes,
     #[cfg(test)]
     fake: Option<crate::testing::network::Connection>,
 }
@@ -80,16 +82,27 @@ impl Client {
         Self::over(endpoint, None, None)
     }
 
+    /// Whether all that an `unverified` client has heard came from a server of `ca`.
+    pub(crate) fn verify_answers(&self, ca: &CaBundle) -> Result<(), ApiError> {
+        #[cfg(test)]
+        if let Some(fake) = &self.fake {
+            return Ok(fake.verify_answers(ca)?);
+        }
+        self.handshakes.verify(ca).map_err(|error| Failure::of(&error).into())
+    }
+
     fn over(to: &Endpoint, peer: Option<tls::Peer<'_>>, identity: Option<&Secret>) -> Result<Self, ApiError> {
+        let (endpoint, handshakes) = (to.clone(), tls::Handshakes::default());
         #[cfg(test)]
         if let Some(fake) = crate::testing::network::Connection::open(peer.as_ref(), identity) {
-            return Ok(Self { http: fake.http(), endpoint: to.clone(), token: None, fake: Some(fake) });
+            return Ok(Self { http: fake.http(), endpoint, token: None, handshakes, fake: Some(fake) });
         }
-        let tls = peer.map_or_else(tls::unverified, |peer| tls::verified_peer(&peer, identity));
+        let tls = peer.map_or_else(|| handshakes.config(), |peer| tls::verified_peer(&peer, identity));
         Ok(Self {
             http: http::direct_client(tls)?,
-            endpoint: to.clone(),
+            endpoint,
             token: None,
+            handshakes,
             #[cfg(test)]
             fake: None,
         })

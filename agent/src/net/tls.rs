@@ -1,6 +1,6 @@
 //! Client TLS settings: whom to trust, and who we are.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WantsClientCert, WebPkiServerVerifier};
@@ -30,10 +30,7 @@ pub fn verified(ca: &CaBundle, identity: Option<&Secret>) -> Result<ClientConfig
 }
 
 pub fn verified_peer(peer: &Peer<'_>, identity: Option<&Secret>) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(peer.ca.certificates().cloned());
-    let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
-    let usual = usual.map_err(|error| format!("the CA is unusable: {error}"))?;
+    let usual = trusting(peer.ca)?;
     let chain: Vec<_> = peer.chain.iter().flat_map(|chain| chain.certificates().cloned()).collect();
     let other_name = peer.other_name.and_then(|name| ServerName::try_from(name.to_owned()).ok());
     let builder = checking(move |leaf, sent, name, now| {
@@ -48,6 +45,48 @@ pub fn verified_peer(peer: &Peer<'_>, identity: Option<&Secret>) -> Result<Clien
     let chain = chain.map_err(|_| "the client certificate or its key is damaged")?;
     let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "the client key is missing or damaged")?;
     builder.with_client_auth_cert(chain, key).map_err(|error| format!("the client key is unusable: {error}"))
+}
+
+fn trusting(ca: &CaBundle) -> Result<Arc<WebPkiServerVerifier>, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(ca.certificates().cloned());
+    let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
+    verifier.map_err(|error| format!("the CA is unusable: {error}"))
+}
+
+/// The certificates of a server that names its CA only in its answer, kept to be judged then.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Handshakes(Arc<Mutex<Vec<Handshake>>>);
+
+#[derive(Debug)]
+struct Handshake {
+    leaf: Der<'static>,
+    intermediates: Vec<Der<'static>>,
+    name: ServerName<'static>,
+}
+
+impl Handshakes {
+    /// As [`unverified`], and notes each handshake.
+    pub fn config(&self) -> Result<ClientConfig, String> {
+        let noted = self.0.clone();
+        with_verifier(move |leaf, sent, name, _| {
+            let intermediates = sent.iter().cloned().map(Der::into_owned).collect();
+            let handshake =
+                Handshake { leaf: leaf.clone().into_owned(), intermediates, name: name.to_owned() };
+            noted.lock().unwrap_or_else(PoisonError::into_inner).push(handshake);
+            Ok(())
+        })
+    }
+
+    /// Whether there was one, and a client that trusts `ca` alone would have finished them all.
+    pub fn verify(&self, ca: &CaBundle) -> Result<(), Error> {
+        let verifier = trusting(ca).map_err(Error::General)?;
+        let noted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        noted.first().ok_or(Error::NoCertificatesPresented)?;
+        noted.iter().try_for_each(|Handshake { leaf, intermediates, name }| {
+            verifier.verify_server_cert(leaf, intermediates, name, &[], UnixTime::now()).map(drop)
+        })
+    }
 }
 
 /// Trusts anyone. Only for asking a server which CA it claims: never send a secret through it.
@@ -119,5 +158,50 @@ where
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::CertificateParams;
+    use rustls::{ClientConnection, Connection, ServerConfig, ServerConnection};
+
+    use super::*;
+    use crate::net::http::Failure;
+    use crate::testing::TestCa;
+
+    fn shake_hands(handshakes: &Handshakes, signer: &TestCa, name: &str) {
+        let pem = signer.issue(&CertificateParams::new([name.to_owned()]).unwrap());
+        let chain = vec![Der::from_pem_slice(pem.as_bytes()).unwrap()];
+        let server = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem.as_bytes()).unwrap());
+        let client = ClientConnection::new(Arc::new(handshakes.config().unwrap()), "api".try_into().unwrap());
+        let mut sender = Connection::from(client.unwrap());
+        let mut receiver = Connection::from(ServerConnection::new(Arc::new(server.unwrap())).unwrap());
+        while sender.is_handshaking() || receiver.is_handshaking() {
+            let mut bytes = Vec::new();
+            sender.write_tls(&mut bytes).unwrap();
+            receiver.read_tls(&mut &bytes[..]).unwrap();
+            receiver.process_new_packets().unwrap();
+            std::mem::swap(&mut sender, &mut receiver);
+        }
+    }
+
+    #[test]
+    fn every_handshake_must_have_been_with_the_cas_server_of_that_name() {
+        let (own, other) = (TestCa::new(), TestCa::new());
+        let verdict = |servers: &[(&TestCa, &str)]| {
+            let handshakes = Handshakes::default();
+            servers.iter().for_each(|(signer, name)| shake_hands(&handshakes, signer, name));
+            handshakes.verify(&own.bundle()).map_err(|error| Failure::of(&error))
+        };
+        assert_eq!(verdict(&[(&own, "api")]), Ok(()));
+        assert_eq!(verdict(&[(&other, "api")]), Err(Failure::OtherCa));
+        assert_eq!(verdict(&[(&own, "api"), (&other, "api"), (&own, "api")]), Err(Failure::OtherCa));
+        assert!(matches!(verdict(&[(&own, "node")]), Err(Failure::WrongName(_))));
+        assert!(verdict(&[]).is_err());
     }
 }

@@ -104,11 +104,14 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     };
     let (name, cluster) = (application.name.clone(), application.cluster.clone());
     let identity = application.identity.clone().ok_or_else(too_early)?;
+    let is_new_worker = !pass.facts.state.present && pass.facts.node_type == NodeType::Worker;
+    let may_guess = is_new_worker && !std::mem::replace(&mut application.has_looked, true);
     let ask = async {
         let (client, version) = reach_api(pass, &cluster, &identity).await?;
         let environment = preflight::environment(pass, &client, &survey, &name).await?;
-        // The Lease first: if it changes after this, the claim fails.
-        let (lease, node) = (client.lease(&name).await?, client.node(&name).await?.node);
+        let node = client.node(&name).await?.node;
+        // A name with no Node hardly ever has a Lease. If it has, the claim fails, and the next look reads it.
+        let lease = if may_guess && node.is_none() { None } else { client.lease(&name).await? };
         let registration = Registration { lease, node, ..Registration::default() };
         Ok::<_, ApiError>((client, environment, version, registration))
     };
@@ -135,6 +138,10 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
         seen.stale_member = pass.backend.find_old_member(enrolment.candidate(pass)?).await?;
     }
     let seen = application.polls.observe(enrolment.registration.clone(), seen);
+    if may_guess && enrolment.registration.node.is_none() {
+        // Beside a guess, any Lease would seem to have been renewed.
+        application.polls.interrupt();
+    }
     pass.enrolment = Some(enrolment);
     Ok(seen)
 }
@@ -214,5 +221,14 @@ fn apply(pass: &mut Pass, name: &str, cluster: &Cluster, search: Search) -> Resu
     }
     let request = CertificateRequest::new(name).map_err(io::Error::other)?;
     let (name, cluster, polls) = (name.to_owned(), cluster.clone(), Polls::default());
-    Ok(Application { name, cluster, search, request, identity: None, polls, has_warned: false })
+    Ok(Application {
+        name,
+        cluster,
+        search,
+        request,
+        identity: None,
+        polls,
+        has_warned: false,
+        has_looked: false,
+    })
 }

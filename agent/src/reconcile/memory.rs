@@ -93,6 +93,8 @@ pub struct Application {
     pub polls: Polls,
     /// The host checks' warnings are logged once.
     pub has_warned: bool,
+    /// At the name, with the new certificate.
+    pub has_looked: bool,
 }
 
 /// What the polls of a name's Lease have shown.

@@ -38,6 +38,8 @@ pub struct State {
     pub is_token_valid: bool,
     /// The name of a Node, each time that a label was taken from it.
     pub lost_labels: Vec<String>,
+    /// The method and target of each that an agent has made.
+    pub requests: Vec<String>,
     outages: u32,
     /// Counts the times that every watch was ended.
     interruptions: u32,
@@ -59,6 +61,7 @@ impl Api {
             kubelet_config: KUBELET_CONFIG.to_owned(),
             is_token_valid: true,
             lost_labels: Vec::new(),
+            requests: Vec::new(),
             outages: 0,
             interruptions: 0,
             signer,

@@ -48,12 +48,20 @@ pub struct Connection {
     caller: Machine,
     trusted: Option<CaBundle>,
     identity: Option<Secret>,
+    /// The CA of the server that last answered.
+    shown: Arc<Mutex<Option<CaBundle>>>,
 }
 
 impl Connection {
     pub fn open(peer: Option<&Peer<'_>>, identity: Option<&Secret>) -> Option<Self> {
         let caller = CALLER.try_with(Machine::clone).ok()?;
-        Some(Self { caller, trusted: peer.map(|peer| peer.ca.clone()), identity: identity.cloned() })
+        let trusted = peer.map(|peer| peer.ca.clone());
+        Some(Self { caller, trusted, identity: identity.cloned(), shown: Arc::default() })
+    }
+
+    pub fn verify_answers(&self, ca: &CaBundle) -> Result<(), Failure> {
+        let is_its = self.shown.lock().unwrap().iter().any(|shown| ca.shares_a_key_with(shown));
+        is_its.then_some(()).ok_or(Failure::OtherCa)
     }
 
     /// It only builds requests.
@@ -69,6 +77,8 @@ impl Connection {
         let answer = || {
             let api =
                 self.caller.network.connect(&url[..url::Position::BeforePath], self.trusted.as_ref())?;
+            *self.shown.lock().unwrap() = Some(api.ca.clone());
+            api.state().requests.push(format!("{} {target}", request.method()));
             let token = request
                 .headers()
                 .get("authorization")

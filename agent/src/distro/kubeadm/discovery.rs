@@ -21,33 +21,32 @@ struct ClusterInfo {
 /// Asks the endpoint which CA it claims, checks that against `trust`, and has it prove the claim.
 pub async fn contact(endpoint: &Endpoint, trust: &Trust, token: Option<&Secret>) -> Result<Contact, Problem> {
     let failed = |error: ApiError| error.problem(endpoint);
+    let client = match trust {
+        Trust::Ca(ca) => Client::new(endpoint, ca, None),
+        _ => Client::unverified(endpoint),
+    };
+    let client = client.map_err(failed)?;
+    let reply = client.fetch(CLUSTER_INFO).await.map_err(failed)?;
     let anchors = match trust {
         Trust::Ca(ca) => ca.clone(),
         _ => {
-            let reply =
-                Client::unverified(endpoint).map_err(failed)?.fetch(CLUSTER_INFO).await.map_err(failed)?;
             let claimed = ClusterInfo::from(&reply).map_err(|error| unpublished(endpoint, &error))?;
-            let anchors = trusted_part(endpoint, claimed.ca, trust)?;
-            // Checked here too, since a wrong clock makes the next step fail with less to say.
-            clock_skew(reply.date()).map_or(Ok(anchors), Err)?
+            trusted_part(endpoint, claimed.ca, trust)?
         }
     };
-    let reply = Client::new(endpoint, &anchors, None).map_err(failed)?.fetch(CLUSTER_INFO).await;
-    let reply = reply.map_err(|error| match error {
-        ApiError::Transport(Failure::OtherCa) if !matches!(trust, Trust::Ca(_)) => unproven(endpoint),
-        error => failed(error),
-    })?;
+    // First, since a wrong clock makes the proof fail with less to say.
     clock_skew(reply.date()).map_or(Ok(()), Err)?;
+    if !matches!(trust, Trust::Ca(_)) {
+        client.verify_answers(&anchors).map_err(|error| match error {
+            ApiError::Transport(Failure::OtherCa) => unproven(endpoint),
+            error => failed(error),
+        })?;
+    }
     let mut contact = Contact::new(endpoint, &reply, anchors);
-    // Only the copy that came over verified TLS counts.
     match (ClusterInfo::from(&reply), trust) {
         (Ok(info), _) => {
             if !matches!(trust, Trust::Ca(_)) {
                 contact.token_problem = token_problem(&info, &contact, trust, token).await;
-            }
-            // On first use the signature is all that vouches for the CA, so it must cover this one.
-            if *trust == Trust::FirstUse && info.ca != contact.ca {
-                return Err(failed(ApiError::garbled()));
             }
             if info.ca.shares_a_key_with(&contact.ca) {
                 (contact.ca, contact.advertised) = (info.ca, Some(info.server));

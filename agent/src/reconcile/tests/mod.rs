@@ -3,6 +3,7 @@
 mod changes;
 mod contract;
 mod corrections;
+mod joins;
 mod kills;
 mod labels;
 mod maintenance;

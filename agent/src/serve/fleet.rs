@@ -1,6 +1,6 @@
 //! What the service remembers of each machine. It lives in memory only, and reports fill it again.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use super::inventory::{Entry, Inventory};
 use super::overview::{Row, State, one_line};
 use super::report::MAX_NAME_BYTES;
 pub use super::report::Report;
+use super::reporters::Reporters;
 use super::site::Refusal;
 use crate::config::mac;
 use crate::model::{ChangeState, Details, Introduction, Reason};
@@ -65,6 +66,8 @@ struct MachineRecord {
 pub struct Fleet {
     admitted: IndexMap<String, MachineRecord>,
     refused: IndexMap<String, MachineRecord>,
+    /// Of `admitted`.
+    reporters: Reporters,
 }
 
 impl Caller {
@@ -103,20 +106,18 @@ impl fmt::Display for Caller {
 }
 
 impl Fleet {
-    /// Of two machines that report one name, the one that was heard from last.
-    pub(super) fn heard(&self, now: Instant) -> HashMap<&str, Heard<'_>> {
-        let mut all = HashMap::<_, Heard<'_>>::new();
-        for MachineRecord { report, at, .. } in self.admitted.values() {
-            let (Some(name), ago) = (report.node.as_deref(), now.saturating_duration_since(*at)) else {
-                continue;
-            };
-            // One that cannot get its name does not speak for the node.
-            let rank = |report: &Report, ago| (ago > SILENT_AFTER, !report.registered, ago);
-            if all.get(name).is_none_or(|other| rank(report, ago) < rank(other.report, other.ago)) {
-                all.insert(name, Heard { name, report, ago });
-            }
-        }
-        all
+    /// Of two machines that report the name, the one that was heard from last.
+    pub(super) fn heard(&self, name: &str, now: Instant) -> Option<Heard<'_>> {
+        let records = self.reporters.keys_of(name).filter_map(|key| self.admitted.get(key));
+        let heard = records.filter_map(|MachineRecord { report, at, .. }| {
+            Some(Heard { name: report.node.as_deref()?, report, ago: now.saturating_duration_since(*at) })
+        });
+        // One that cannot get its name does not speak for the node.
+        heard.min_by_key(|it| (it.is_silent(), !it.report.registered, it.ago))
+    }
+
+    pub(super) fn reporters(&self) -> &Reporters {
+        &self.reporters
     }
 
     /// The names whose machine has lately reported as a node of that very name.
@@ -147,7 +148,9 @@ impl Fleet {
             }
             None => !by_identity,
         };
-        self.admitted.retain(|_, record| is_bound(&record.caller));
+        for (key, record) in self.admitted.extract_if(.., |_, record| !is_bound(&record.caller)) {
+            self.reporters.remove(&key, &record.report);
+        }
     }
 
     pub(super) fn forget_refusal(&mut self, caller: &Caller) {
@@ -160,7 +163,7 @@ impl Fleet {
 
     pub fn reported(&mut self, caller: Caller, report: Report, at: Instant) {
         self.forget_refusal(&caller);
-        remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: true, at });
+        self.admit(MachineRecord { caller, report, is_own: true, at });
     }
 
     /// Stands in for a machine's own report, which it cannot send before it has had its config.
@@ -175,7 +178,17 @@ impl Fleet {
     fn note_request(&mut self, caller: Caller, report: Report, at: Instant) {
         self.forget_refusal(&caller);
         if !self.admitted.get(&caller.key()).is_some_and(|old| old.is_own && at - old.at < SILENT_AFTER) {
-            remember(&mut self.admitted, MAX_MACHINES, MachineRecord { caller, report, is_own: false, at });
+            self.admit(MachineRecord { caller, report, is_own: false, at });
+        }
+    }
+
+    fn admit(&mut self, record: MachineRecord) {
+        let key = record.caller.key();
+        if let Some(gone) = remember(&mut self.admitted, MAX_MACHINES, record) {
+            self.reporters.remove(&gone.caller.key(), &gone.report);
+        }
+        if let Some(record) = self.admitted.get(&key) {
+            self.reporters.add(&key, &record.report);
         }
     }
 
@@ -218,14 +231,18 @@ impl Fleet {
     }
 }
 
-/// When there is no room, the machine that was heard from longest ago goes.
-fn remember(records: &mut IndexMap<String, MachineRecord>, capacity: usize, record: MachineRecord) {
-    records.insert(record.caller.key(), record);
-    if records.len() > capacity
-        && let Some((oldest, _)) = records.values().enumerate().min_by_key(|(_, record)| record.at)
-    {
-        records.swap_remove_index(oldest);
+/// Gives the record that went: the machine's last, or, when there is no room, the one heard from longest ago.
+fn remember(
+    records: &mut IndexMap<String, MachineRecord>,
+    capacity: usize,
+    record: MachineRecord,
+) -> Option<MachineRecord> {
+    let last = records.insert(record.caller.key(), record);
+    if records.len() <= capacity {
+        return last;
     }
+    let (oldest, _) = records.values().enumerate().min_by_key(|(_, record)| record.at)?;
+    records.swap_remove_index(oldest).map(|(_, record)| record)
 }
 
 impl MachineRecord {

@@ -19,6 +19,7 @@ mod nodes;
 mod overview;
 mod page;
 mod report;
+mod reporters;
 mod rollout;
 mod serving;
 mod settings;

@@ -32,7 +32,10 @@ pub type Slots = BTreeMap<String, Slot>;
 pub struct Situation<'a> {
     pub policy: &'a Policy,
     pub roles: Vec<&'a str>,
+    /// For a grant, only the asker, the holders, and those whose change is under way or has failed.
     pub heard: HashMap<&'a str, Heard<'a>>,
+    /// How many machines each role has.
+    pub sizes: &'a HashMap<String, usize>,
     /// They hold no slot, and halt nothing.
     pub retired: HashSet<&'a str>,
     pub now: u64,
@@ -48,6 +51,11 @@ impl Situation<'_> {
         self.heard.values().filter(move |it| {
             self.group(it.report.role.as_deref()) == role && it.report.state() != State::Left
         })
+    }
+
+    /// The roles, and that of the machines which have none.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.roles.iter().copied().chain([""])
     }
 
     /// Frees the slots of those that are done, and notes failures.
@@ -128,7 +136,7 @@ impl Situation<'_> {
             return Err(format!("the rollout is halted: {why}"));
         }
         let others = self.changing(&slots, role).into_iter().filter(|name| *name != request.node).count();
-        if !is_holder && others >= pace.budget(self.members(role).count()) {
+        if !is_holder && others >= pace.budget(self.sizes.get(role).copied().unwrap_or_default()) {
             return Err("other machines of its role are changing".to_owned());
         }
         let slot = Slot {

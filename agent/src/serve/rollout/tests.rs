@@ -1,15 +1,17 @@
 //! Who gets a slot, and when it is free again.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Policy;
 use super::slots::{Situation, Slots};
+use super::{Policy, decide, of_fleet, survey};
 use crate::config::tree::{self, Origin};
 use crate::model::SlotRequest;
 use crate::serve::fleet::Heard;
 use crate::serve::report::Report;
+use crate::serve::tests::Running;
 
 /// Four machines of the role `web`, which wait for the revision `new`.
 struct Fleet {
@@ -30,6 +32,13 @@ fn change(state: &str) -> Value {
     json!({ "revision": "old", "change": { "state": state, "revision": "new", "message": "it died" } })
 }
 
+fn ready_status(more: Value) -> Value {
+    let mut status = json!({ "version": 1, "role": "web", "registered": true, "ready": true,
+        "schedulable": true, "reason": "Ready", "message": "", "next": "", "attempts": 1 });
+    json_patch::merge(&mut status, &more);
+    status
+}
+
 impl Fleet {
     fn new(yaml: &str) -> Self {
         let reports = NAMES.map(|_| Default::default()).into();
@@ -39,10 +48,7 @@ impl Fleet {
     }
 
     fn report(&mut self, machine: usize, more: Value) {
-        let mut status = json!({ "version": 1, "role": "web", "registered": true, "ready": true,
-            "schedulable": true, "reason": "Ready", "message": "", "next": "", "attempts": 1 });
-        json_patch::merge(&mut status, &more);
-        self.reports[machine] = (Report::parse(status.to_string().as_bytes()).unwrap(), self.now);
+        self.reports[machine] = (Report::parse(ready_status(more).to_string().as_bytes()).unwrap(), self.now);
     }
 
     fn ask(&mut self, machine: usize) -> Result<(), String> {
@@ -54,6 +60,7 @@ impl Fleet {
             policy: &self.policy,
             roles: vec!["web"],
             heard: heard.collect(),
+            sizes: &[("web".to_owned(), NAMES.len())].into(),
             retired: Default::default(),
             now: self.now,
         };
@@ -117,4 +124,39 @@ fn a_change_by_hand_counts_against_the_budget() {
     assert!(fleet.ask(0).is_err());
     fleet.report(3, json!({ "revision": "new" }));
     fleet.ask(0).unwrap();
+}
+
+/// A request is judged by a part of the fleet, which must give what the whole would.
+#[tokio::test]
+async fn the_machines_that_are_left_out_of_a_verdict_do_not_bear_on_it() {
+    const ROWS: &str = "name,serial,state\nw0,S0\nw1,S1\nw2,S2\nw3,S3,retired\n";
+    let config = "allow-from: 10.0.0.0/8\ninventory: nodes.csv\nrollout: {max-unavailable: 70%}\nnode: {roles: {web: {}}}";
+    let running = Running::start(config, ROWS).unwrap();
+    let (mut random, mut slots, mut verdicts) = (fastrand::Rng::with_seed(1), Slots::new(), HashSet::new());
+    for _ in 0..2000 {
+        let state =
+            random.choice(["waiting", "applying", "draining", "failed", "", "", "", "", "", ""]).unwrap();
+        let mut status =
+            ready_status(if state.is_empty() { json!({ "revision": "new" }) } else { change(state) });
+        // Six machines, which take each other's names.
+        status["node"] = random.choice(NAMES).into();
+        running
+            .ask("10.0.0.1", "", &format!("/v1/report?serial=S{}", random.u8(..6)), &status.to_string())
+            .await;
+
+        let mut service = running.shared.lock();
+        survey(&mut service);
+        let node = random.choice(NAMES).unwrap().to_owned();
+        let request = SlotRequest { node, role: Some("web".into()), revision: "new".into() };
+        let whole = of_fleet(&service, &slots);
+        let expected =
+            whole.grant(whole.settle(slots.clone()), &request).map(|slots| Vec::from_iter(slots.into_keys()));
+        let (new, verdict) = decide(&service, &slots, Some(&request));
+        assert_eq!(verdict.clone().map(|()| Vec::from_iter(new.keys().cloned())), expected);
+        let reporters = service.fleet.reporters();
+        assert!(reporters.names().flat_map(|name| reporters.keys_of(name)).count() <= 6);
+        verdicts.insert(verdict.map_err(|why| why.contains("halted")));
+        slots = new;
+    }
+    assert_eq!(verdicts.len(), 3, "a grant, a halt and a spent budget must all occur");
 }

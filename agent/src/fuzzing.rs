@@ -5,11 +5,14 @@ use std::path::Path;
 
 use serde_json::Value;
 
+pub use crate::config::discovery::networkd::option_in as networkctl_option;
+pub use crate::disk::survey::disks_to_open;
 use crate::distro::kubeadm::cluster_config::ClusterConfig;
 use crate::distro::{NodeSpec, runtime};
 use crate::host::Host;
 use crate::host::invocation::Invocation;
 use crate::model::{Environment, NodeAddress, Settings};
+pub use crate::serve::boot::fuzzing::BootService;
 
 /// The names of a unit's flags, from what `systemctl show` prints.
 pub fn unit_flags(host: &Host, shown: &str) -> io::Result<Vec<String>> {

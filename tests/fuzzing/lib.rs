@@ -2,6 +2,7 @@
 //!
 //! A new target is a row here and a folder in `seeds/`.
 
+mod boot;
 mod identity;
 mod image;
 mod node;
@@ -20,6 +21,7 @@ type Target = fn(&[u8]) -> bool;
 
 const TARGETS: &[(&str, Target)] = &[
     ("approvals", identity::approvals),
+    ("boot", boot::request),
     ("cluster", site::cluster),
     ("cmdline", settings::cmdline),
     ("cni", site::cni),
@@ -27,6 +29,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("csr", identity::certificate_request),
     ("dhcp", serve::dhcp),
     ("discovery-file", site::discovery_file),
+    ("disks", boot::disks),
     ("document", settings::document),
     ("flags", settings::flags),
     ("image", image::files),
@@ -39,6 +42,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("machine", settings::machine),
     ("mirrors", site::mirrors),
     ("mountinfo", node::mountinfo),
+    ("networkctl", boot::networkctl),
     ("patches", site::patches),
     ("proof", identity::proof),
     ("public-key", identity::public_key),

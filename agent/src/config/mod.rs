@@ -5,7 +5,7 @@
 
 pub(crate) mod changes;
 mod check_names;
-mod discovery;
+pub(crate) mod discovery;
 mod discovery_file;
 mod faults;
 mod fetch;

@@ -6,7 +6,7 @@ mod blank;
 mod format;
 mod layout;
 mod rule;
-mod survey;
+pub(crate) mod survey;
 
 use std::io;
 use std::time::Duration;

@@ -21,6 +21,10 @@ const LEAST_BYTES: u64 = 1 << 30;
 const LOCAL_NAMES: [&str; 5] = ["sd", "vd", "xvd", "nvme", "mmcblk"];
 /// A RAID controller's and a hypervisor's disks may name none.
 const LOCAL_TRANSPORTS: [&str; 8] = ["", "ata", "sata", "sas", "spi", "nvme", "virtio", "mmc"];
+/// Where lsblk, wipefs and sfdisk have their lists.
+const DEVICES: &str = "/blockdevices";
+const SIGNATURES: &str = "/signatures";
+const PARTITIONS: &str = "/partitiontable/partitions";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Disk {
@@ -114,7 +118,7 @@ struct Partition {
 pub async fn survey(host: &Host, wanted: &StateDisk) -> io::Result<Vec<Disk>> {
     let _lock = host.lock_disks().await?;
     let columns = ["--json", "--bytes", "--nodeps", "--output", "NAME,TYPE,SIZE,TRAN,WWN,RM,RO"];
-    let mut listed: Vec<Listed> = list(host, "lsblk", &columns, "/blockdevices").await?;
+    let mut listed: Vec<Listed> = list(host, "lsblk", &columns, DEVICES).await?;
     listed.retain(|disk| disk.kind == "disk" && disk.size > 0);
     let (links, mut disks) = (host.list("/dev/disk/by-id")?, Vec::new());
     for one in &listed {
@@ -195,7 +199,7 @@ async fn signed_content(host: &Host, disk: &Disk) -> io::Result<Content> {
     // A table that a power cut has torn lacks one of the two, and the kernel reads no partition from it.
     let has_table = ["gpt", "PMBR"].iter().all(|kind| found.iter().any(|it| it.kind == *kind));
     let partitions: Vec<Partition> = if has_table {
-        list(host, "sfdisk", &["--json", &disk.device], "/partitiontable/partitions").await?
+        list(host, "sfdisk", &["--json", &disk.device], PARTITIONS).await?
     } else {
         Vec::new()
     };
@@ -232,7 +236,7 @@ async fn read_content(host: &Host, disk: &Disk, is_begun: bool) -> io::Result<Co
 
 /// Without an option, wipefs only lists.
 async fn signatures(host: &Host, device: &str) -> io::Result<Vec<Signature>> {
-    list(host, "wipefs", &["--no-act", "--json", device], "/signatures").await
+    list(host, "wipefs", &["--no-act", "--json", device], SIGNATURES).await
 }
 
 /// The list at `pointer` in a tool's JSON. Some versions print nothing for an empty one.
@@ -242,9 +246,22 @@ async fn list<T: DeserializeOwned>(
     arguments: &[&str],
     pointer: &str,
 ) -> io::Result<Vec<T>> {
-    let text = host.system.run(tool, arguments, TOOL_TIME).await?;
-    let whole: Value = if text.trim().is_empty() { Value::Null } else { serde_json::from_str(&text)? };
+    list_in(&host.system.run(tool, arguments, TOOL_TIME).await?, pointer)
+}
+
+fn list_in<T: DeserializeOwned>(text: &str, pointer: &str) -> io::Result<Vec<T>> {
+    let whole: Value = if text.trim().is_empty() { Value::Null } else { serde_json::from_str(text)? };
     Ok(whole.pointer(pointer).map(Vec::deserialize).transpose()?.unwrap_or_default())
+}
+
+/// Reads the text as each tool's output. Gives the name and size of each disk that would be opened.
+#[cfg(feature = "fuzzing")]
+pub fn disks_to_open(host: &Host, text: &str) -> io::Result<Vec<(String, u64)>> {
+    list_in::<Signature>(text, SIGNATURES)?;
+    list_in::<Partition>(text, PARTITIONS)?;
+    let listed: Vec<Listed> = list_in(text, DEVICES)?;
+    let opened = listed.iter().filter(|disk| objection(host, disk, &listed).is_none());
+    Ok(opened.map(|disk| (disk.name.clone(), disk.size)).collect())
 }
 
 #[cfg(test)]

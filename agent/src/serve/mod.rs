@@ -4,7 +4,7 @@
 //! `view` answers people. `nodes` and `serving` work on the cluster, and `boot` starts machines from the network.
 
 mod admission;
-mod boot;
+pub(crate) mod boot;
 mod callers;
 mod files;
 mod fleet;

@@ -1,7 +1,7 @@
 //! Addresses from DHCP and DNS. Nothing authenticates either, so they give nothing but addresses.
 
 mod dhcp;
-mod networkd;
+pub(crate) mod networkd;
 mod srv;
 
 use std::path::PathBuf;

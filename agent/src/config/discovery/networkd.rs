@@ -45,7 +45,7 @@ pub async fn options(host: &Host) -> Vec<(PathBuf, String)> {
 }
 
 /// A long option comes in several parts.
-fn option_in(json: &str) -> Option<String> {
+pub fn option_in(json: &str) -> Option<String> {
     let parts = serde_json::from_str::<Lease>(json).ok()?.options.into_iter().filter(|part| part.tag == 224);
     let bytes = hex::decode(parts.map(|part| part.data).collect::<String>()).ok()?;
     (!bytes.is_empty()).then(|| dhcp::as_text(&bytes))

@@ -39,6 +39,27 @@ pub async fn serve(listener: TcpListener, shared: Shared) {
     .await;
 }
 
+pub(super) struct Request<'a> {
+    pub path: &'a str,
+    wants_body: bool,
+    keeps_open: bool,
+}
+
+impl<'a> Request<'a> {
+    /// `None` unless it is a whole GET or HEAD.
+    pub fn parse(head: &'a [u8]) -> Option<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(head).ok().filter(httparse::Status::is_complete)?;
+        let method = request.method.filter(|method| ["GET", "HEAD"].contains(method))?;
+        let closes = |header: &httparse::Header<'_>| {
+            header.name.eq_ignore_ascii_case("connection") && header.value.eq_ignore_ascii_case(b"close")
+        };
+        let keeps_open = request.version == Some(1) && !request.headers.iter().any(closes);
+        Some(Self { path: request.path?, wants_body: method == "GET", keeps_open })
+    }
+}
+
 struct Connection {
     stream: TcpStream,
     peer: IpAddr,
@@ -68,12 +89,8 @@ impl Connection {
 
     /// Tells whether another request may follow.
     fn respond(&self, head: &[u8]) -> io::Result<bool> {
-        let mut headers = [httparse::EMPTY_HEADER; 32];
-        let mut request = httparse::Request::new(&mut headers);
-        let is_whole = request.parse(head).is_ok_and(|status| status.is_complete());
-        let (wants_body, path) = match (request.method, request.path) {
-            (Some(method @ ("GET" | "HEAD")), Some(path)) if is_whole => (method == "GET", path),
-            _ => return self.send_head(StatusCode::BAD_REQUEST, 0).map(|()| false),
+        let Some(Request { path, wants_body, keeps_open }) = Request::parse(head) else {
+            return self.send_head(StatusCode::BAD_REQUEST, 0).map(|()| false);
         };
         let body = answer::file(&mut self.shared.lock(), path, self.peer, Instant::now());
         match &body {
@@ -93,10 +110,7 @@ impl Connection {
             },
             None => self.send_head(StatusCode::NOT_FOUND, 0)?,
         }
-        let closes = |header: &httparse::Header<'_>| {
-            header.name.eq_ignore_ascii_case("connection") && header.value.eq_ignore_ascii_case(b"close")
-        };
-        Ok(request.version == Some(1) && !request.headers.iter().any(closes))
+        Ok(keeps_open)
     }
 
     fn send_head(&self, code: StatusCode, length: u64) -> io::Result<()> {

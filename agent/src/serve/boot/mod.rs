@@ -4,6 +4,8 @@
 
 mod answer;
 mod dhcp;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod http;
 mod image;
 mod library;

@@ -8,10 +8,17 @@ mod herd;
 mod joins;
 mod memory;
 mod samples;
+mod service;
 mod stand_ins;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    let themes =
-        [joins::SCENARIOS, memory::SCENARIOS, herd::SCENARIOS, boot_server::SCENARIOS, boots::SCENARIOS];
+    let themes = [
+        joins::SCENARIOS,
+        memory::SCENARIOS,
+        herd::SCENARIOS,
+        service::SCENARIOS,
+        boot_server::SCENARIOS,
+        boots::SCENARIOS,
+    ];
     muster_lab::runner::main(&themes.concat())
 }

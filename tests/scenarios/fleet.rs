@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::{Scenario, Unavailable};
-use muster_lab::{CONFIG_FILE, HostSpec, Lab, Token, eventually, scenario};
+use muster_lab::{CONFIG_FILE, HostSpec, Lab, SimulatedFleet, Token, eventually, scenario};
 use serde_json::{Value, json};
 
 use crate::service::*;
@@ -11,7 +11,7 @@ use crate::support::WRONG_PIN;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_report_carries_the_key_only_to_a_pinned_server),
     scenario!(the_page_works_in_chromium).full_only(),
-    scenario!(five_thousand_machines_fetch_and_report).alone().full_only(),
+    scenario!(the_page_holds_five_thousand_machines).alone().full_only(),
 ];
 
 const MARKUP: &str = r#""><img src=x onerror="document.title='run'"><script>document.title='run'</script>"#;
@@ -102,31 +102,12 @@ fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn five_thousand_machines_fetch_and_report(lab: &Lab) -> Result<()> {
-    const MACHINES: u64 = 5000;
+fn the_page_holds_five_thousand_machines(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
-    let row =
-        |n: u64| format!("sim{n},{:012x},127.1.{}.{},gpu\n", 0x5254_0100_0000 + n, n / 250, n % 250 + 1);
-    let table = "name,mac,address,role\n".to_owned() + &(0..MACHINES).map(row).collect::<String>();
-    let spec = cluster.blank()?.file(INVENTORY, table).file("/root/fleet.py", include_str!("fleet.py"));
-    let rules = "allow-from: 127.0.0.0/8\ninventory: nodes.csv\nnode: {roles: {gpu: {labels: {pool: gpu}}}}";
-    let service = Service::boot(lab, &cluster, spec, &format!("{WITH_KEY}{rules}"))?;
-
-    let run: Value = serde_json::from_str(
-        &service.host.sh(&format!("python3 /root/fleet.py {MACHINES} {KEY} {IDENTITY}"))?,
-    )?;
-    let (counts, _page) = (service.fleet()?["counts"].clone(), service.view("")?);
-    let process = service.host.unit(UNIT, "MainPID")?;
-    let (seconds, peak) = (run["seconds"].as_f64().context("no time")?, service.host.memory(UNIT, "VmHWM")?);
-    lab.figure("5,000 machines", format_args!("{seconds:.1} s, {} errors", run["errors"]));
-    lab.figure("the service's peak memory", format_args!("{peak:.1} MB"));
-    let cpu = service.host.sh(&format!("awk '{{print ($14 + $15) / 100}}' /proc/{process}/stat"))?;
-    lab.figure(
-        "CPU time",
-        format_args!("{cpu} s in the service, {:.1} s in the simulation", run["cpu"].as_f64().unwrap_or(0.0)),
-    );
-    ensure!(run["errors"] == 0 && counts["ready"] == MACHINES, "the run gave {run}, and the view {counts}");
-    ensure!(seconds <= 30.0 && peak < 100.0, "it took {seconds:.1} s and {peak:.1} MB");
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
+    SimulatedFleet::start(&service.host, 5000)?.run(5000, "fetch report")?;
+    let counts = service.fleet()?["counts"].take();
+    ensure!(counts["ready"] == 5000, "the view has {counts}");
 
     let (chromium, began) = (chromium()?, std::time::Instant::now());
     let page = open(chromium, &service, "")?;

@@ -23,7 +23,6 @@ node:
   remove-labels-after: 30s
   roles: {gpu: {labels: {pool: gpu}}, web: {labels: {tier: web}}}
 ";
-const NAMES: [&str; 3] = ["gpu1", "gpu2", "web1"];
 const RACK_FILE: &str = "/etc/muster/config.d/rack.yaml";
 
 /// Three workers that a config service names, each with pods that live by its labels.
@@ -37,10 +36,7 @@ struct Fleet {
 impl Fleet {
     fn start(lab: &Lab, cluster: Cluster) -> Result<Self> {
         let specs = [cluster.blank()?, cluster.blank()?, cluster.blank()?];
-        let rows = specs.iter().zip(NAMES).map(|(spec, name)| {
-            format!("{name},{},{}\n", spec.hardware.mac, name.trim_end_matches(char::is_numeric))
-        });
-        let inventory = format!("name,mac,role\n{}", rows.collect::<String>());
+        let inventory = three_rows(&specs.each_ref().map(|spec| spec.hardware.mac.clone()), 0);
         let service = Service::boot(lab, &cluster, cluster.blank()?.file(INVENTORY, inventory), SITE)?;
         let config = service.agent_config(service.host.address());
         let boot = |spec: muster_lab::HostSpec| {
@@ -157,12 +153,8 @@ fn the_inventory_is_cut_in_half(lab: &Lab) -> Result<()> {
 
 fn names_are_shifted_by_one_row(lab: &Lab) -> Result<()> {
     let fleet = own_fleet(lab)?;
-    let rows = (0..3).map(|index| {
-        let name = NAMES[(index + 1) % 3];
-        let mac = &fleet.workers[index].spec().hardware.mac;
-        format!("{name},{mac},{}\n", name.trim_end_matches(char::is_numeric))
-    });
-    fleet.service.host.write(INVENTORY, format!("name,mac,role\n{}", rows.collect::<String>()))?;
+    let macs: Vec<_> = fleet.workers.iter().map(|host| host.spec().hardware.mac.clone()).collect();
+    fleet.service.host.write(INVENTORY, three_rows(&macs, 1))?;
     fleet.endure(|| fleet.workers.iter().try_for_each(|host| host.has_reason("NameChanged").map(drop)))
 }
 

@@ -19,6 +19,21 @@ pub const BY_IDENTITY: &str = "admit: identity\ninventory: nodes.csv\n";
 pub const APPROVALS: &str = "/etc/muster/approvals.json";
 pub const IDENTITY_RIGHTS: &str = include_str!("../../docs/examples/serve/rbac-identity.yaml");
 
+/// The workers of [`three_rows`].
+pub const NAMES: [&str; 3] = ["gpu1", "gpu2", "web1"];
+
+pub fn role_of(name: &str) -> &str {
+    name.trim_end_matches(char::is_numeric)
+}
+
+/// An inventory for machines with these MACs, with each name moved by `shift` rows.
+pub fn three_rows(macs: &[String], shift: usize) -> String {
+    let names = NAMES.iter().cycle().skip(shift);
+    let rows: String =
+        names.zip(macs).map(|(name, mac)| format!("{name},{mac},{}\n", role_of(name))).collect();
+    format!("name,mac,role\n{rows}")
+}
+
 pub struct Service {
     pub host: Host,
     pub pin: String,

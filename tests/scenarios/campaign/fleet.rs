@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use muster_lab::{CONFIG_FILE, Cluster, Host, HostSpec, Lab, Network, eventually, seconds, within};
 
 use super::plan::{Blow, Sequence};
-use super::site::{Admission, NAMES, Site, role};
+use super::site::{Admission, Site};
 use crate::service::*;
 use crate::support::*;
 
@@ -135,10 +135,12 @@ impl<'a> Fleet<'a> {
     }
 
     fn endure(&mut self, sequence: &Sequence<Fault>) -> Result<Duration> {
-        // Frozen, so that the copy is one that a power cut could have left.
-        self.cluster.host().sh(
-            "rm -rf /root/snapshot; pkill -STOP -x etcd; cp -a /var/lib/etcd/member /root/snapshot; pkill -CONT -x etcd",
-        )?;
+        if sequence.has(Fault::RestoreEtcd) {
+            // Frozen, so that the copy is one that a power cut could have left.
+            self.cluster.host().sh(
+                "rm -rf /root/snapshot; pkill -STOP -x etcd; cp -a /var/lib/etcd/member /root/snapshot; pkill -CONT -x etcd",
+            )?;
+        }
         for blow in &sequence.blows {
             self.strike(blow).with_context(|| format!("at {:?}", blow.fault))?;
             sleep(blow.then_wait);
@@ -146,7 +148,7 @@ impl<'a> Fleet<'a> {
         sleep(sequence.hold);
         self.ensure_no_container_stopped()?;
         // Last, since a rebuild is the proof on which a node follows even a wrong kubeconfig.
-        if sequence.blows.iter().any(|blow| blow.fault == Fault::RebuildCluster) {
+        if sequence.has(Fault::RebuildCluster) {
             return self.rebuild();
         }
         self.mend()?;
@@ -290,7 +292,7 @@ impl<'a> Fleet<'a> {
             node.is_ready() && node.boot_id() == host.boot_id()?,
             "the Node is not Ready on this machine"
         );
-        ensure!(node.label("pool") == Some(role(name)), "its labels are {}", node.0["metadata"]["labels"]);
+        ensure!(node.label("pool") == Some(role_of(name)), "its labels are {}", node.0["metadata"]["labels"]);
         ensure_same("its address", &address.to_string(), node.text("/status/addresses/0/address"))?;
         let config = self.cluster.api.get(&format!("/api/v1/nodes/{name}/proxy/configz"))?;
         let log_files = &config["kubeletconfig"]["containerLogMaxFiles"];

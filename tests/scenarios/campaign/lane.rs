@@ -1,6 +1,6 @@
 //! One node and its clone, taken through one sequence of faults after another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,6 +15,8 @@ use crate::support::wait_for_heartbeat;
 
 /// A repair may be held back for five minutes.
 const TIME_TO_SETTLE: Duration = seconds(420);
+/// A sequence in which a name's former holder wrote for longer is printed.
+const WORTH_A_LOOK: Duration = seconds(5);
 /// A reset deletes this, and the kubelet does not.
 const UNLESS_RESET: &str = "/var/lib/kubelet/plugins/kubernetes.io/lab-marker";
 
@@ -73,7 +75,8 @@ pub struct Lane<'a> {
     clones_made: u32,
     /// Those in use since the sequence began.
     names: BTreeSet<String>,
-    pods: Vec<String>,
+    /// By the name of its node.
+    pods: BTreeMap<String, String>,
 }
 
 pub struct Settled {
@@ -97,9 +100,7 @@ impl<'a> Lane<'a> {
             let mut lane = kept.take().map_or_else(|| Self::new(lab, cluster), Ok)?;
             let outcome = lane.endure(sequence);
             if let Err(error) = &outcome {
-                let reports = lane.hosts().map(|host| format!("==== {}\n{}", host.address(), host.report()));
-                let reports: String = reports.collect();
-                println!("FAILED   {sequence:?}\n{error:#}\n{reports}==== end of that sequence");
+                println!("FAILED   {sequence:?}\n{error:#}\n{}==== end of that sequence", lane.reports());
                 lane.hosts().try_for_each(Host::pull_plug)?;
             }
             kept = outcome.is_ok().then_some(lane);
@@ -118,10 +119,10 @@ impl<'a> Lane<'a> {
             spare_address: cluster.network().new_address()?,
             clones_made: 0,
             names: BTreeSet::new(),
-            pods: Vec::new(),
+            pods: BTreeMap::new(),
         };
         lane.machines.push(Machine::boot(lab, cluster.blank()?.config(&lane.config()))?);
-        lane.settle()?;
+        lane.replace_pods(&lane.settle()?.1)?;
         Ok(lane)
     }
 
@@ -134,13 +135,17 @@ impl<'a> Lane<'a> {
         self.machines.iter().map(|machine| &machine.host)
     }
 
+    fn reports(&self) -> String {
+        self.hosts().map(|host| format!("==== {}\n{}", host.address(), host.report())).collect()
+    }
+
     fn endure(&mut self, sequence: &Sequence<Fault>) -> Result<Settled> {
         let (mark, first) = (self.cluster.audit_mark()?, self.machines[0].host.clone());
         self.machines[0].mount()?;
         first.write(UNLESS_RESET, "")?;
         self.machines[0].take_reasons()?;
         self.names = [first.name().to_owned()].into();
-        let pod = self.cluster.run_pod(&first)?;
+        let pod = self.pods[first.name()].clone();
         let process = self.cluster.wait_pod(&first, &pod)?;
         for blow in &sequence.blows {
             self.strike(blow).with_context(|| format!("at {:?}", blow.fault))?;
@@ -148,14 +153,14 @@ impl<'a> Lane<'a> {
         }
         sleep(sequence.hold);
         self.mend()?;
-        let after = self.settle()?;
+        let (after, holders) = self.settle()?;
         if !sequence.blows.iter().any(|blow| blow.fault.may_end_pods()) {
             ensure!(
                 first.pod_process(&pod)? == Some(process),
                 "a container stopped, and no fault had asked for that"
             );
         }
-        self.cluster.delete_pod(&pod)?;
+        self.replace_pods(&holders)?;
         self.machines.iter().try_for_each(Machine::ensure_canaries)?;
         ensure!(!first.is_on() || first.exists(UNLESS_RESET)?, "only a renamed clone needs a reset");
 
@@ -163,14 +168,16 @@ impl<'a> Lane<'a> {
         for machine in &mut self.machines {
             reasons.extend(machine.take_reasons()?);
         }
-        let (mut handovers, was_freed) =
-            (Vec::new(), sequence.blows.iter().any(|blow| blow.fault == Fault::DeleteNode));
+        let (mut handovers, was_freed) = (Vec::new(), sequence.has(Fault::DeleteNode));
         for name in &self.names {
             let requests =
                 self.cluster.requests_since(mark, &format!(r#""username":"system:node:{name}""#))?;
             ensure!(name != first.name() || !requests.is_empty(), "the audit log has nothing of {name}");
             let holder = (name == first.name()).then(|| first.address().to_string());
             handovers.extend(speakers::handovers(&requests, holder, was_freed)?);
+        }
+        if handovers.iter().filter_map(|times| speakers::span(times)).any(|span| span > WORTH_A_LOOK) {
+            println!("a former holder wrote at {handovers:?} in {sequence:?}\n{}", self.reports());
         }
         if self.holder(first.name())?.address() != first.address() {
             self.machines.reverse();
@@ -244,19 +251,23 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    /// Waits until each name has one working node, which renews its Lease and can start a pod.
-    fn settle(&mut self) -> Result<Duration> {
+    /// Waits until each name has one working node, which renews its Lease. Gives those.
+    fn settle(&self) -> Result<(Duration, Vec<Host>)> {
         let started = Instant::now();
         let names: BTreeSet<_> = self.hosts().map(Host::name).collect();
-        let holders = || names.iter().map(|name| self.holder(name)).collect::<Result<Vec<_>>>();
-        let (after, holders) = within(TIME_TO_SETTLE, "the nodes to settle", || {
+        let holders = || names.iter().map(|name| self.holder(name).cloned()).collect::<Result<Vec<_>>>();
+        within(TIME_TO_SETTLE, "the nodes to settle", || {
             let (found, after) = (holders()?, started.elapsed());
             found.iter().try_for_each(|host| wait_for_heartbeat(&self.cluster, host))?;
             Ok((after, holders()?))
-        })?;
-        let pods = holders.iter().map(|host| self.cluster.run_pod(host)).collect::<Result<_>>()?;
-        std::mem::replace(&mut self.pods, pods).iter().try_for_each(|pod| self.cluster.delete_pod(pod))?;
-        Ok(after)
+        })
+    }
+
+    /// Shows that each can start a pod.
+    fn replace_pods(&mut self, holders: &[Host]) -> Result<()> {
+        let start = |host: &Host| Ok((host.name().to_owned(), self.cluster.run_pod(host)?));
+        let pods = holders.iter().map(start).collect::<Result<_>>()?;
+        std::mem::replace(&mut self.pods, pods).values().try_for_each(|pod| self.cluster.delete_pod(pod))
     }
 
     /// The one machine that is the node of this name. Any other must have stood down, and say so.

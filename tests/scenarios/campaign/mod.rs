@@ -10,7 +10,7 @@ mod speakers;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::{Scenario, setting};
@@ -43,8 +43,7 @@ fn every_node_settles_by_itself(lab: &Lab) -> Result<()> {
     }
     lab.figure("sequences in which each reason was reported", format_args!("{reasons:?}"));
     let handovers: Vec<_> = settled.iter().flat_map(|settled| &settled.handovers).collect();
-    let span = |times: &&Vec<SystemTime>| times.last()?.duration_since(*times.first()?).ok();
-    let overlaps: Vec<_> = handovers.iter().filter_map(span).collect();
+    let overlaps: Vec<_> = handovers.iter().filter_map(|times| speakers::span(times)).collect();
     lab.figure("names that changed hands", handovers.len());
     lab.figure("for how long a former holder still wrote, where it did", format_args!("{overlaps:.1?}"));
     ensure!(settled.len() == outcomes.len(), "{} sequences failed", outcomes.len() - settled.len());

@@ -21,6 +21,12 @@ pub struct Sequence<F> {
     pub hold: Duration,
 }
 
+impl<F: PartialEq> Sequence<F> {
+    pub fn has(&self, fault: F) -> bool {
+        self.blows.iter().any(|blow| blow.fault == fault)
+    }
+}
+
 /// The sequences of each lane. Faults are dealt from shuffled decks, so that a short run has every kind.
 pub fn draw<F: Copy>(kinds: &[F], seed: u64, count: usize, lanes: usize) -> Vec<Vec<Sequence<F>>> {
     let mut random = Rng::with_seed(seed);

@@ -5,8 +5,6 @@ use muster_lab::{Cluster, HostSpec, Lab};
 
 use crate::service::*;
 
-pub const NAMES: [&str; 3] = ["gpu1", "gpu2", "web1"];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Token,
@@ -21,14 +19,10 @@ pub struct Site {
     pub log_files: u32,
 }
 
-pub fn role(name: &str) -> &str {
-    name.trim_end_matches(char::is_numeric)
-}
-
 impl Site {
     pub fn boot(lab: &Lab, cluster: &Cluster, admission: Admission, workers: &[HostSpec]) -> Result<Self> {
         let macs: Vec<_> = workers.iter().map(|spec| spec.hardware.mac.clone()).collect();
-        let (spec, rows, log_files) = (cluster.blank()?, inventory(&macs, 0), 10);
+        let (spec, rows, log_files) = (cluster.blank()?, three_rows(&macs, 0), 10);
         let service = match admission {
             Admission::Token => {
                 Service::boot(lab, cluster, spec.file(INVENTORY, rows), &settings(admission, log_files))
@@ -55,7 +49,7 @@ impl Site {
 
     /// With each name moved by that many rows.
     pub fn inventory(&self, shift: usize) -> String {
-        inventory(&self.macs, shift)
+        three_rows(&self.macs, shift)
     }
 
     pub fn kubeconfig(&self, cluster: &Cluster) -> Result<String> {
@@ -64,12 +58,6 @@ impl Site {
             Admission::Identity => identity_kubeconfig(cluster, self.service.host.name()),
         }
     }
-}
-
-fn inventory(macs: &[String], shift: usize) -> String {
-    let names = NAMES.iter().cycle().skip(shift);
-    let rows: String = names.zip(macs).map(|(name, mac)| format!("{name},{mac},{}\n", role(name))).collect();
-    format!("name,mac,role\n{rows}")
 }
 
 fn settings(admission: Admission, log_files: u32) -> String {

@@ -44,6 +44,11 @@ pub fn handovers(
     Ok(strays)
 }
 
+/// From the first of these writes to the last.
+pub fn span(times: &[SystemTime]) -> Option<Duration> {
+    times.last()?.duration_since(*times.first()?).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

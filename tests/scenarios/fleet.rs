@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::{Scenario, Unavailable};
 use muster_lab::{CONFIG_FILE, HostSpec, Lab, SimulatedFleet, Token, eventually, scenario};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::service::*;
 use crate::support::WRONG_PIN;

@@ -30,8 +30,8 @@ pub struct NodeWatch {
     name: String,
     version: String,
     stream: Option<(Watch, Instant)>,
-    /// `node` came as the answer to a patch, and `changed` has yet to tell of it.
-    is_patched: bool,
+    /// The version of `node`, while that is the answer to a patch which the watch has yet to reach.
+    patched: Option<String>,
 }
 
 impl Client {
@@ -150,15 +150,14 @@ impl Client {
 impl NodeWatch {
     fn new(client: &Client, name: &str, node: Option<Node>, version: String) -> Self {
         let (client, name) = (client.clone(), name.to_owned());
-        Self { node, deleted: None, client, name, version, stream: None, is_patched: false }
+        Self { node, deleted: None, client, name, version, stream: None, patched: None }
     }
 
     /// Goes on from the server's answer. Older news would hide this patch from the next, which could undo it.
     pub(crate) async fn patch(&mut self, client: &Client, patch: &NodePatch) -> Result<(), ApiError> {
         let answer: Value = client.merge_into_node(&self.name, &json!({ "metadata": patch })).await?;
-        if self.replace(Some(parse(&answer))) {
-            self.version = field(&answer["metadata"]["resourceVersion"]);
-            (self.stream, self.is_patched) = (None, true);
+        if answer["metadata"]["name"] == self.name && self.replace(Some(parse(&answer))) {
+            self.patched = Some(field(&answer["metadata"]["resourceVersion"]));
         }
         Ok(())
     }
@@ -185,9 +184,6 @@ impl NodeWatch {
                 }
                 continue;
             };
-            if std::mem::take(&mut self.is_patched) {
-                return true;
-            }
             let Some(event) = stream.next().await else {
                 // Load balancers end idle connections; that is no news about the node.
                 let lasted = opened.elapsed() >= SHORTEST_WATCH;
@@ -201,6 +197,14 @@ impl NodeWatch {
                 _ => return false,
             };
             self.version = field(&event.object["metadata"]["resourceVersion"]);
+            // A deletion or a bookmark ends the wait too, so that no answer can make the watch deaf.
+            if let Some(patched) = self.patched.take().filter(|_| event.kind == "MODIFIED") {
+                if patched == self.version {
+                    return true;
+                }
+                self.patched = Some(patched);
+                continue;
+            }
             if event.kind != "BOOKMARK" {
                 self.deleted = node.is_none().then(|| parse(&event.object));
             }

@@ -1,6 +1,5 @@
 //! Carries out a plan's steps. Each is idempotent, and a kill at any point leaves what the next pass completes.
 
-use std::fmt::Display;
 use std::io;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use super::observe::Pass;
 use super::report::warn;
 use super::{apply, balancer, changes, converge, cordon, enrol, join, kubelet, reset, start_config};
 use crate::host::pod_network::BRIDGE;
+use crate::kube::ApiError;
 use crate::model::{Access, Cluster, Problem, Reason, Record, Step};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
@@ -51,7 +51,11 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
             apply::carry_out(pass, step, memory).await.map_err(failed)?;
         }
         Step::Cordon(_) | Step::Uncordon => {
-            return Ok(warn_unless_done(what, cordon::follow(pass, what).await, memory));
+            return Ok(warn_unless_done(
+                what,
+                cordon::follow(pass, what).await.map_err(io::Error::other),
+                memory,
+            ));
         }
         Step::Evict(_)
         | Step::SaveRecord(_)
@@ -98,9 +102,16 @@ async fn carry_out(pass: &mut Pass, what: &Step, memory: &mut Memory) -> Result<
     Ok(true)
 }
 
-fn warn_unless_done(what: &Step, done: Result<bool, impl Display>, memory: &mut Memory) -> bool {
-    memory.has_undone_step |= done.is_err();
-    done.map_err(|error| warn(format_args!("could not {what}: {error}"))).unwrap_or(false)
+fn warn_unless_done(what: &Step, done: io::Result<bool>, memory: &mut Memory) -> bool {
+    done.unwrap_or_else(|error| {
+        warn(format_args!("could not {what}: {error}"));
+        let rest = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(ApiError::Status { retry_after: Some(asked), .. }) => *asked,
+            _ => Duration::ZERO,
+        };
+        memory.undone_step = memory.undone_step.max(Some(rest));
+        false
+    })
 }
 
 async fn start_again(pass: &mut Pass, record: Record) -> io::Result<()> {

@@ -109,10 +109,7 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     let ask = async {
         let (client, version) = reach_api(pass, &cluster, &identity).await?;
         let environment = preflight::environment(pass, &client, &survey, &name).await?;
-        let node = client.node(&name).await?.node;
-        // A name with no Node hardly ever has a Lease. If it has, the claim fails, and the next look reads it.
-        let lease = if may_guess && node.is_none() { None } else { client.lease(&name).await? };
-        let registration = Registration { lease, node, ..Registration::default() };
+        let registration = look_up(&client, &name, may_guess).await?;
         Ok::<_, ApiError>((client, environment, version, registration))
     };
     let (client, environment, version, registration) = ask.await.map_err(|error| {
@@ -144,6 +141,16 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     }
     pass.enrolment = Some(enrolment);
     Ok(seen)
+}
+
+async fn look_up(client: &Client, name: &str, may_guess: bool) -> Result<Registration, ApiError> {
+    // A name with no Node hardly ever has a Lease. If it has, the claim fails, and the next look reads it.
+    if may_guess && client.node(name).await?.node.is_none() {
+        return Ok(Registration::default());
+    }
+    // The Lease first: if it changes after this, the claim fails.
+    let (lease, node) = (client.lease(name).await?, client.node(name).await?.node);
+    Ok(Registration { lease, node, ..Registration::default() })
 }
 
 /// A client, and its server's version.

@@ -40,8 +40,8 @@ pub struct Memory {
     pub watch_backoff: Option<Backoff>,
     /// How far the last of them had got.
     pub lost_version: Option<String>,
-    /// A step of this pass failed, and the pass went on.
-    pub has_undone_step: bool,
+    /// A step of this pass failed, and the pass went on. With the rest that the server asked for.
+    pub undone_step: Option<Duration>,
     /// For such passes in a row.
     pub step_backoff: Option<Backoff>,
     pub attempts: u32,

@@ -19,7 +19,7 @@ impl Agent {
     /// Waits until it is time to look again, the cluster has news, the kubelet ends, or the settings or the record change.
     pub async fn pause(&mut self, outcome: &Outcome) {
         let asked = outcome.dissent.as_ref().unwrap_or(&outcome.why).retry_after;
-        let sooner = outcome.recheck.into_iter().chain(self.retry_of_step());
+        let sooner = outcome.recheck.into_iter().chain(self.retry_of_step(asked));
         let wait = sooner.fold(self.interval(outcome, asked), Duration::min);
         let (began, rest, was_restless) = (Instant::now(), self.rest(), self.memory.restless_waits > 0);
         let kubelet = self.memory.kubelet;
@@ -66,11 +66,11 @@ impl Agent {
     }
 
     /// No news tells of a step that was left undone.
-    fn retry_of_step(&mut self) -> Option<Duration> {
+    fn retry_of_step(&mut self, asked: Option<Duration>) -> Option<Duration> {
         let new = || Backoff::between(Duration::from_secs(2), Duration::from_secs(128));
         let earlier = self.memory.step_backoff.take();
-        std::mem::take(&mut self.memory.has_undone_step)
-            .then(|| self.memory.step_backoff.insert(earlier.unwrap_or_else(new)).next(None))
+        let rest = self.memory.undone_step.take()?;
+        Some(self.memory.step_backoff.insert(earlier.unwrap_or_else(new)).next(asked.max(Some(rest))))
     }
 
     /// How long a change of a file waits to be followed. One that never stops changing must not set the pace.

@@ -127,6 +127,7 @@ impl Service {
         let faults = self.site.reload(files, options);
         let admit = self.site.settings.admit;
         self.fleet.keep_bound(&self.site.inventory, admit == Admit::Identity);
+        rollout::survey(self);
         if admit != before {
             // Or the next machine would get what the other mode gives.
             (self.grant, self.waiting) = (Err("admit has just changed".to_owned()), Waiting::default());

@@ -38,6 +38,8 @@ pub struct State {
     pub is_token_valid: bool,
     /// The name of a Node, each time that a label was taken from it.
     pub lost_labels: Vec<String>,
+    /// It answers each patch of a Node with 429, and asks for this many seconds of rest.
+    pub busy_for: Option<u64>,
     /// The method and target of each that an agent has made.
     pub requests: Vec<String>,
     outages: u32,
@@ -61,6 +63,7 @@ impl Api {
             kubelet_config: KUBELET_CONFIG.to_owned(),
             is_token_valid: true,
             lost_labels: Vec::new(),
+            busy_for: None,
             requests: Vec::new(),
             outages: 0,
             interruptions: 0,

@@ -11,7 +11,7 @@ use reqwest::{Body, Request, Response};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::api::Api;
+use super::api::{Api, NODES};
 use super::machine::Machine;
 use crate::model::{CaBundle, Secret};
 use crate::net::http::{CONNECT_DEADLINE, Failure};
@@ -79,6 +79,16 @@ impl Connection {
                 self.caller.network.connect(&url[..url::Position::BeforePath], self.trusted.as_ref())?;
             *self.shown.lock().unwrap() = Some(api.ca.clone());
             api.state().requests.push(format!("{} {target}", request.method()));
+            if let Some(rest) =
+                api.state().busy_for.filter(|_| request.method() == "PATCH" && target.starts_with(NODES))
+            {
+                return Ok(http::Response::builder()
+                    .status(429)
+                    .header("retry-after", rest)
+                    .body("")
+                    .unwrap()
+                    .into());
+            }
             let token = request
                 .headers()
                 .get("authorization")

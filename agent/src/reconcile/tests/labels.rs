@@ -42,3 +42,17 @@ async fn a_request_that_fails_holds_a_label_up_for_seconds() {
         machine.stop_agent();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_refuses_the_patch_gets_the_rest_that_it_asks_for() {
+    let (api, machine) = joined("").await;
+    sleep(seconds(10)).await;
+    api.state().busy_for = Some(40);
+    machine.put(CONFIG, &(api.config() + "labels: {rack: a}\n"));
+    sleep(seconds(10)).await;
+    api.state().busy_for = None;
+    sleep(seconds(25)).await;
+    assert!(!has_rack(&api));
+    sleep(seconds(20)).await;
+    assert!(has_rack(&api));
+}

@@ -60,7 +60,7 @@ fn decide(service: &Service, slots: &Slots, request: Option<&SlotRequest>) -> (S
 }
 
 /// Counts each role's machines. Gives whether any wants to change.
-fn survey(service: &mut Service) -> bool {
+pub fn survey(service: &mut Service) -> bool {
     let situation = of_fleet(service, &service.rollout.slots);
     let is_under_way = |state| !matches!(state, ChangeState::Held | ChangeState::Blocked);
     let mut recent = situation.heard.values().filter(|it| !it.is_silent());

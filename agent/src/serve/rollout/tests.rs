@@ -160,3 +160,24 @@ async fn the_machines_that_are_left_out_of_a_verdict_do_not_bear_on_it() {
     }
     assert_eq!(verdicts.len(), 3, "a grant, a halt and a spent budget must all occur");
 }
+
+#[tokio::test]
+async fn a_share_shrinks_with_the_edit_that_retires_machines() {
+    let config = "allow-from: 10.0.0.0/8\ninventory: nodes.csv\nrollout: {max-unavailable: 50%}";
+    let running = Running::start(config, "name,serial,state\n").unwrap();
+    for name in NAMES {
+        let status = ready_status(json!({ "node": name })).to_string();
+        running.ask("10.0.0.1", "", &format!("/v1/report?serial=S{name}"), &status).await;
+    }
+    let is_second_granted = || {
+        let ask = |node: &str, slots| {
+            let request = SlotRequest { node: node.into(), role: None, revision: "new".into() };
+            decide(&running.shared.lock(), &slots, Some(&request))
+        };
+        ask("w1", ask("w0", Slots::new()).0).1.is_ok()
+    };
+    survey(&mut running.shared.lock());
+    assert!(is_second_granted());
+    running.edit("/etc/muster/nodes.csv", "name,serial,state\nw0,Sw0\nw1,Sw1\nw2,Sw2\nw3,Sw3,retired\n");
+    assert!(!is_second_granted());
+}

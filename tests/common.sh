@@ -63,14 +63,20 @@ need_lab() {
   need_packages "${LAB_PACKAGES[@]}"
 }
 
-# What the scenarios behind --full need: they bake images, boot them, and build packages.
+# What it takes to build the packages, and to bake a PXE image and boot it.
+need_images() {
+  need_packages binutils git ipxe-qemu qemu-system-x86 rpm squashfs-tools
+  cargo build --locked --workspace --bin muster-image
+}
+
+# What the scenarios behind --full need besides: disks, UEFI, a TPM and arm64.
 need_full_lab() {
-  need_packages binutils dosfstools e2fsprogs fdisk gcc-aarch64-linux-gnu git ipxe-qemu libc6-dev-arm64-cross \
-    mtools ovmf qemu-system-x86 qemu-user-static rpm squashfs-tools swtpm xfsprogs xorriso
+  need_images
+  need_packages dosfstools e2fsprogs fdisk gcc-aarch64-linux-gnu libc6-dev-arm64-cross mtools ovmf qemu-user-static \
+    swtpm xfsprogs xorriso
   # After QEMU, whose installation removes tools of another version.
   need_packages qemu-utils
   command -v micromamba >/dev/null || rustup target add aarch64-unknown-linux-gnu
-  cargo build --locked --workspace --bin muster-image
 }
 
 # need_released PROGRAM VARIABLE: builds a program of the first release from git history, unless the variable names
@@ -98,6 +104,8 @@ in_lab() {
     # First, since it builds in the same place as today's.
     [ "$program" != benchmarks ] || need_released muster-image MUSTER_LAB_RELEASED_IMAGE_BUILDER || return
     need_full_lab || return
+  elif [ "$program" = scenarios ]; then
+    need_images || return
   fi
   if [ -z "${MUSTER_LAB_AGENT:-}" ]; then
     cargo build --locked --release || return

@@ -56,7 +56,7 @@ impl Sandbox {
 
 pub(crate) fn muster_image() -> Result<PathBuf> {
     let path = env::current_exe()?.with_file_name("muster-image");
-    ensure!(path.is_file(), "there is no {}: run this through `tests/run --full`", path.display());
+    ensure!(path.is_file(), "there is no {}: run this through `tests/run`", path.display());
     Ok(path)
 }
 

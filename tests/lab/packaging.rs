@@ -33,12 +33,12 @@ impl Lab {
     }
 
     /// The agent that `cargo install --git` makes of the checkout's last commit.
-    pub fn cargo_install(&self) -> Result<PathBuf> {
+    pub fn cargo_install(&self, options: &[&str]) -> Result<PathBuf> {
         let (dir, clone) = (self.scratch()?, self.scratch()?);
         command!("git", "-c", "safe.directory=*", "clone", "--quiet", checkout(), &clone).run()?;
         let mut cargo = with_rust("cargo", own_toolchain())?;
         cargo.args(["install", "--locked", "--git", &format!("file://{}", clone.display()), "muster-agent"]);
-        cargo.arg("--root").arg(&dir).current_dir(&dir).run()?;
+        cargo.args(options).arg("--root").arg(&dir).current_dir(&dir).run()?;
         Ok(dir.join("bin/muster-agent"))
     }
 }

@@ -14,7 +14,7 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(drift_is_shown_applied_and_taken_back).long(),
     scenario!(a_lower_max_pods_needs_a_drain_within_the_budget).long(),
-    scenario!(a_power_cut_in_a_change_ends_in_a_good_config).long(),
+    scenario!(a_power_cut_in_a_change_ends_in_a_good_config).long().full_only(),
     scenario!(a_kubeadm_upgrade_keeps_the_roles_settings).long(),
     scenario!(the_clusters_config_reaches_a_control_plane_only_by_command).long().full_only(),
     scenario!(validation_knows_every_flag_and_field_of_the_kubelet),

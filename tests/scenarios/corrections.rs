@@ -12,7 +12,7 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_typo_in_the_settings),
     scenario!(a_typo_in_the_settings_of_k3s),
-    scenario!(a_typo_in_the_clusters_config).long(),
+    scenario!(a_typo_in_the_clusters_config).long().full_only(),
     scenario!(a_new_address_reaches_every_file),
 ];
 

@@ -12,7 +12,7 @@ use crate::reset::{ensure_cleared, mount_volumes, volume_checksums};
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_join_at_every_step).long(),
+    scenario!(a_join_at_every_step).long().full_only(),
     scenario!(a_reset_at_each_kind_of_step).long(),
     scenario!(a_reset_at_every_step).long().full_only(),
 ];

@@ -11,7 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_full_disk_a_new_address_and_a_running_kubeadm_reset),
     scenario!(the_controller_sees_the_claim_before_the_first_heartbeat).long(),
     scenario!(a_busy_server_gets_the_rest_that_it_asks_for),
-    scenario!(a_node_moves_only_after_a_lasting_loss_and_moves_back).long(),
+    scenario!(a_node_moves_only_after_a_lasting_loss_and_moves_back).long().full_only(),
 ];
 
 fn a_full_disk_a_new_address_and_a_running_kubeadm_reset(lab: &Lab) -> Result<()> {

@@ -9,11 +9,11 @@ use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(the_service_gets_another_clusters_kubeconfig).long(),
+    scenario!(the_service_gets_another_clusters_kubeconfig).long().full_only(),
     scenario!(the_inventory_is_cut_in_half).long(),
-    scenario!(names_are_shifted_by_one_row).long(),
-    scenario!(a_role_is_renamed).long(),
-    scenario!(a_config_file_is_emptied).long(),
+    scenario!(names_are_shifted_by_one_row).long().full_only(),
+    scenario!(a_role_is_renamed).long().full_only(),
+    scenario!(a_config_file_is_emptied).long().full_only(),
 ];
 
 /// The shortest wait that the settings allow, so that a label which may go does so within a scenario.

@@ -7,7 +7,7 @@ use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab, scenario, seconds
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(the_api_server_is_down).long(),
+    scenario!(the_api_server_is_down).long().full_only(),
     scenario!(the_node_is_partitioned).long(),
     scenario!(the_pin_is_wrong_on_a_joined_node).long(),
 ];

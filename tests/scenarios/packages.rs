@@ -7,9 +7,10 @@ use muster_lab::{Cluster, HostSpec, Lab, scenario};
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(the_deb_joins_and_its_upgrade_and_removal_leave_the_node_running).full_only(),
-    scenario!(the_rpm_joins_and_its_upgrade_and_removal_leave_the_node_running).full_only(),
-    scenario!(a_kubelet_with_flags_of_its_own_is_left_alone).full_only(),
+    scenario!(the_deb_joins_and_its_upgrade_and_removal_leave_the_node_running).long(),
+    scenario!(the_rpm_joins_and_its_upgrade_and_removal_leave_the_node_running).long(),
+    scenario!(a_kubelet_with_flags_of_its_own_is_left_alone),
+    scenario!(an_unoptimised_agent_from_cargo_install_joins).long(),
     scenario!(an_agent_from_cargo_install_joins).alone().full_only(),
     scenario!(the_arm64_agent_joins_under_qemu_user).alone().full_only(),
 ];
@@ -84,8 +85,16 @@ fn a_kubelet_with_flags_of_its_own_is_left_alone(lab: &Lab) -> Result<()> {
     host.agent("gate")?.exits(0).map(drop)
 }
 
+fn an_unoptimised_agent_from_cargo_install_joins(lab: &Lab) -> Result<()> {
+    join_after_cargo_install(lab, &["--debug", "--config", r#"profile.dev.package."*".opt-level=0"#])
+}
+
 fn an_agent_from_cargo_install_joins(lab: &Lab) -> Result<()> {
-    let (agent, cluster) = (lab.cargo_install()?, lab.shared_cluster()?);
+    join_after_cargo_install(lab, &[])
+}
+
+fn join_after_cargo_install(lab: &Lab, options: &[&str]) -> Result<()> {
+    let (agent, cluster) = (lab.cargo_install(options)?, lab.shared_cluster()?);
     // cargo installs no units: the host has the kubelet drop-in of the kubeadm package.
     let host = lab.boot(without_muster(&cluster)?.kubeadm())?;
     host.receive(&agent, "muster-agent")?;

@@ -1,7 +1,7 @@
 //! Machines under QEMU that boot from `serve`, beside a DHCP server that only hands out addresses.
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::runner::Scenario;
+use muster_lab::runner::{Scenario, Unavailable};
 use muster_lab::{
     ClusterSpec, FASTER_BOOT, Host, HostSpec, Lab, VM_PATIENCE, Vm, eventually, manual_commands,
     manual_image, scenario, within,
@@ -13,6 +13,7 @@ use crate::service::{INVENTORY, SERVE_CONFIG, Service};
 use crate::support::ensure_mentions;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_blank_machine_boots_and_runs_a_pod).alone(),
     scenario!(blank_machines_become_nodes_by_the_manuals_commands).alone().full_only(),
     scenario!(a_root_with_one_flipped_byte_is_never_mounted).alone().full_only(),
 ];
@@ -33,6 +34,26 @@ fn wait_console(vm: &Vm, text: &str) -> Result<()> {
     within(VM_PATIENCE, &format!("the console to say {text:?}"), || {
         ensure!(vm.console()?.contains(text), "it does not");
         Ok(())
+    })
+}
+
+/// The shortest way through the image, the boot service and the agent: a BIOS, and a token.
+fn a_blank_machine_boots_and_runs_a_pod(lab: &Lab) -> Result<()> {
+    ensure!(cfg!(target_arch = "x86_64"), Unavailable("the lab's VMs are amd64".to_owned()));
+    let (image, cluster) = (manual_image(lab)?, lab.own_cluster(ClusterSpec::default())?);
+    let (server, _dhcp, spec) = (cluster.host(), lab.site_dhcp(cluster.network())?, cluster.blank()?);
+    server.receive(&image, "image")?;
+    server.write(INVENTORY, format!("name,mac\n{},{}\n", spec.hostname, spec.hardware.mac))?;
+    let config = format!(
+        "allow-from: 10.77.0.0/24\ninventory: nodes.csv\nboot: {{image: /opt/image, arguments: {FASTER_BOOT}}}\n\
+         node: {{kubelet-config: {{cgroupDriver: systemd}}}}"
+    );
+    Service::start(server, &config)?.wait_healthy()?;
+    lab.vm(&spec)?.watched(|vm| {
+        vm.power_on()?;
+        wait_for(server, &spec.hardware.mac, "/boot/stage", "ready")?;
+        wait_ready(&cluster, vm)?;
+        run_pod(&cluster, vm, "booted")
     })
 }
 

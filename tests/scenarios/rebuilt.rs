@@ -9,7 +9,7 @@ use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(behind_the_same_vip).long(),
-    scenario!(at_a_new_address).long(),
+    scenario!(at_a_new_address).long().full_only(),
     scenario!(damaged_credentials_do_not_carry_a_node_to_the_other_cluster),
     scenario!(an_image_from_a_cluster_that_is_gone),
     scenario!(a_member_of_a_live_cluster_moves_only_with_reset_always),

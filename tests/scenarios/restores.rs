@@ -8,7 +8,7 @@ use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_only_control_plane_keeps_its_kubelet_over_an_empty_etcd).long(),
-    scenario!(workers_outlive_a_restore).long(),
+    scenario!(workers_outlive_a_restore).long().full_only(),
 ];
 
 /// Runs a script while etcd and the API server are down.

@@ -22,7 +22,7 @@ use self::plan::Sequence;
 use self::site::Admission;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(every_node_settles_by_itself).long(),
+    scenario!(every_node_settles_by_itself).long().full_only(),
     scenario!(no_container_stops_by_an_operators_mistake).long().full_only(),
 ];
 

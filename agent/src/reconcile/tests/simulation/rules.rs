@@ -38,7 +38,11 @@ pub fn check(site: &mut Site, trace: &mut Vec<String>) {
         let effects = std::mem::take(&mut node.machine.state().effects);
         for effect in effects {
             trace.push(format!("{:?}   {:?}: {effect:?}", site.began.elapsed(), node.machine));
-            broken_by(node, &effect).inspect(|rule| panic!("{:?}: {rule}", node.machine));
+            if let Some(rule) = broken_by(node, &effect) {
+                let (machine, disk) = (&node.machine, &node.machine.disk);
+                let seen = (disk.status(), disk.history(), disk.boot_id(), site.cluster.node(&machine.name));
+                panic!("{machine:?}: {rule}\n{seen:?}");
+            }
         }
         if lost_labels.contains(&node.machine.name) && !node.excuses.reset {
             let lacked_for = node.label_dropped.map(|since| since.elapsed());

@@ -27,7 +27,7 @@ Waiting = Generator[ssl.SSLSocket, None, T]
 
 PROCESSES = 2
 AGENT_DEADLINE = 5
-# What comes before an RSA modulus in an endorsement key's public area, and around it in a SubjectPublicKeyInfo.
+# What comes before an RSA modulus in an endorsement key's public area, and around it in X.509.
 ENDORSEMENT = bytes.fromhex(
     "0001000b000300b20020837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa"
     "00060080004300100800000000000100"

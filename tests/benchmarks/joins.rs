@@ -100,9 +100,9 @@ fn a_new_worker(lab: &Lab) -> Result<()> {
     lab.figure("kubeadm join, s", &kubeadm);
     lab.figure("the floor, s", &floor);
     lab.figure("the floor with a serving certificate, s", &lower_floor);
-    lab.figure("of kubeadm's time", at_most(muster.median() / kubeadm.median(), 0.8));
+    lab.figure("of kubeadm's time", at_most(muster.median() / kubeadm.median(), 0.53));
     lab.figure("of the floor", at_most(muster.median() / floor.median(), 1.1));
-    lab.figure("of that lower floor", format_args!("{:.2}", muster.median() / lower_floor.median()));
+    lab.figure("of that lower floor", at_most(muster.median() / lower_floor.median(), 1.15));
     Ok(())
 }
 

@@ -74,6 +74,8 @@ fn current_record(settings: &Settings, facts: &Facts, node: &Node, seen: &Regist
     let earlier = old.last_seen.clone().filter(|seen| seen.boot_id == *boot_id && seen.version.is_some());
     let has_its_type = node.is_control_plane() || facts.quirks().unit_is_control_plane();
     let held_since = held.filter(|claim| claim.id == *id).and_then(|claim| claim.at);
+    // A lost record may have held a later claim, which a restore of etcd would bring back as another's.
+    let held_since = held_since.max(old.claim_id.is_none().then_some(facts.now));
     Record {
         identity: identity.clone(),
         distribution: facts.distribution,

@@ -78,3 +78,11 @@ fn having_no_identifiers_never_means_this_machine() {
         .with(|w| (w.facts.machine.identity, w.facts.machine.system_uuid) = (Identity::default(), None));
     assert_taken_after(&world, 300);
 }
+
+#[test]
+fn a_claim_that_went_with_a_lost_record_does_not_displace_its_own_machine() {
+    let mut world = World::healthy().with(|w| w.facts.record = None);
+    world.facts.record = world.decide().saved().cloned();
+    world.seen().lease = lease(Some(Claim { id: "forgotten".into(), at: Some(NOW - 60), ..our_claim() }));
+    assert_eq!(world.decide().steps[0], Step::RestoreClaim(Claim { at: Some(NOW), ..our_claim() }));
+}

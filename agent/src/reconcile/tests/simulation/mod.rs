@@ -4,6 +4,7 @@
 mod faults;
 mod rules;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -37,6 +38,8 @@ struct Node {
     excuses: Excuses,
     /// Since when its settings have been there and have lacked the label.
     label_dropped: Option<Instant>,
+    /// The last such span that has ended.
+    label_lacked: Option<Range<Instant>>,
 }
 
 impl Site {
@@ -48,6 +51,7 @@ impl Site {
             holds_datastore: false,
             excuses: Excuses::default(),
             label_dropped: None,
+            label_lacked: None,
         };
         let nodes = (1..=3).map(node).collect();
         Self {
@@ -68,8 +72,13 @@ impl Site {
     fn configure(&mut self, index: usize, text: &str) {
         let node = &mut self.nodes[index];
         node.machine.put(CONFIG, text);
+        if let Some(since) = node.label_dropped.take() {
+            node.label_lacked = Some(since..Instant::now());
+        }
+        // The agent looks twice a second, so it may never see what stood for less than one.
+        let unbroken = node.label_lacked.as_ref().filter(|lacked| lacked.end.elapsed() < seconds(1));
         node.label_dropped = (!text.contains(LABEL) && !text.is_empty())
-            .then(|| node.label_dropped.unwrap_or_else(Instant::now));
+            .then(|| unbroken.map_or_else(Instant::now, |lacked| lacked.start));
     }
 
     fn correct(&mut self, index: usize) {

@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Record, Status, timestamp};
+use crate::model::{CaBundle, Endpoint, FileChange, Identity, Likeness, Phase, Record, Status, timestamp};
 
 pub const DIRECTORY: &str = "/var/lib/muster";
 pub const RECORD: &str = "/var/lib/muster/record.json";
-/// A second copy of the record's identity.
+/// Whose the credentials on disk are, for the day when the record is lost.
 const OWNER: &str = "/var/lib/muster/owner.json";
 /// Holds the new key, so that a node killed during its reset still has credentials.
 const STAGED: &str = "/var/lib/muster/staged.json";
@@ -34,6 +34,8 @@ pub(super) struct Staged {
 #[derive(Serialize, Deserialize)]
 struct Owner {
     identity: Identity,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    outclaimed: bool,
 }
 
 /// The service writes it anew every 5 s.
@@ -75,20 +77,26 @@ impl Host {
         self.store(LEARNT, learnt)
     }
 
-    /// A damaged record counts as none: the node is then judged as one that Muster did not join. On a
-    /// clone it still counts as another machine's.
+    /// A damaged record counts as none: the node is then judged as one that Muster did not join. Credentials
+    /// that were known to be another machine's still count as that.
     pub fn record(&self) -> io::Result<Option<Record>> {
         if let Some(record) = self.load(RECORD)? {
             return Ok(Some(record));
         }
-        let is_other = |owner: &Owner| owner.identity.compare(&self.identity()) == Likeness::Different;
+        let is_other = |owner: &Owner| {
+            owner.outclaimed || owner.identity.compare(&self.identity()) == Likeness::Different
+        };
         let owner = self.load(OWNER)?.filter(is_other);
-        Ok(owner.map(|Owner { identity }| Record { identity, ..Record::default() }))
+        Ok(owner.map(|Owner { identity, outclaimed }| Record { identity, outclaimed, ..Record::default() }))
     }
 
     pub fn save_record(&self, record: &Record) -> io::Result<()> {
         self.store(RECORD, record)?;
-        self.store(OWNER, &Owner { identity: record.identity.clone() })
+        // Until a reset is done, the old credentials are still there.
+        if record.phase() == Phase::Resetting && self.exists(OWNER)? {
+            return Ok(());
+        }
+        self.store(OWNER, &Owner { identity: record.identity.clone(), outclaimed: record.outclaimed })
     }
 
     pub fn staged(&self) -> io::Result<Option<Vec<FileChange>>> {
@@ -160,7 +168,11 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::decide::gate;
+    use crate::model::{Datastore, Repair};
     use crate::testing::TestHost;
+
+    const UUID: &str = "/sys/class/dmi/id/product_uuid";
 
     #[test]
     fn a_record_of_format_1_opens_whole() {
@@ -176,7 +188,6 @@ mod tests {
 
     #[test]
     fn a_clone_knows_itself_even_if_the_record_is_damaged() {
-        const UUID: &str = "/sys/class/dmi/id/product_uuid";
         let test = TestHost::new();
         test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770001");
         let record = Record { identity: test.host.identity(), ..Record::default() };
@@ -185,6 +196,30 @@ mod tests {
         assert_eq!(test.host.record().unwrap(), None);
         test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770002");
         assert_eq!(test.host.record().unwrap(), Some(record));
+    }
+
+    #[test]
+    fn the_gate_stays_shut_on_anothers_credentials_if_the_record_is_lost_later() {
+        let is_shut = |test: &TestHost| {
+            test.put(RECORD, "{");
+            let record = test.host.record().unwrap();
+            record.is_some_and(|record| gate(&record, &test.host.identity(), &Datastore::Absent).is_some())
+        };
+        for is_clone in [true, false] {
+            let test = TestHost::new();
+            let own = || Record { identity: test.host.identity(), ..Record::default() };
+            test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770001");
+            test.host.save_record(&if is_clone { own() } else { own().displace() }).unwrap();
+            if is_clone {
+                test.put(UUID, "6c1a7b52-94e3-4d08-b5f1-525400770002");
+            }
+            assert!(is_shut(&test), "before its reset; a clone: {is_clone}");
+            let resetting = own().begin_join(Repair::Reset, false);
+            test.host.save_record(&resetting).unwrap();
+            assert!(is_shut(&test), "in its reset; a clone: {is_clone}");
+            test.host.save_record(&resetting.finish_reset()).unwrap();
+            assert!(!is_shut(&test), "after its reset; a clone: {is_clone}");
+        }
     }
 
     #[test]

@@ -12,6 +12,8 @@ const PAST_FIRST_RENEWAL: Duration = Duration::from_secs(1);
 const LEASE_DURATION: Duration = Duration::from_secs(40);
 /// What the Ready condition says until the kubelet has set them up.
 const STILL_STARTING: &str = "may not have completed yet";
+/// A kubelet that cannot register tries again every 7 s.
+const TWO_TRIES: Duration = Duration::from_secs(15);
 /// Somebody who stops a kubelet is often about to start it.
 pub const LEFT_STOPPED: Duration = Duration::from_secs(60);
 
@@ -47,6 +49,11 @@ pub fn is_renewing(facts: &Facts, seen: &Registration) -> bool {
     // A new kubelet may post its Node ten seconds before its first renewal.
     let is_new = facts.kubelet_process.is_some_and(|age| age < LEASE_DURATION);
     works(facts, seen) && (is_new || renewed.is_some_and(|at| facts.clock.abs_diff(at) < LEASE_DURATION))
+}
+
+/// Whether an outage may be all that has kept it from registering. A person does not wait to see.
+pub fn may_have_been_cut_off(facts: &Facts) -> bool {
+    !facts.request.by_hand && facts.accepted_for.is_some_and(|lasted| lasted < TWO_TRIES)
 }
 
 /// A restore of etcd can bring back a Node from before this kubelet. Its cache hides that from it, so it

@@ -99,7 +99,8 @@ fn without_node(facts: &Facts, record: Option<&Record>, outcome: Outcome) -> Pla
     // Doubled with each recent restart, so that a slow machine's kubelet is not cut short for ever.
     let restarts = facts.record.as_ref().map_or(0, |record| record.kubelet_restarts.recent(facts.now));
     let patience = doubled(patience, restarts.min(3));
-    if !matches!(facts.kubelet, Kubelet::Running(age) if age >= patience) {
+    let has_had_time = matches!(facts.kubelet, Kubelet::Running(age) if age >= patience);
+    if !has_had_time || (!was_registered && kubelet::may_have_been_cut_off(facts)) {
         return report(outcome);
     }
     // Without its Node, such a kubelet gets back in only with a token, and would try a dead one for ever.

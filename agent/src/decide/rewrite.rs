@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::kubelet::STEADY;
+use super::kubelet::{STEADY, may_have_been_cut_off};
 use super::ownership::record_of_state;
 use super::{act, ask, readiness, role};
 use crate::model::{Datastore, Facts, Inputs, Kubelet, Outcome, Plan, Question, Record, Settings, Step};
@@ -19,7 +19,10 @@ pub fn decide(settings: &Settings, facts: &Facts, outcome: &Outcome) -> Option<P
     if outcome.kubelet_works || !describes_node || !has_all_settings || !is_failing(facts, record) {
         return None;
     }
-    let is_due = !record.has_worked() || facts.request.by_hand || facts.crash_loop_for >= CRASH_LOOP;
+    // A process that has only just started may be the one that lasts.
+    let is_young = facts.kubelet_process.is_some_and(|age| age < STEADY);
+    let is_due =
+        (!record.has_worked() && !is_young) || facts.request.by_hand || facts.crash_loop_for >= CRASH_LOOP;
     let has_failed =
         |inputs: &Inputs| record.failed_change.iter().any(|failed| failed.revision == inputs.revision());
     match &facts.inputs {
@@ -40,8 +43,9 @@ fn is_failing(facts: &Facts, record: &Record) -> bool {
     if record.has_worked() {
         let is_down = facts.kubelet_crashed && facts.kubelet == Kubelet::Stopped;
         is_down && are_files_known && facts.datastore == Datastore::Absent
+    } else if matches!(facts.kubelet, Kubelet::Running(age) if age >= STEADY) {
+        (facts.kubelet_crashed || are_files_known) && !may_have_been_cut_off(facts)
     } else {
         facts.kubelet_crashed
-            || (are_files_known && matches!(facts.kubelet, Kubelet::Running(age) if age >= STEADY))
     }
 }

@@ -81,6 +81,8 @@ pub struct Facts {
     pub pod_obstacle: Option<Problem>,
     /// Likewise.
     pub stale_bridge: Option<StaleBridge>,
+    /// For how long the kubelet's cluster has accepted its credentials without a break, if it does.
+    pub accepted_for: Option<Duration>,
 }
 
 /// The pod network's bridge has an address from a range that the node no longer has.

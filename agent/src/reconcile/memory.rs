@@ -25,6 +25,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(25);
 pub struct Memory {
     pub refused: Streak,
     pub silent: Streak,
+    pub accepted: Streak,
     pub answering: Streak,
     /// With the server, name and CA that it was opened for.
     pub watch: Option<((Endpoint, String, CaBundle), NodeWatch)>,
@@ -206,6 +207,7 @@ impl Memory {
         }
         if !matches!(facts.standing, Some(Access::Accepted(_))) {
             self.watch = None;
+            self.accepted.observe(false);
         }
         // Its files are not to blame for crashes while the host is unfit or the cluster is away.
         if self.watch.is_none() || matches!(facts.inputs, Some(Err(_))) {

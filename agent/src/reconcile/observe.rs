@@ -137,6 +137,7 @@ impl Pass {
                 let (access, client) = access::ask(self, memory).await;
                 if let Access::Accepted(registration) = &access {
                     self.set_addresses(address::of_member(self, registration).await);
+                    self.facts.accepted_for = Some(memory.accepted.observe(true));
                 }
                 (self.facts.standing, self.client) = (Some(access), client);
                 self.facts.has_lost_start_config = start_config::is_lost(self);

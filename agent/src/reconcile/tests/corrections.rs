@@ -95,6 +95,44 @@ async fn nor_is_it_applied_after_crashes_that_the_runtime_caused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_kubelet_that_has_just_got_over_its_crashes_keeps_its_files() {
+    let (api, machine) = site("");
+    machine.start_agent();
+    while machine.state().unit.process.is_none() {
+        sleep(Duration::from_millis(10)).await;
+    }
+    machine.state().is_runtime_down = true;
+    sleep(seconds(60)).await;
+    machine.state().is_runtime_down = false;
+    while !machine.state().unit.has_reported {
+        sleep(Duration::from_millis(10)).await;
+    }
+    machine.state().effects.clear();
+    machine.put(CONFIG, &(api.config() + TYPO));
+    sleep(seconds(60)).await;
+    assert!(!was_kubelet_ended(&machine));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_an_outage_kept_from_registering_gets_time_afterwards() {
+    for more in ["", CORRECT] {
+        let (api, machine) = site("");
+        machine.start_agent();
+        while machine.state().unit.process.is_none() {
+            sleep(Duration::from_millis(10)).await;
+        }
+        api.stop();
+        sleep(seconds(301)).await;
+        machine.state().effects.clear();
+        api.start();
+        machine.put(CONFIG, &(api.config() + more));
+        sleep(seconds(60)).await;
+        wait_for(&machine, Reason::Ready, 1).await;
+        assert!(!was_kubelet_ended(&machine), "with {more:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rewrite_that_fails_is_not_tried_at_every_pass() {
     let (api, machine) = site(TYPO);
     stuck_for_long(&machine).await;

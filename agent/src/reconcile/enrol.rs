@@ -109,7 +109,9 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     let ask = async {
         let (client, version) = reach_api(pass, &cluster, &identity).await?;
         let environment = preflight::environment(pass, &client, &survey, &name).await?;
-        let registration = look_up(&client, &name, may_guess).await?;
+        // A name with no Node hardly ever has a Lease. If it has, the claim fails, and the next look reads it.
+        let seems_free = may_guess && client.node(&name).await?.node.is_none();
+        let registration = if seems_free { None } else { Some(look_up(&client, &name).await?) };
         Ok::<_, ApiError>((client, environment, version, registration))
     };
     let (client, environment, version, registration) = ask.await.map_err(|error| {
@@ -128,6 +130,7 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     let host_problem = preflight::obstacle_to_writing(pass, &survey, &checks);
     memory.kubelet_version = survey.version.ok().filter(|_| host_problem.is_none());
     host_problem.clone().filter(|_| !may_keep_config(pass)).map_or(Ok(()), Err)?;
+    let (is_guess, registration) = (registration.is_none(), registration.unwrap_or_default());
     let enrolment =
         Enrolment { name, address: address.ip, cluster, client, identity, registration, environment };
     let mut seen = NameFacts { name: enrolment.name.clone(), host_problem, ..NameFacts::default() };
@@ -135,7 +138,7 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
         seen.stale_member = pass.backend.find_old_member(enrolment.candidate(pass)?).await?;
     }
     let seen = application.polls.observe(enrolment.registration.clone(), seen);
-    if may_guess && enrolment.registration.node.is_none() {
+    if is_guess {
         // Beside a guess, any Lease would seem to have been renewed.
         application.polls.interrupt();
     }
@@ -143,11 +146,7 @@ pub async fn look(pass: &mut Pass, memory: &mut Memory) -> Result<NameFacts, Pro
     Ok(seen)
 }
 
-async fn look_up(client: &Client, name: &str, may_guess: bool) -> Result<Registration, ApiError> {
-    // A name with no Node hardly ever has a Lease. If it has, the claim fails, and the next look reads it.
-    if may_guess && client.node(name).await?.node.is_none() {
-        return Ok(Registration::default());
-    }
+async fn look_up(client: &Client, name: &str) -> Result<Registration, ApiError> {
     // The Lease first: if it changes after this, the claim fails.
     let (lease, node) = (client.lease(name).await?, client.node(name).await?.node);
     Ok(Registration { lease, node, ..Registration::default() })

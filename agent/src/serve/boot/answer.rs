@@ -27,6 +27,21 @@ pub enum Body {
     OfImage { image: Arc<Image>, name: String, mac: String },
 }
 
+#[cfg(any(test, feature = "fuzzing"))]
+impl Body {
+    /// All of it at once, which the service itself never holds.
+    pub fn read(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes.to_vec()),
+            Self::OfImage { image, name, .. } => {
+                let (file, length) = image.file(&name)?;
+                let mut bytes = vec![0; length.try_into().ok()?];
+                std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, 0).ok().map(|()| bytes)
+            }
+        }
+    }
+}
+
 /// What one machine boots.
 struct Target {
     name: String,

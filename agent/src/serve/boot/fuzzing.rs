@@ -1,9 +1,8 @@
 //! Network boot without its sockets, for the fuzz targets.
 
-use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
-use super::answer::{self, Body};
+use super::answer;
 use super::http::Request;
 use crate::host::Host;
 use crate::serve::files::Files;
@@ -25,14 +24,7 @@ impl BootService {
     /// The path that an HTTP request names, and the body that it gets.
     pub fn http<'a>(&self, head: &'a [u8]) -> Option<(&'a str, Vec<u8>)> {
         let path = Request::parse(head)?.path;
-        let body = match answer::file(&mut self.0.lock(), path, [10, 0, 0, 7].into(), Instant::now())? {
-            Body::Bytes(bytes) => bytes.to_vec(),
-            Body::OfImage { image, name, .. } => {
-                let (file, length) = image.file(&name)?;
-                let mut bytes = vec![0; length.try_into().ok()?];
-                file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)?
-            }
-        };
+        let body = answer::file(&mut self.0.lock(), path, [10, 0, 0, 7].into(), Instant::now())?.read()?;
         Some((path, body))
     }
 

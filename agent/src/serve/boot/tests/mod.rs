@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 
-use super::answer::{self, Body};
+use super::answer;
 use super::dhcp::Ask;
 use crate::serve::tests::Running;
 
@@ -108,15 +108,7 @@ impl Rack {
     /// By HTTP.
     fn get(&self, url: &str) -> Option<String> {
         let path = url.trim_start_matches("http://10.0.0.1:9445");
-        let bytes = match answer::file(&mut self.running.shared.lock(), path, PEER, self.now)? {
-            Body::Bytes(bytes) => bytes.to_vec(),
-            Body::OfImage { image, name, .. } => {
-                let (file, length) = image.file(&name)?;
-                let mut bytes = vec![0; length as usize];
-                std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, 0).unwrap();
-                bytes
-            }
-        };
+        let bytes = answer::file(&mut self.running.shared.lock(), path, PEER, self.now)?.read()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 

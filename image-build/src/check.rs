@@ -93,10 +93,7 @@ fn report(root: &Root, output: Output) -> Result<ExitCode> {
 }
 
 pub fn faults(root: &Root) -> Result<Vec<Fault>> {
-    ensure!(
-        os::release_file(root).is_some(),
-        "there is no /etc/os-release: this is not the top of a Linux system"
-    );
+    os::require_release_file(root)?;
     let mut faults = Vec::new();
     for trace in identity::traces(root)? {
         let message = format!("{} is baked in, so {}", trace.path.display(), trace.harm);

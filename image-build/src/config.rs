@@ -3,14 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use muster_agent::config::{self, holds_secret, is_drop_in};
+use muster_agent::config::{self, ETC, holds_secret, is_drop_in};
+pub use muster_agent::config::{BAKED, DROP_INS};
 use muster_agent::kube::Kubeconfig;
 
 use crate::root::{Root, name_of};
 
-pub const BAKED: &str = "/usr/lib/muster/config.yaml";
-const ETC: &str = "/etc/muster/config.yaml";
-pub const DROP_INS: &str = "/etc/muster/config.d";
 const CREDENTIALS: &str = "/etc/credstore";
 /// As the docs name them. The config that points at one may arrive only at boot.
 const USUAL_SECRET_FILES: [&str; 5] = ["token", "key", "seed", "certificate-key", "serve.pem"];

@@ -31,6 +31,10 @@ pub fn release_file(root: &Root) -> Option<&'static str> {
     ["/etc/os-release", "/usr/lib/os-release"].into_iter().find(|path| root.has(path))
 }
 
+pub fn require_release_file(root: &Root) -> Result<&'static str> {
+    release_file(root).context("there is no /etc/os-release: this is not the top of a Linux system")
+}
+
 pub fn processor(root: &Root) -> Result<Processor> {
     let found = root.read("/usr/lib/systemd/systemd")?.or(root.read("/lib/systemd/systemd")?);
     Processor::of(
@@ -41,8 +45,7 @@ pub fn processor(root: &Root) -> Result<Processor> {
 
 impl<'a> Os<'a> {
     pub fn detect(root: &'a Root) -> Result<Self> {
-        let file = release_file(root)
-            .context("there is no /etc/os-release: this is not the top of a Linux system")?;
+        let file = require_release_file(root)?;
         let text = root.text(file)?;
         let field = |name: &str| {
             let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));

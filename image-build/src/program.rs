@@ -13,6 +13,10 @@ pub enum Processor {
 }
 
 impl Processor {
+    pub fn serial_console(self) -> &'static str {
+        if self == Self::Amd64 { "ttyS0" } else { "ttyAMA0" }
+    }
+
     /// `name` is what errors call the program.
     pub fn of(program: &[u8], name: &str) -> Result<Self> {
         match parse(program, name)?.ehdr.e_machine {

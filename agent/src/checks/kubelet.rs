@@ -7,7 +7,7 @@ use crate::host::mounts;
 use crate::model::versions;
 
 pub fn unit(context: &Context<'_>) -> Check {
-    let fail = |message: String, next: &str| Check::new("kubelet", Verdict::Fail, message, next);
+    let fail = |message: String, next: &str| Check::fail("kubelet", message, next);
     let (name, version) = (context.backend.unit(), &context.survey.version);
     let unit = match context.unit {
         Err(error) => return fail(error.to_string(), "Muster needs a host that runs systemd"),
@@ -84,7 +84,7 @@ pub fn runtime_directory(context: &Context<'_>) -> Check {
     let is_native = runtime.is_some_and(|runtime| !runtime.uses_overlay) || matches!(own, Some((_, false)));
     if unfit && !is_native {
         let next = "mount a local disk or a tmpfs there, or choose the runtime's native snapshotter";
-        return Check::new(NAME, Verdict::Fail, format!("{message}, which cannot hold image layers"), next);
+        return Check::fail(NAME, format!("{message}, which cannot hold image layers"), next);
     }
     Check::pass(NAME, message)
 }

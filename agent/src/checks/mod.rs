@@ -28,7 +28,7 @@ pub use crate::distro::Survey;
 use crate::host::Host;
 use crate::host::invocation::Flag;
 use crate::host::systemd::Unit;
-use crate::model::{Problem, Quirks, Reason, Settings, minor_version, plain_text};
+use crate::model::{Problem, Quirks, Reason, Settings, plain_text};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -133,7 +133,7 @@ impl<'a> Context<'a> {
     }
 
     fn kubelet_minor(&self) -> Option<u32> {
-        self.survey.version.as_deref().ok().and_then(minor_version)
+        self.survey.kubelet_minor()
     }
 
     /// A kubelet setting, from its flag or else its config key.

@@ -19,7 +19,7 @@ const STEPS: [&str; 7] = ["dns", "connect", "tls", "clock", "pin", "certificate-
 pub fn name(name: Option<&str>) -> Check {
     let next = "give the host a hostname that Kubernetes accepts, or set node-name";
     match name.map(|name| (name, check_node_name(name))) {
-        None => Check::new("name", Verdict::Fail, "this host is still called localhost", next),
+        None => Check::fail("name", "this host is still called localhost", next),
         Some((name, Err(cause))) => {
             Check::fail("name", format!("{name} cannot be a node's name: {cause}"), next)
         }
@@ -35,7 +35,7 @@ pub fn address(settings: &Settings, address: Option<&NodeAddress>) -> Check {
         (None, Some(wanted)) => format!("no address of this host fits node-ip {wanted}"),
         (None, None) => "this host has no address of its own on the way to the control plane".to_owned(),
     };
-    Check::new("address", Verdict::Fail, message, "bring the interface up, or correct node-ip")
+    Check::fail("address", message, "bring the interface up, or correct node-ip")
 }
 
 /// The same for both families. It warns of one that the node can do without.
@@ -97,8 +97,8 @@ async fn walk(
     let next = "check the address, the route and any firewall, and that the control plane is up";
     match timeout(CONNECT_DEADLINE, TcpStream::connect(addresses.as_slice())).await {
         Ok(Ok(_)) => passed.push(Check::pass("connect", format!("port {} is open", endpoint.port()))),
-        Ok(Err(error)) => return Err(Check::new("connect", Verdict::Fail, error.to_string(), next)),
-        Err(_) => return Err(Check::new("connect", Verdict::Fail, NO_ANSWER, next)),
+        Ok(Err(error)) => return Err(Check::fail("connect", error.to_string(), next)),
+        Err(_) => return Err(Check::fail("connect", NO_ANSWER, next)),
     }
 
     let reply = async { Client::unverified(endpoint)?.fetch("/version").await };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::output::{Format, json, time_limit, to_stdout};
-use super::{Failure, require, require_root, require_valid};
+use super::output::{Format, json, to_stdout};
+use super::{Failure, require, require_root, require_valid, time_limit};
 use crate::config::{Flags, Loader};
 use crate::decide::obstacle_to_change;
 use crate::host::Host;
@@ -77,8 +77,7 @@ async fn apply(
     loop {
         let report = agent.pass().await;
         *status = Some(report.status.clone());
-        if matches!(report.status.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying))
-        {
+        if report.status.details.is_changing() {
             idle_since = tokio::time::Instant::now();
         } else if let Some(verdict) = verdict(&report, &revision, idle_since.elapsed() > PATIENCE) {
             verdict?;

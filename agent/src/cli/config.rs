@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::output::{Format, json, time_limit, to_stderr, to_stdout};
+use super::output::{Format, json, to_stderr, to_stdout};
+use super::time_limit;
 use crate::config::import::{Imported, Source, import};
 use crate::config::{self, Flags, Loader};
 use crate::host::{Host, MAX_FILE_BYTES};

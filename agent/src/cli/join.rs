@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::kubeadm_flags::KubeadmFlags;
-use super::output::{Format, json, time_limit, to_stderr, to_stdout};
-use super::{Failure, plan, require_root, require_valid};
+use super::output::{Format, json, to_stderr, to_stdout};
+use super::{Failure, plan, require_root, require_valid, time_limit};
 use crate::config::{Flags, Loader, checks_without_effect};
 use crate::host::Host;
 use crate::model::{Exit, Goal, Problem, Reason, Request, Status};

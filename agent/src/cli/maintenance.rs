@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::output::{time_limit, to_stdout};
-use super::{Failure, require_root};
+use super::output::to_stdout;
+use super::{Failure, require_root, time_limit};
 use crate::host::Host;
 use crate::model::{Pause, Problem, timestamp};
 use crate::reconcile::note;

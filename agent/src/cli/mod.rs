@@ -24,6 +24,7 @@ mod status;
 mod wait;
 
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
@@ -177,6 +178,13 @@ fn require(holds: bool, exit: Exit, otherwise: impl ToString) -> Result<(), Fail
 
 fn require_root() -> Result<(), Failure> {
     require(is_root(), Exit::Usage, "this command needs root; run it with sudo")
+}
+
+/// Reads `90s`, `5m` or bare seconds; 0 is no limit.
+fn time_limit(text: &str) -> Result<Duration, String> {
+    let limit = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let limit = limit.map_err(|_| "write a time such as 90s or 5m, or 0 for no limit".to_owned())?;
+    Ok(if limit.is_zero() { Duration::MAX } else { limit })
 }
 
 fn confirm(question: &str) -> Result<(), Failure> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Failure;
-use super::output::{time_limit, to_stdout};
+use super::output::to_stdout;
 use super::status::{AgedStatus, Onlooker};
+use super::{Failure, time_limit};
 use crate::host::Host;
 use crate::model::{Exit, Goal};
 

@@ -1,5 +1,6 @@
 //! Fetches the document at `config-url`, from a server that has proved who it is.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, RootCertStore};
 use url::Url;
 
-use super::values::Remote;
+use crate::attest::Place;
 use crate::model::yaml::MAX_BYTES;
 use crate::model::{CaBundle, Covered, Introduction, Pin, Problem, Reason, Result, Secret, Session};
 use crate::net::http::{self, Failure, Reply};
@@ -22,6 +23,32 @@ const MAX_REDIRECTS: usize = 5;
 
 /// The pins of the certificates that the server last showed.
 type Seen = Arc<Mutex<Vec<Pin>>>;
+
+/// Where more settings are fetched, and how both sides prove who they are.
+#[derive(Default)]
+pub struct Remote {
+    pub url: Option<Url>,
+    pub pins: Vec<Pin>,
+    pub ca: Option<CaBundle>,
+    pub key: Option<Secret>,
+    /// A key file that is absent or empty.
+    pub awaited_key: Option<PathBuf>,
+    pub report_url: Option<Url>,
+    pub rollout_url: Option<Url>,
+    pub certificate_url: Option<Url>,
+    /// When absent, the usual one.
+    pub key_place: Option<Place>,
+}
+
+impl Remote {
+    pub fn key_place(&self, host: &crate::host::Host) -> Place {
+        self.key_place.clone().unwrap_or_else(|| Place::usual(host))
+    }
+
+    pub fn has_trust(&self) -> bool {
+        self.ca.is_some() || !self.pins.is_empty()
+    }
+}
 
 /// The URL without its query, which may hold a signature that grants access.
 pub fn shown(url: &str) -> String {

@@ -231,6 +231,15 @@ pub fn quotable(name: &str) -> String {
     if start.len() == name.len() { start } else { start + "..." }
 }
 
+/// What is said of a key that a small map does not have.
+pub fn unknown_among(key: &str, known: &[&str]) -> String {
+    let hint = match nearest(key, known.iter().copied()) {
+        Some(near) => format!("did you mean {near}?"),
+        None => format!("the keys are {}", known.join(", ")),
+    };
+    format!("unknown key {}; {hint}", quotable(key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ use super::values::{self, Draft, Result};
 use super::{discovery_file, k3s, kubelet, placeholders};
 
 const MAX_ENTRIES: usize = 1000;
-const HOST_ONLY: &str = "a fetched document may set no config-* or *-file key, and no certificate-key or patches; set it on the host";
+const HOST_ONLY: &str = "a fetched document may set no config-* or *-file key, and no certificate-key, patches, state-disk or tpm-device; set it on the host";
 
 /// The sources, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

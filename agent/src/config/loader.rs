@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::discovery::{self, Discovered};
 use super::faults::Faults;
+use super::fetch::Remote;
 use super::flags::Flags;
 use super::layer::{Layer, Rank, Reader};
 use super::machine::{self, Machine};
@@ -14,7 +15,6 @@ use super::prover::{Proof, Prover, Refusal};
 use super::resolve::{Resolved, resolve};
 use super::sources::{Sources, saved};
 use super::tree::{Map, Node, Origin};
-use super::values::Remote;
 use super::{discovery_file, fetch};
 use crate::attest::Place;
 use crate::host::{Host, addresses};

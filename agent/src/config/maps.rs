@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::key::{nearest, quotable};
+use super::key::unknown_among;
 use super::kubelet::{is_one_word, quoted};
 use super::values::Result;
 use crate::model::{Mirrors, Proxy, ReadyWhen};
@@ -15,14 +15,7 @@ fn map(json: &str, keys: &[&str], example: &str) -> Result<Map<String, Value>> {
     let map: Map<_, _> =
         serde_json::from_str(json).map_err(|_| format!("expected a map, such as {example}"))?;
     match map.keys().find(|key| !keys.is_empty() && !keys.contains(&key.as_str())) {
-        Some(key) => {
-            let hint = nearest(key, keys.iter().copied()).map(|near| format!("did you mean {near}?"));
-            Err(format!(
-                "unknown key {}; {}",
-                quotable(key),
-                hint.unwrap_or(format!("the keys are {}", keys.join(", ")))
-            ))
-        }
+        Some(key) => Err(unknown_among(key, keys)),
         None if map.len() > MOST_ENTRIES => Err(format!("more than the limit of {MOST_ENTRIES} entries")),
         None => Ok(map),
     }

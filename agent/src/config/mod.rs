@@ -44,7 +44,7 @@ pub use discovery::lease_option;
 pub(crate) use fetch::pinned as pinned_tls;
 pub use flags::Flags;
 pub use key::{Row, Section, holds_secret};
-pub(crate) use key::{nearest, quotable};
+pub(crate) use key::{nearest, quotable, unknown_among};
 pub use keys::ROWS;
 pub use kubelet::check_node_name;
 pub(crate) use kubelet::own_path as own_kubelet_path;
@@ -58,9 +58,9 @@ pub(crate) use protected_labels::{
 pub use schema::schema;
 pub(crate) use served::ForMachine;
 pub use served::ServedDocument;
-pub use sources::is_drop_in;
+pub use sources::{BAKED, DROP_INS, ETC, is_drop_in};
 pub(crate) use validate::review;
 pub use validate::{Document, validate};
 #[cfg(test)]
 pub(crate) use values::node_ip as parse_node_ip;
-pub(crate) use values::{config_key, listen_address, require};
+pub(crate) use values::{config_key, listen_address, port, require, switch};

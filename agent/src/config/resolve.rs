@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::discovery_file::{self, DiscoveryFile};
 use super::faults::Faults;
+use super::fetch::Remote;
 use super::key::{IfAbsent, Key, Shape};
 use super::layer::{self, Layer};
 use super::machine::Machine;
 use super::sources::Files;
 use super::tree::{Map, Node, Value, entries_of};
-use super::values::{self, Draft, Remote};
+use super::values::{self, Draft};
 use super::{check_names, fetch, fit, k3s, kubelet_schema, patches, placeholders, roles};
 use crate::model::{Distribution, NodeType, Origins, ReportTarget, Settings};
 

@@ -67,6 +67,12 @@ impl Node {
         }
     }
 
+    /// Trimmed. A blank one is a fault.
+    pub(crate) fn required_text(&self, key: &str) -> Result<&str, String> {
+        let text = self.text().map(str::trim).filter(|text| !text.is_empty());
+        text.ok_or_else(|| self.origin.fault(key, "expected one value; give it, or remove the key"))
+    }
+
     pub fn map(&self) -> Option<&Map> {
         if let Value::Map(map) = &self.value { Some(map) } else { None }
     }

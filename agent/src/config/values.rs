@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use url::Url;
 
+use super::fetch::Remote;
 use super::key::{IsNeeded, Key};
 use super::layer::scalar;
 use super::tree::{self, Map, Node};
@@ -39,32 +40,6 @@ pub fn peek(entries: &Map, names: &[&str]) -> Settings {
         Key::named(name).and_then(|key| (key.read)(&mut draft, entries.get(*name)?.text()?).ok());
     }
     draft.settings
-}
-
-/// Where more settings are fetched, and how both sides prove who they are.
-#[derive(Default)]
-pub struct Remote {
-    pub url: Option<Url>,
-    pub pins: Vec<Pin>,
-    pub ca: Option<CaBundle>,
-    pub key: Option<Secret>,
-    /// A key file that is absent or empty.
-    pub awaited_key: Option<PathBuf>,
-    pub report_url: Option<Url>,
-    pub rollout_url: Option<Url>,
-    pub certificate_url: Option<Url>,
-    /// When absent, the usual one.
-    pub key_place: Option<Place>,
-}
-
-impl Remote {
-    pub fn key_place(&self, host: &crate::host::Host) -> Place {
-        self.key_place.clone().unwrap_or_else(|| Place::usual(host))
-    }
-
-    pub fn has_trust(&self) -> bool {
-        self.ca.is_some() || !self.pins.is_empty()
-    }
 }
 
 pub fn require(holds: bool, fix: &str) -> Result {

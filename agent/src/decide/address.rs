@@ -26,7 +26,7 @@ fn floats(settings: &Settings, facts: &Facts, record: &Record, ip: IpAddr) -> bo
 /// What the record should hold as `floating_addresses`.
 pub fn floating(facts: &Facts, record: &Record) -> Option<Vec<IpAddr>> {
     let single = &facts.machine.single_addresses;
-    let Some(own) = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.address) else {
+    let Some(own) = record.address.and_then(|ip| facts.machine.address(ip)) else {
         return record.floating_addresses.clone();
     };
     let mut floating = record.floating_addresses.clone().unwrap_or_default();
@@ -46,7 +46,7 @@ pub fn change(settings: &Settings, facts: &Facts) -> Option<Step> {
     let record = record_of_state(facts).filter(|_| may_move)?;
     let is_wanted =
         |address: &&NodeAddress| settings.node_ip.as_ref().is_none_or(|wanted| wanted.fits(address));
-    let first = facts.machine.addresses.iter().find(|address| Some(address.ip) == record.first_address);
+    let first = record.first_address.and_then(|ip| facts.machine.address(ip));
     let is_lasting = lost(facts).is_some() && (facts.address_lost_for >= LASTING || facts.request.is_order());
     let usable = |address: &&NodeAddress| !floats(settings, facts, record, address.ip);
     let is_new = |address: &&NodeAddress| is_lasting && record.addresses().all(|own| own != address.ip);

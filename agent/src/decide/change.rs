@@ -66,7 +66,7 @@ pub fn decide(
         Some(Next::Wait(wait, message)) => (ChangeState::Waiting, message, outcome.recheck_in(wait)),
         Some(Next::Evict(step, message)) => {
             steps.push(step);
-            (ChangeState::Draining, message, outcome.recheck_in(LOOK_AGAIN))
+            (ChangeState::Draining, message, outcome)
         }
     };
     let revision = drift.and_then(|drift| drift.as_ref().ok()).map(|drift| drift.inputs.revision());

@@ -1,10 +1,8 @@
 //! Rows 2 and 6: a node leaves when it is drained and deleted, and stays out until it is a member again.
 
 use super::ownership::{disowned, record_of_state, registration};
-use super::{act, ask, kubelet, readiness, report, save};
-use crate::model::{
-    Credentials, Datastore, Facts, Node, Plan, Problem, Question, Reason, Record, Registration,
-};
+use super::{act, ask, kubelet, lacks_standing, readiness, report, save};
+use crate::model::{Datastore, Facts, Node, Plan, Problem, Question, Reason, Record, Registration};
 
 pub fn left() -> Problem {
     Problem::new(Reason::Left, "this node has left its cluster", "run `muster-agent join` to bring it back")
@@ -31,7 +29,7 @@ pub fn leave(facts: &Facts, seen: &Registration) -> Option<Plan> {
 
 /// Row 2.
 pub fn stay_out(facts: &Facts, record: &Record) -> Plan {
-    if facts.state.credentials == Credentials::Usable && facts.standing.is_none() {
+    if lacks_standing(facts) {
         return ask(Question::Standing);
     }
     let is_ours =

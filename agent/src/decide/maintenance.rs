@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use super::ownership::disowned;
-use super::{ask, despite, report};
-use crate::model::{
-    Credentials, Facts, Outcome, Pause, Plan, Problem, Question, Reason, Settings, Step, Then,
-};
+use super::{ask, despite, lacks_standing, report};
+use crate::model::{Facts, Outcome, Pause, Plan, Problem, Question, Reason, Settings, Step, Then};
 
 /// What is left of a plan.
 pub fn restrain(settings: &Settings, facts: &Facts, pause: Pause, mut plan: Plan) -> Plan {
@@ -22,9 +20,7 @@ pub fn restrain(settings: &Settings, facts: &Facts, pause: Pause, mut plan: Plan
     };
     let is_whole = plan.steps.iter().all(is_allowed) || matches!(plan.steps.last(), Some(Step::Change(_)));
     plan.steps.retain(is_allowed);
-    let may_ask = facts.standing.is_none()
-        && facts.state.credentials == Credentials::Usable
-        && disowned(facts).is_none();
+    let may_ask = lacks_standing(facts) && disowned(facts).is_none();
     let outcome = match plan.then {
         Then::Report(outcome) if outcome.ready => outcome,
         Then::Report(outcome) => Outcome { why: paused(&outcome.why.message), ..outcome },

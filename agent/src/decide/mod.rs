@@ -35,8 +35,8 @@ pub(crate) use departure::removed_server;
 pub(crate) use evidence::own_server;
 pub(crate) use kubelet::STEADY;
 pub(crate) use labels::to_come as labels_to_come;
-pub(crate) use ownership::present_name;
 pub use ownership::{gate, node_name, own_record};
+pub(crate) use ownership::{present_name, registration};
 pub(crate) use rejoin::known_ca;
 pub use rejoin::repair_for;
 pub(crate) use role::{assignment, is_known as is_role_known};
@@ -159,6 +159,11 @@ pub fn holds_datastore(evidence: &str) -> Problem {
         format!("this host may hold a cluster's data, so Muster will not touch it: {evidence}"),
         "correct the settings, or repair its kubelet with the distribution's own tools",
     )
+}
+
+/// Whether the cluster has yet to be asked about credentials that it might accept.
+fn lacks_standing(facts: &Facts) -> bool {
+    facts.state.credentials == Credentials::Usable && facts.standing.is_none()
 }
 
 fn save(record: Record) -> Step {

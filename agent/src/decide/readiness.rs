@@ -10,7 +10,6 @@ use crate::model::{
     Taint, TaintEffect,
 };
 
-const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
 /// An approver, where there is one, has signed long before.
 const TIME_TO_APPROVE: Duration = Duration::from_secs(15);
@@ -123,7 +122,7 @@ fn explain(settings: &Settings, facts: &Facts, node: &Node) -> Problem {
     } else if !node.ready {
         let next = format!("see `kubectl describe node {name}`, and run `muster-agent doctor`");
         Problem::new(Reason::NotReady, format!("the Node is not Ready: {}", node.ready_message), next)
-    } else if node.taints.iter().any(|taint| taint.key == CLOUD_TAINT) {
+    } else if node.taints.iter().any(|taint| taint.key == Node::CLOUD_TAINT) {
         let message = "ready; no cloud controller has initialised this node yet";
         Problem::new(Reason::WaitingForCloudController, message, "install the cloud controller manager")
     } else if let Some(problem) = cordon::awaited(facts).or_else(|| pod_obstacle(facts)) {

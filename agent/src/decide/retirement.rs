@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::ownership::{own_record, phase, present_name, registration};
-use super::{act, ask, despite, report};
+use super::{act, ask, despite, lacks_standing, report};
 use crate::model::{
-    Credentials, Datastore, Facts, Kubelet, NodeType, Outcome, Phase, Plan, Pod, Pods, Problem, Question,
-    Reason, ResetPolicy, Retirement, Settings, Step,
+    Datastore, Facts, Kubelet, NodeType, Outcome, Phase, Plan, Pod, Pods, Problem, Question, Reason,
+    ResetPolicy, Retirement, Settings, Step,
 };
 
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub fn is_ordered(settings: &Settings, facts: &Facts) -> bool {
 
 /// No wait runs out: nobody watches, and a disruption budget or an outage may be what holds the pods.
 pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
-    if facts.state.credentials == Credentials::Usable && facts.standing.is_none() {
+    if lacks_standing(facts) {
         return ask(Question::Standing);
     }
     let retired = |state: &str, next: &str| -> Outcome {

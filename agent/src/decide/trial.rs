@@ -5,10 +5,9 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::ownership::registration;
-use super::{act, ask, readiness, report};
+use super::{act, ask, lacks_standing, readiness, report};
 use crate::model::{
-    Change, ChangeStep, Credentials, Facts, Kubelet, Outcome, Plan, Problem, Question, Reason, Settings,
-    Stage, Step,
+    Change, ChangeStep, Facts, Kubelet, Outcome, Plan, Problem, Question, Reason, Settings, Stage, Step,
 };
 
 /// Long enough for it to have admitted its pods again, and posted what became of them.
@@ -34,7 +33,7 @@ pub fn decide(settings: &Settings, facts: &Facts, change: &Change) -> Plan {
     if facts.kubelet_crashed || facts.kubelet == Kubelet::Stopped {
         return roll_back("the kubelet did not stay running");
     }
-    if facts.standing.is_none() && facts.state.credentials == Credentials::Usable {
+    if lacks_standing(facts) {
         return ask(Question::Standing);
     }
     let starting =

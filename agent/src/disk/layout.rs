@@ -32,7 +32,7 @@ const BAKED_IMAGES: [&str; 2] = ["/var/lib/rancher/k3s/agent/images", "/var/lib/
 /// A reset leaves volumes here.
 const VOLUMES: [(&str, &str); 3] =
     [("/var/lib/kubelet", "pods"), ("/var/lib/kubelet", "plugins"), ("/var/lib/rancher", "k3s/storage")];
-const OWN: &str = "/var/lib/muster";
+const OWN: &str = crate::host::store::DIRECTORY;
 
 /// A directory that may hold volumes, and that the disk would cover.
 pub fn hidden_volumes(host: &Host) -> io::Result<Option<String>> {

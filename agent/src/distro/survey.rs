@@ -23,6 +23,10 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub(crate) fn kubelet_minor(&self) -> Option<u32> {
+        self.version.as_deref().ok().and_then(minor_version)
+    }
+
     pub(crate) async fn of(
         host: &Host,
         backend: &dyn Backend,
@@ -65,7 +69,7 @@ impl Survey {
         Environment {
             runtime_socket: self.runtime_socket().map(Into::into),
             cgroup_driver: self.cgroup_driver().map(str::to_owned),
-            kubelet_minor: self.version.as_deref().ok().and_then(minor_version),
+            kubelet_minor: self.kubelet_minor(),
             has_systemd_resolved: host.path(RESOLVED).exists(),
             ..Environment::default()
         }

@@ -3,38 +3,15 @@
 use std::io;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
 use super::Host;
 use super::store::Staged;
-use crate::model::{Entry, FileChange, History, Identity, Likeness, Pause};
+use crate::model::{Entry, FileChange, History, Pause};
 
 const ROLLBACK: &str = "/var/lib/muster/rollback.json";
 pub const PAUSE: &str = "/var/lib/muster/pause.json";
 const HISTORY: &str = "/var/lib/muster/history.json";
 
-/// So that a clone does not take it for its own.
-#[derive(Serialize, Deserialize)]
-struct Owned<T> {
-    identity: Identity,
-    #[serde(flatten)]
-    content: T,
-}
-
 impl Host {
-    pub(crate) fn is_own(&self, writer: &Identity) -> bool {
-        writer.compare(&self.identity()) != Likeness::Different
-    }
-
-    pub(crate) fn load_own<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
-        Ok(self.load::<Owned<T>>(path)?.filter(|file| self.is_own(&file.identity)).map(|file| file.content))
-    }
-
-    pub(crate) fn store_own(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
-        self.store(path, &Owned { identity: self.identity(), content })
-    }
-
     /// Keeps what would undo these changes, and what is `also` to be done then.
     pub(crate) fn save_rollback(&self, changes: &[FileChange], also: &[FileChange]) -> io::Result<()> {
         let undo = |path: &Path| match self.read(path)?.map(String::from_utf8) {

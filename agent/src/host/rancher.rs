@@ -1,16 +1,9 @@
 //! Whether this host was made for k3s or RKE2.
 
 use super::Host;
+use super::systemd::UNIT_DIRECTORIES;
 use crate::model::Distribution;
 
-pub(super) const UNIT_DIRECTORIES: &[&str] = &[
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/run/systemd/transient",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 const UNITS: &[(&str, Distribution)] = &[
     ("rke2-agent.service", Distribution::Rke2),
     ("rke2-server.service", Distribution::Rke2),

@@ -38,6 +38,14 @@ struct Owner {
     outclaimed: bool,
 }
 
+/// So that a clone does not take it for its own.
+#[derive(Serialize, Deserialize)]
+struct Owned<T> {
+    identity: Identity,
+    #[serde(flatten)]
+    content: T,
+}
+
 /// The service writes it anew every 5 s.
 const STALE_AFTER: Duration = Duration::from_secs(15);
 
@@ -83,9 +91,7 @@ impl Host {
         if let Some(record) = self.load(RECORD)? {
             return Ok(Some(record));
         }
-        let is_other = |owner: &Owner| {
-            owner.outclaimed || owner.identity.compare(&self.identity()) == Likeness::Different
-        };
+        let is_other = |owner: &Owner| owner.outclaimed || !self.is_own(&owner.identity);
         let owner = self.load(OWNER)?.filter(is_other);
         Ok(owner.map(|Owner { identity, outclaimed }| Record { identity, outclaimed, ..Record::default() }))
     }
@@ -143,6 +149,18 @@ impl Host {
         // Emptying a file takes no room, and an old status must not stand in for one that was lost.
         self.write(STATUS, serde_json::to_string_pretty(&stamped)? + "\n", 0o644)
             .inspect_err(|_| drop(std::fs::File::create(self.path(STATUS))))
+    }
+
+    pub(crate) fn is_own(&self, writer: &Identity) -> bool {
+        writer.compare(&self.identity()) != Likeness::Different
+    }
+
+    pub(crate) fn load_own<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
+        Ok(self.load::<Owned<T>>(path)?.filter(|file| self.is_own(&file.identity)).map(|file| file.content))
+    }
+
+    pub(crate) fn store_own(&self, path: &str, content: &impl Serialize) -> io::Result<()> {
+        self.store(path, &Owned { identity: self.identity(), content })
     }
 
     pub(super) fn load<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {

@@ -7,9 +7,16 @@ use std::time::Duration;
 use super::Host;
 use super::invocation::Invocation;
 use super::processes::Process;
-use super::rancher::UNIT_DIRECTORIES;
 use crate::model::{Kubelet, ReadyWhen};
 
+pub(super) const UNIT_DIRECTORIES: &[&str] = &[
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/run/systemd/transient",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+];
 const DEADLINE: Duration = Duration::from_secs(45);
 /// Longer than systemd's own 90 s, after which it kills.
 const STOP_DEADLINE: Duration = Duration::from_secs(100);

@@ -255,6 +255,10 @@ pub(super) fn escaped(name: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(name, RESERVED)
 }
 
+pub(super) fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

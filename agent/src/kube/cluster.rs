@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::client::field;
 use super::{ApiError, Client};
 use crate::model::Endpoint;
 
@@ -48,10 +49,7 @@ impl Client {
     /// Where pods reach the API.
     pub(crate) async fn api_service_addresses(&self) -> Result<Vec<String>, ApiError> {
         let service: Value = self.get("/api/v1/namespaces/default/services/kubernetes").await?;
-        Ok(super::node::field::<Vec<IpAddr>>(&service["spec"]["clusterIPs"])
-            .iter()
-            .map(IpAddr::to_string)
-            .collect())
+        Ok(field::<Vec<IpAddr>>(&service["spec"]["clusterIPs"]).iter().map(IpAddr::to_string).collect())
     }
 
     /// The entries and the resource version of a ConfigMap in `kube-system`, if there is one.
@@ -62,9 +60,7 @@ impl Client {
         match self.get::<Value>(&format!("{CONFIG_MAPS}/{name}")).await {
             Err(error) if error.code() == Some(404) => Ok(Default::default()),
             Err(error) => Err(error),
-            Ok(map) => {
-                Ok((super::node::field(&map["data"]), Some(text(&map["metadata"]["resourceVersion"])?)))
-            }
+            Ok(map) => Ok((field(&map["data"]), Some(text(&map["metadata"]["resourceVersion"])?))),
         }
     }
 

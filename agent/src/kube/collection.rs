@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::client::escaped;
+use super::client::{escaped, field};
 use super::watch::Watch;
 use super::{ApiError, Client};
 
@@ -41,8 +41,8 @@ impl Collection {
             let mut page: Value = client.get(&format!("{path}?{query}")).await?;
             let items = page.get_mut("items").and_then(Value::as_array_mut).ok_or_else(ApiError::garbled)?;
             items.drain(..).for_each(|object| all.take(object));
-            let text = |field: &str| page["metadata"][field].as_str().unwrap_or_default().to_owned();
-            (all.version, next) = (text("resourceVersion"), text("continue"));
+            let metadata = &page["metadata"];
+            (all.version, next) = (field(&metadata["resourceVersion"]), field(&metadata["continue"]));
             if next.is_empty() {
                 return Ok(all);
             }
@@ -73,8 +73,7 @@ impl Collection {
                 tokio::time::sleep_until(end).await;
                 return Ok(());
             };
-            self.version =
-                event.object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+            self.version = field(&event.object["metadata"]["resourceVersion"]);
             match event.kind.as_str() {
                 "ADDED" | "MODIFIED" => self.take(event.object),
                 "DELETED" => drop(self.objects.remove(&name_of(&event.object))),
@@ -94,5 +93,5 @@ impl Collection {
 }
 
 fn name_of(object: &Value) -> String {
-    object["metadata"]["name"].as_str().unwrap_or_default().to_owned()
+    field(&object["metadata"]["name"])
 }

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::client::escaped;
+use super::client::{escaped, field};
 use super::watch::Watch;
 use super::{ApiError, Client};
 use crate::model::{Entry, Node, NodePatch, Status, since_epoch};
@@ -222,10 +222,6 @@ impl NodeWatch {
 
 fn cordon_patch(is_on: bool, purpose: Option<&str>) -> Value {
     json!({ "metadata": { "annotations": { Node::CORDON: purpose } }, "spec": { "unschedulable": is_on } })
-}
-
-pub(super) fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
-    T::deserialize(value).unwrap_or_default()
 }
 
 fn parse(node: &Value) -> Node {

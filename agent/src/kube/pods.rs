@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::client::escaped;
-use super::node::field;
+use super::client::{escaped, field};
 use super::{ApiError, Client};
 use crate::model::{Pod, Requirement};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{ApiError, Client, Kubeconfig};
+use super::{ApiError, CLUSTER_INFO, Client, Kubeconfig};
 use crate::model::{CaBundle, Distribution, Endpoint, Secret};
 use crate::net::http::Failure;
 
@@ -24,7 +24,7 @@ impl Client {
     /// Without a `lifetime` the token never expires.
     pub async fn invite(&self, lifetime: Option<Duration>) -> Result<Invitation, ApiError> {
         // An administrator may come through a tunnel or proxy, so the cluster is asked how nodes see it.
-        let reply = self.fetch("/api/v1/namespaces/kube-public/configmaps/cluster-info").await?;
+        let reply = self.fetch(CLUSTER_INFO).await?;
         let info: Value = ApiError::decode(&reply)?;
         let (public, ca) = Kubeconfig::published(info["data"]["kubeconfig"].as_str().unwrap_or_default())?;
         let server = if public.is_local_only() { self.endpoint().clone() } else { public };

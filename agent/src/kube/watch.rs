@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::client::{LARGEST_OBJECT, escaped};
 use super::{ApiError, Client};
-use crate::net::http::{Failure, REQUEST_DEADLINE, Reply};
+use crate::net::http::{Failure, NO_ANSWER, REQUEST_DEADLINE, Reply};
 
 /// The API server sends a bookmark each minute. A proxy whose server has hung sends nothing, and
 /// still answers keep-alives.
@@ -56,7 +56,7 @@ impl Watch {
             length.as_secs(),
         );
         let opening = client.send(client.request(Method::GET, &path).timeout(length + REQUEST_DEADLINE));
-        let late = |_| Failure::Silent("no answer in time".to_owned());
+        let late = |_| Failure::Silent(NO_ANSWER.to_owned());
         let response = tokio::time::timeout(REQUEST_DEADLINE, opening).await.map_err(late)??;
         if !response.status().is_success() {
             let refusal = ApiError::decode::<Value>(&Reply::read(response, LARGEST_OBJECT).await?);

@@ -7,7 +7,8 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-const API_PORT: u16 = 6443;
+pub(crate) const API_PORT: u16 = 6443;
+pub(crate) const RKE2_SUPERVISOR_PORT: u16 = 9345;
 /// Where the pods of a Talos cluster expect the API on every node.
 pub const BALANCER_PORT: u16 = 7445;
 

@@ -105,6 +105,7 @@ impl Facts {
     pub(crate) fn found_cluster(&self) -> Option<&Cluster> {
         self.cluster.as_ref()?.as_ref().ok()
     }
+
     pub(crate) fn quirks(&self) -> super::Quirks {
         self.distribution.quirks()
     }
@@ -154,7 +155,11 @@ pub struct Machine {
 
 impl Machine {
     pub fn holds(&self, ip: IpAddr) -> bool {
-        self.addresses.iter().any(|address| address.ip == ip)
+        self.address(ip).is_some()
+    }
+
+    pub(crate) fn address(&self, ip: IpAddr) -> Option<&NodeAddress> {
+        self.addresses.iter().find(|address| address.ip == ip)
     }
 }
 

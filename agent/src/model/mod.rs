@@ -40,6 +40,7 @@ pub use change::{
     Stage,
 };
 pub use deprecated::*;
+pub(crate) use endpoint::{API_PORT, RKE2_SUPERVISOR_PORT};
 pub use endpoint::{BALANCER_PORT, Endpoint};
 pub use facts::{
     Access, Cluster, Credentials, Datastore, Facts, Kubelet, LocalState, Machine, NameFacts, Pause, Pods,

@@ -31,10 +31,13 @@ impl Node {
     pub(crate) const CORDON: &str = "muster.dev/cordon";
     /// The annotation that lists the taints which the Node got from a role.
     pub(crate) const TAINTS: &str = "muster.dev/taints";
+    /// The taint that a cloud controller lifts once it has initialised the Node.
+    pub(crate) const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
     pub(crate) fn has_own_cordon(&self) -> bool {
         self.annotations.contains_key(Self::CORDON)
     }
+
     pub fn is_control_plane(&self) -> bool {
         let has = |role: &str| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         has("control-plane") || has("master")

@@ -78,6 +78,10 @@ impl Details {
     pub(crate) fn change_state(&self) -> Option<ChangeState> {
         self.change.as_ref().map(|change| change.state)
     }
+
+    pub(crate) fn is_changing(&self) -> bool {
+        matches!(self.change_state(), Some(ChangeState::Draining | ChangeState::Applying))
+    }
 }
 
 /// What a caller can wait for.

@@ -7,9 +7,10 @@ use super::memory::Memory;
 use super::observe::Pass;
 use super::report::warn;
 use super::{apply, balancer, changes, converge, cordon, enrol, join, kubelet, reset, start_config};
+use crate::decide::registration;
 use crate::host::pod_network::BRIDGE;
 use crate::kube::ApiError;
-use crate::model::{Access, Cluster, Problem, Reason, Record, Step};
+use crate::model::{Cluster, Problem, Reason, Record, Step};
 
 const LONGEST_JITTER_MILLIS: u64 = 3000;
 
@@ -119,24 +120,14 @@ async fn start_again(pass: &mut Pass, record: Record) -> io::Result<()> {
     kubelet::restart(pass, &changes, record).await
 }
 
-/// The facts follow even if the disk does not, so that the pass does not take the step again.
-pub fn save(pass: &mut Pass, record: Record) -> io::Result<()> {
-    let was_changing_files = pass.facts.record.as_ref().is_some_and(|old| old.phase().is_changing_files());
-    if was_changing_files && !record.phase().is_changing_files() {
-        // First, so that no key is left behind. Without them the next pass finds the files in place, or missing.
-        pass.host.unstage()?;
-    }
-    pass.host.save_record(pass.facts.record.insert(record))
-}
-
 async fn keep_up(pass: &mut Pass, what: &Step, memory: &mut Memory) -> io::Result<()> {
     if let Step::PatchNode(patch) = what {
         start_config::relabel(pass, patch).unwrap_or_else(warn);
     }
-    match (what, pass.member(), &pass.facts.standing) {
-        (Step::SaveRecord(record), ..) => save(pass, *record.clone()),
+    match (what, pass.member(), registration(&pass.facts)) {
+        (Step::SaveRecord(record), ..) => pass.save(*record.clone()),
         (Step::SetHostname(name), ..) => pass.host.set_hostname(name),
-        (Step::RestoreClaim(claim), Some((client, name)), Some(Access::Accepted(seen))) => {
+        (Step::RestoreClaim(claim), Some((client, name)), Some(seen)) => {
             client.claim(name, seen, claim).await.map(drop).map_err(io::Error::other)
         }
         (Step::PatchNode(patch), Some((client, _)), _) => match &mut memory.watch {
@@ -153,7 +144,7 @@ async fn keep_up(pass: &mut Pass, what: &Step, memory: &mut Memory) -> io::Resul
             if let Some(found) = found.as_ref().ok().filter(|found| !found.is_empty()) {
                 record.control_planes.clone_from(found);
             }
-            save(pass, record)?;
+            pass.save(record)?;
             found.map(drop).map_err(io::Error::other)
         }
         _ => Ok(()),

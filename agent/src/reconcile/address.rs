@@ -19,7 +19,7 @@ pub async fn of_member(pass: &Pass, registration: &Registration) -> Choice {
         return of_record(pass, record, &peers);
     }
     let reported = registration.node.iter().flat_map(|node| &node.internal_addresses);
-    let mut reported = reported.filter_map(|ip| held(pass, *ip));
+    let mut reported = reported.filter_map(|ip| pass.facts.machine.address(*ip).cloned());
     let Some(first) = reported.next() else { return choose(pass, &server_addresses(pass).await) };
     let second = reported.find(|other| Family::of(other.ip) != Family::of(first.ip));
     let automatic = pass.loaded.node_ip.as_ref().and_then(NodeIp::automatic);
@@ -56,9 +56,16 @@ fn of_record(pass: &Pass, record: &Record, peers: &[IpAddr]) -> Choice {
             true => chooser.one(None, wanted),
             false => chooser.one(Some(family), wanted.and_then(|wanted| wanted.part_for(family))),
         };
-        let first = record.address.and_then(|ip| held(pass, ip).or_else(|| replace(Family::of(ip))));
+        let first = record
+            .address
+            .and_then(|ip| pass.facts.machine.address(ip).cloned().or_else(|| replace(Family::of(ip))));
         let second = record.second_address.zip(first.as_ref()).map(|(ip, first)| {
-            let present = held(pass, ip).or_else(|| chooser.beside(first, Family::of(ip), wanted));
+            let present = pass
+                .facts
+                .machine
+                .address(ip)
+                .cloned()
+                .or_else(|| chooser.beside(first, Family::of(ip), wanted));
             present.unwrap_or_else(|| NodeAddress { ip, ..first.clone() })
         });
         let automatic = record.applied.as_ref().and_then(|applied| applied.environment.automatic_address);
@@ -92,8 +99,4 @@ fn with_chooser(
     };
     let wanted = loaded.node_ip.clone().or_else(|| backend.default_node_ip(host, loaded));
     choose(&Chooser { addresses: &usable_addresses(loaded, facts), route: &route }, wanted.as_ref())
-}
-
-pub fn held(pass: &Pass, ip: IpAddr) -> Option<NodeAddress> {
-    pass.facts.machine.addresses.iter().find(|address| address.ip == ip).cloned()
 }

@@ -2,18 +2,17 @@
 
 use std::io;
 
-use super::act::save;
 use super::drift::Specs;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::report::warn;
 use super::{kubelet, post};
 use crate::config::changes::stale_state;
-use crate::decide::time_allowed;
+use crate::decide::{registration, time_allowed};
 use crate::distro::runtime;
 use crate::model::{
-    Access, Change, ChangeStep, Datastore, Drift, FailedChange, FileChange, Record, SlotAnswer, SlotRequest,
-    Stage, plain_text,
+    Change, ChangeStep, Datastore, Drift, FailedChange, FileChange, Record, SlotAnswer, SlotRequest, Stage,
+    plain_text,
 };
 
 pub async fn carry_out(pass: &mut Pass, step: &ChangeStep, memory: &mut Memory) -> io::Result<()> {
@@ -28,23 +27,20 @@ pub async fn carry_out(pass: &mut Pass, step: &ChangeStep, memory: &mut Memory) 
                 .unwrap_or(pass.settings.drain_timeout);
             let until = pass.facts.now.saturating_add(limit.as_secs());
             let change = Change { stage: Stage::Draining, drains: true, until, ..begin(pass, &drift) };
-            save(pass, Record { change: Some(change), failed_change: None, ..pass.record() })
+            pass.save(Record { change: Some(change), failed_change: None, ..pass.record() })
         }
         ChangeStep::Apply => apply(pass, &drift, memory).await,
         ChangeStep::Keep => {
             let mut record = pass.record();
             let inputs = record.change.take().map(|change| change.inputs);
             let applied_sources = pass.settings.origins.lasting();
-            save(
-                pass,
-                Record {
-                    applied: inputs.clone(),
-                    working: inputs,
-                    applied_by_hand: false,
-                    applied_sources,
-                    ..record
-                },
-            )?;
+            pass.save(Record {
+                applied: inputs.clone(),
+                working: inputs,
+                applied_by_hand: false,
+                applied_sources,
+                ..record
+            })?;
             pass.host.forget_rollback()
         }
         ChangeStep::RollBack(cause) => {
@@ -65,8 +61,7 @@ pub async fn carry_out(pass: &mut Pass, step: &ChangeStep, memory: &mut Memory) 
 }
 
 fn begin(Pass { facts, .. }: &Pass, drift: &Drift) -> Change {
-    let was_ready =
-        matches!(&facts.standing, Some(Access::Accepted(seen)) if seen.node.iter().any(|node| node.ready));
+    let was_ready = registration(facts).is_some_and(|seen| seen.node.iter().any(|node| node.ready));
     Change {
         inputs: drift.inputs.clone(),
         by_hand: facts.request.apply.is_some(),
@@ -88,11 +83,11 @@ async fn apply(pass: &mut Pass, drift: &Drift, memory: &mut Memory) -> io::Resul
     pass.host.save_rollback(&files, &stale)?;
     let drains = pass.record().change.is_some();
     let change = Change { stage: Stage::Writing, drains, refused_pods, ..begin(pass, drift) };
-    save(pass, Record { change: Some(change.clone()), failed_change: None, ..pass.record() })?;
+    pass.save(Record { change: Some(change.clone()), failed_change: None, ..pass.record() })?;
     let tried = async {
         put_in_place(pass, &[files, stale].concat(), memory).await??;
         let until = pass.host.system.now().saturating_add(time_allowed(&pass.facts)).as_secs();
-        save(pass, Record { change: Some(Change { stage: Stage::Trying, until, ..change }), ..pass.record() })
+        pass.save(Record { change: Some(Change { stage: Stage::Trying, until, ..change }), ..pass.record() })
     };
     match tried.await {
         Ok(()) => Ok(()),
@@ -106,7 +101,7 @@ async fn roll_back(pass: &mut Pass, cause: Option<String>, memory: &mut Memory) 
     record.failed_change = failure(pass, cause.clone()).or(record.failed_change);
     record.change.iter_mut().for_each(|change| change.stage = Stage::Writing);
     // A full disk must not keep the old files from returning.
-    let is_noted = save(pass, record).map_err(warn).is_ok();
+    let is_noted = pass.save(record).map_err(warn).is_ok();
     // To try again for a runtime that does not restart would only restart the kubelet for ever.
     put_in_place(pass, &pass.host.rollback()?.unwrap_or_default(), memory).await?.unwrap_or_else(warn);
     if is_noted {
@@ -122,7 +117,7 @@ fn failure(pass: &Pass, cause: Option<String>) -> Option<FailedChange> {
 
 fn end(pass: &mut Pass, cause: Option<String>) -> io::Result<()> {
     let failed_change = failure(pass, cause).or(pass.record().failed_change);
-    save(pass, Record { change: None, failed_change, ..pass.record() })
+    pass.save(Record { change: None, failed_change, ..pass.record() })
 }
 
 /// The inner result is that of the runtime's restart. A kubelet that was stopped is started whatever fails.

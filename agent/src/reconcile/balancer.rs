@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::act::save;
 use super::converge;
 use super::observe::Pass;
 use crate::host::Host;
@@ -43,12 +42,12 @@ pub async fn switch_to(pass: &mut Pass, endpoints: &[Endpoint]) -> io::Result<Re
     let before = pass.record();
     let balancer_port =
         pass.settings.local_balancer_port.filter(|_| before.balancer.is_empty()).or(before.balancer_port);
-    save(pass, Record { balancer: endpoints.to_vec(), balancer_port, detour: false, ..before.clone() })?;
+    pass.save(Record { balancer: endpoints.to_vec(), balancer_port, detour: false, ..before.clone() })?;
     let started = start(pass).await;
     if started.is_ok() {
         converge::change_server(pass, &pass.record().balancer_endpoint()?, pass.record()).await?;
     } else if before.balancer.is_empty() {
-        save(pass, before)?;
+        pass.save(before)?;
         retire(&pass.host).await?;
     }
     Ok(started)

@@ -6,10 +6,9 @@ use std::net::IpAddr;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::act::save;
 use super::memory::Memory;
 use super::observe::Pass;
-use super::{address, kubelet, preflight};
+use super::{kubelet, preflight};
 use crate::config;
 use crate::distro::{Baseline, Changes, NodeSpec, runtime};
 use crate::kube::ApiError;
@@ -140,7 +139,8 @@ pub async fn change_server(pass: &mut Pass, server: &Endpoint, mut record: Recor
 pub async fn change_address(pass: &mut Pass, new: IpAddr) -> io::Result<()> {
     let mut record = pass.record();
     let is_second = record.second_address.is_some_and(|second| Family::of(second) == Family::of(new));
-    let Some(address) = (if is_second { pass.facts.address.clone() } else { address::held(pass, new) })
+    let Some(address) =
+        (if is_second { pass.facts.address.clone() } else { pass.facts.machine.address(new).cloned() })
     else {
         return Ok(());
     };
@@ -155,7 +155,7 @@ pub async fn change_address(pass: &mut Pass, new: IpAddr) -> io::Result<()> {
     let record = Record { address: Some(ip), second_address: second, ..record };
     // Only the record lacks it. While that cannot be written, each pass would restart the kubelet.
     if changes.is_empty() && pass.facts.kubelet_process.is_some() {
-        save(pass, record.clone())?;
+        pass.save(record.clone())?;
         // Such a kubelet finds its new address by itself.
         if pass.addresses.automatic.is_some() {
             return Ok(());

@@ -16,8 +16,6 @@ use crate::host::Host;
 use crate::kube::{ApiError, Client};
 use crate::model::{Inputs, Node, Pod, Problem, Question, Reason, Record, Request, Result, Settings, Step};
 
-const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-
 /// Whether the Node still needed the step.
 pub async fn follow(pass: &Pass, what: &Step) -> Result<bool, ApiError> {
     match (what, pass.member()) {
@@ -65,7 +63,7 @@ fn cordoned_node(name: &str, applied: &Inputs) -> Value {
     let (flags, fields) = (&document["kubelet-args"], &document["kubelet-config"]);
     let mut taints: Vec<_> = settings.taints.iter().map(|taint| json!(taint)).collect();
     if flags["cloud-provider"] == "external" {
-        taints.push(json!({ "key": CLOUD_TAINT, "value": "true", "effect": "NoSchedule" }));
+        taints.push(json!({ "key": Node::CLOUD_TAINT, "value": "true", "effect": "NoSchedule" }));
     }
     json!({
         "metadata": { "name": name, "labels": settings.labels, "annotations": { Node::CORDON: FOR_READY_WHEN } },

@@ -12,12 +12,12 @@ use super::observe::Pass;
 use super::preflight;
 use crate::checks;
 use crate::config::{self, changes};
-use crate::decide::labels_to_come;
+use crate::decide::{labels_to_come, registration};
 use crate::distro::{Baseline, Changes, Keys, NodeSpec, runtime};
 use crate::kube::Client;
 use crate::model::{
-    Access, Drift, Environment, Finding, Inputs, Need, Node, NodeIp, Pending, Problem, Reason, Record,
-    Result, Settings, minor_version,
+    Drift, Environment, Finding, Inputs, Need, Node, NodeIp, Pending, Problem, Reason, Record, Result,
+    Settings, minor_version,
 };
 
 /// A node may read the cluster's config and not watch it. This keeps it under one request a minute.
@@ -100,7 +100,7 @@ fn inputs(pass: &Pass, record: &Record, environment: Environment) -> Inputs {
 }
 
 pub async fn look(pass: &Pass, cache: &mut Cache) -> Result<Drift> {
-    let (Some((client, name)), Some(Access::Accepted(seen))) = (pass.member(), &pass.facts.standing) else {
+    let (Some((client, name)), Some(seen)) = (pass.member(), registration(&pass.facts)) else {
         return Ok(Drift::default());
     };
     let (node, record) = (seen.node.clone().unwrap_or_default(), pass.record());
@@ -276,7 +276,7 @@ async fn clear(
     inputs: &Inputs,
 ) -> Result<Option<String>> {
     let survey = preflight::survey(pass, None).await;
-    let installed = survey.version.as_deref().ok().and_then(minor_version);
+    let installed = survey.kubelet_minor();
     if let Some((installed, running)) =
         installed.zip(minor_version(&node.kubelet_version)).filter(|(a, b)| a != b)
     {

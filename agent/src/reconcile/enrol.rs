@@ -4,7 +4,6 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::act::save;
 use super::admission::ConfigService;
 use super::locate::{Search, token};
 use super::memory::{Application, Memory, Polls};
@@ -223,7 +222,7 @@ fn apply(pass: &mut Pass, name: &str, cluster: &Cluster, search: Search) -> Resu
     // First use ends here, before the token is sent, whether or not the join succeeds.
     if search.trust == Trust::FirstUse {
         let record = pass.facts.record.clone().unwrap_or_else(|| pass.blank_record());
-        save(pass, Record { ca: Some(cluster.ca.clone()), ..record })?;
+        pass.save(Record { ca: Some(cluster.ca.clone()), ..record })?;
     }
     let request = CertificateRequest::new(name).map_err(io::Error::other)?;
     let (name, cluster, polls) = (name.to_owned(), cluster.clone(), Polls::default());

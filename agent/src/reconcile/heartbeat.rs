@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::report::{say, store};
 use crate::host::Host;
@@ -21,7 +21,7 @@ const HUNG_AFTER: Duration = Duration::from_secs(20 * 60);
 /// Runs until it is dropped.
 pub struct Heartbeat {
     vitals: watch::Sender<Vitals>,
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,17 +35,11 @@ struct Vitals {
 impl Heartbeat {
     pub fn start(host: &Host, status: watch::Sender<Status>) -> Self {
         let (vitals, current) = watch::channel(Vitals { kubelet: None, published: None });
-        Self { vitals, task: tokio::spawn(beat(host.clone(), status, current)) }
+        Self { vitals, _task: AbortOnDropHandle::new(tokio::spawn(beat(host.clone(), status, current))) }
     }
 
     pub fn published(&self, kubelet: Option<u32>) {
         self.vitals.send_replace(Vitals { kubelet, published: Some(Instant::now()) });
-    }
-}
-
-impl Drop for Heartbeat {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::act::save;
 use super::enrol::Enrolment;
 use super::locate::token;
 use super::memory::Memory;
@@ -80,7 +79,7 @@ fn begin(pass: &mut Pass, enrolment: &Enrolment, claim: &Claim, repair: Repair) 
     let promotes = facts.node_type == NodeType::ControlPlane && facts.quirks().control_plane_tool.is_some();
     reset::set_aside(pass)?;
     host.stage(files)?;
-    save(pass, record.begin_join(repair, promotes))
+    pass.save(record.begin_join(repair, promotes))
 }
 
 /// What still holds of the old record.
@@ -109,7 +108,7 @@ pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem>
             return Err(problem);
         }
         let cni_configs_before = Some(pass.host.cni_configs()?);
-        save(pass, Record { cni_configs_before, ..pass.record() }.finish_reset())?;
+        pass.save(Record { cni_configs_before, ..pass.record() }.finish_reset())?;
     }
     let Phase::Installing { keep_running } = pass.record().phase() else { return Ok(()) };
     if !keep_running {
@@ -121,7 +120,7 @@ pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem>
         runtime::reload(&pass.host, &files).await?;
         step(format_args!("wrote the files for {}", pass.backend.unit()));
     }
-    save(pass, pass.record().finish_install())?;
+    pass.save(pass.record().finish_install())?;
     if !pass.record().balancer.is_empty() {
         balancer::start(pass).await?;
     }
@@ -134,7 +133,7 @@ pub async fn finish(pass: &mut Pass, memory: &mut Memory) -> Result<(), Problem>
 
 /// A datastore has turned up, so the host gets its kubelet back.
 async fn abandon(pass: &mut Pass) -> io::Result<()> {
-    save(pass, pass.record().abandon())?;
+    pass.save(pass.record().abandon())?;
     if pass.facts.kubelet == Kubelet::Stopped && pass.facts.state.configured {
         pass.unit = pass.host.unit(pass.backend.unit()).await;
         kubelet::start(pass, None).await?;
@@ -151,7 +150,7 @@ pub async fn promote(pass: &mut Pass) -> Result<(), Problem> {
         pass.backend.promote(&pass.host, &pass.loaded, &pass.record(), token(&pass.loaded)?).await?;
     step(format_args!("made this a control-plane node"));
     let record = pass.record().finish_promotion();
-    let Some(server) = own_api else { return Ok(save(pass, record)?) };
+    let Some(server) = own_api else { return Ok(pass.save(record)?) };
     // It runs etcd now, so it is restarted and never stopped.
     pass.facts.datastore = Datastore::of(find_datastore(&pass.host).await);
     Ok(converge::change_server(pass, &server, Record { detour: false, ..record }).await?)

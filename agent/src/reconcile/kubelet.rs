@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use super::act::save;
 use super::cordon;
 use super::locate::token;
 use super::observe::Pass;
@@ -36,7 +35,7 @@ pub async fn restart(pass: &mut Pass, changes: &[FileChange], record: Record) ->
     let record = if changed.is_ok() { record } else { pass.record() };
     let kubelet_restarts = record.kubelet_restarts.after_one_more(pass.facts.now);
     // A full disk must not keep it down: it is what frees space.
-    save(pass, Record { kubelet_restarts, ..record }).unwrap_or_else(warn);
+    pass.save(Record { kubelet_restarts, ..record }).unwrap_or_else(warn);
     pass.unit = pass.host.unit(pass.backend.unit()).await;
     start(pass, own_clusters_token(pass)).await.and(changed)
 }

@@ -1,4 +1,4 @@
-//! Gathers the facts of one pass. Nothing here changes the host or the cluster.
+//! The facts of one pass, and its record. Gathering them changes neither the host nor the cluster.
 
 use std::io;
 use std::sync::Arc;
@@ -191,5 +191,16 @@ impl Pass {
     /// This machine's, or else a blank one.
     pub fn record(&self) -> Record {
         own_record(&self.facts).cloned().unwrap_or_else(|| self.blank_record())
+    }
+
+    /// The facts follow even if the disk does not, so that the pass does not take the step again.
+    pub fn save(&mut self, record: Record) -> io::Result<()> {
+        let was_changing_files =
+            self.facts.record.as_ref().is_some_and(|old| old.phase().is_changing_files());
+        if was_changing_files && !record.phase().is_changing_files() {
+            // First, so that no key is left behind. Without them the next pass finds the files in place, or missing.
+            self.host.unstage()?;
+        }
+        self.host.save_record(self.facts.record.insert(record))
     }
 }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use super::memory::Memory;
 use super::observe::Pass;
 use crate::checks::{self, Context};
+use crate::decide::registration;
 use crate::distro::{Keys, Survey, YAML};
 use crate::host::cni::CONFIGS;
 use crate::host::runtime::Runtime;
-use crate::model::{Access, Settings};
+use crate::model::Settings;
 
 pub async fn look(pass: &mut Pass, memory: &mut Memory) {
-    let (Some(_), Some(Access::Accepted(seen))) = (pass.member(), &pass.facts.standing) else { return };
+    let Some(seen) = pass.member().and(registration(&pass.facts)) else { return };
     let Some(node) = seen.node.as_ref().filter(|node| node.ready && pass.kubelet.is_some()) else { return };
     let mut network = None;
     if !pass.facts.quirks().manages_host {

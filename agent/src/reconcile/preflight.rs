@@ -9,7 +9,7 @@ use crate::checks::{self, Check, Context};
 use crate::decide::node_name;
 use crate::distro::{Survey, runtime};
 use crate::kube::{ApiError, Client};
-use crate::model::{Environment, Finding, Problem, Reason, minor_version};
+use crate::model::{Environment, Finding, Problem, Reason};
 
 pub async fn survey(pass: &Pass, known_version: Option<String>) -> Survey {
     Survey::of(&pass.host, &*pass.backend, &pass.settings, pass.unit.as_ref().ok(), known_version).await
@@ -64,7 +64,7 @@ pub async fn of_cluster(pass: &Pass, api: &Client, machine: Environment) -> Resu
 
 /// What keeps the kubelet's config from being written.
 pub fn obstacle_to_writing(pass: &Pass, survey: &Survey, checks: &[Check]) -> Option<Problem> {
-    let minor = survey.version.as_deref().ok().and_then(minor_version);
+    let minor = survey.kubelet_minor();
     Finding::fatal(&pass.settings.kubelet_findings, minor)
         .or_else(|| awaited_file(pass))
         .or_else(|| checks::obstacle(checks))

@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::act::save;
 use super::memory::Memory;
 use super::observe::Pass;
 use super::pods::Pods;
@@ -52,7 +51,7 @@ fn begin_leaving(pass: &mut Pass) -> io::Result<()> {
         changes.and_then(|changes| pass.host.apply(&changes)).unwrap_or_else(warn);
     }
     let Record { runtime_socket, cni_configs_before, .. } = old;
-    save(pass, Record { runtime_socket, cni_configs_before, ..pass.blank_record() }.begin_leaving())
+    pass.save(Record { runtime_socket, cni_configs_before, ..pass.blank_record() }.begin_leaving())
 }
 
 /// As a person's reset, but no copy of a key is kept: its certificate cannot be revoked.

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::act::save;
 use super::converge::{applied_again, render, without_secrets};
 use super::observe::Pass;
 use crate::distro::{Changes, NodeSpec, YAML};
@@ -53,5 +52,5 @@ pub fn relabel(pass: &mut Pass, patch: &NodePatch) -> io::Result<()> {
     for inputs in record.applied.iter_mut().chain(&mut record.working) {
         inputs.settings.relabel(patch, &pass.loaded.labels);
     }
-    save(pass, record)
+    pass.save(record)
 }

@@ -4,10 +4,12 @@ use super::locate::Search;
 use super::memory::Memory;
 use super::observe::Pass;
 use crate::checks;
-use crate::decide::{is_disowned, node_name, own_record, own_server, present_name, recorded_progress};
+use crate::decide::{
+    is_disowned, node_name, own_record, own_server, present_name, recorded_progress, registration,
+};
 use crate::distro::Survey;
 use crate::model::{
-    Access, Details, Drift, Inputs, Kubelet, Outcome, Pending, Reason, Status, plain_text, timestamp,
+    Details, Drift, Inputs, Kubelet, Outcome, Pending, Reason, Status, plain_text, timestamp,
 };
 
 /// With their values cut short, these fit in a report.
@@ -79,10 +81,7 @@ pub fn with_drift(pass: &Pass, outcome: &Outcome, drift: Option<&Drift>) -> Stat
 }
 
 fn details(Pass { facts, .. }: &Pass, outcome: &Outcome, drift: Option<&Drift>) -> Details {
-    let node = match &facts.standing {
-        Some(Access::Accepted(seen)) if !is_disowned(facts) => seen.node.as_ref(),
-        _ => None,
-    };
+    let node = registration(facts).filter(|_| !is_disowned(facts)).and_then(|seen| seen.node.as_ref());
     let record = own_record(facts);
     let in_step = drift
         .filter(|drift| drift.pending.is_empty() && drift.inputs != Inputs::default())

@@ -1,19 +1,23 @@
 //! Who has made a request, and whether it is served.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::time::Instant;
 
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
 use hyper::http::request::Parts;
+use semver::Version;
 
+use super::admission::challenge::Proved;
 use super::admission::is_reserved_name;
-use super::fleet::Caller;
 use super::http::{json, text};
-use super::inventory::{Entry, Retired};
+use super::inventory::{Entry, Inventory, Retired};
+use super::report::MAX_NAME_BYTES;
 use super::settings::Admit;
 use super::site::Refusal;
-use super::{BootStage, Service, now};
+use super::{BootStage, Service, now, one_line};
+use crate::config::mac;
 use crate::model::{Covered, Denial, Introduction, ResetPolicy, Retirement, Session};
 use crate::net::server::{Response, with_header};
 
@@ -25,6 +29,55 @@ pub struct Admitted {
     pub caller: Caller,
     /// Under `admit: identity` there always is one.
     pub entry: Option<Entry>,
+}
+
+/// Who made a request. Its texts are bounded, and fit for a log.
+#[derive(Clone)]
+pub struct Caller {
+    pub address: IpAddr,
+    pub stated: Introduction,
+    /// `None` for any other client than an agent.
+    pub agent: Option<Version>,
+    pub proved: Option<Proved>,
+    /// The name that the proof earns.
+    pub bound_name: Option<String>,
+    /// What it calls its node in a report, whatever it is bound to.
+    pub stated_node: Option<String>,
+}
+
+impl Caller {
+    pub fn new(address: IpAddr, stated: Introduction) -> Self {
+        let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
+        let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
+        let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
+        Self { address, stated, agent: None, proved: None, bound_name: None, stated_node: None }
+    }
+
+    pub(super) fn entry<'a>(&self, inventory: &'a Inventory) -> Option<&'a Entry> {
+        match &self.bound_name {
+            Some(name) => inventory.named(name),
+            None => inventory.find(&self.stated, self.address),
+        }
+    }
+
+    /// What stays the same when DHCP gives the machine another address.
+    pub(super) fn key(&self) -> String {
+        if let Some(proved) = &self.proved {
+            // No stated text has a line end.
+            return format!("\n{}", proved.fingerprint);
+        }
+        let Introduction { hostname, serial, macs } = &self.stated;
+        let otherwise = || format!("{} {}", self.address, hostname.as_deref().unwrap_or_default());
+        macs.first().or(serial.as_ref()).cloned().unwrap_or_else(otherwise)
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.address)?;
+        let Introduction { hostname, macs, .. } = &self.stated;
+        hostname.iter().chain(macs.first()).try_for_each(|text| write!(f, " {text:?}"))
+    }
 }
 
 /// The key and the subnet, which hold in either mode.

@@ -1,22 +1,19 @@
 //! What the service remembers of each machine. It lives in memory only, and reports fill it again.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use semver::Version;
 
-use super::admission::challenge::Proved;
+use super::callers::Caller;
 use super::inventory::{Entry, Inventory};
-use super::overview::{Row, State, one_line};
-use super::report::MAX_NAME_BYTES;
+use super::overview::{Row, State};
 pub use super::report::Report;
 use super::reporters::Reporters;
 use super::site::Refusal;
-use crate::config::mac;
-use crate::model::{ChangeState, Details, Introduction, Reason};
+use crate::model::{ChangeState, Details, Reason};
 
 pub const MAX_MACHINES: usize = 10_000;
 /// Kept apart, so that strangers cannot push admitted machines out.
@@ -26,20 +23,6 @@ const SILENT_AFTER: Duration = Duration::from_secs(5 * 60);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 const RETIRED: &str = "it is retired, and is not admitted";
-
-/// Who made a request. Its texts are bounded, and fit for a log.
-#[derive(Clone)]
-pub struct Caller {
-    pub address: IpAddr,
-    pub stated: Introduction,
-    /// `None` for any other client than an agent.
-    pub agent: Option<Version>,
-    pub proved: Option<Proved>,
-    /// The name that the proof earns.
-    pub bound_name: Option<String>,
-    /// What it calls its node in a report, whatever it is bound to.
-    pub stated_node: Option<String>,
-}
 
 /// A node's own latest report.
 pub(super) struct Heard<'a> {
@@ -68,41 +51,6 @@ pub struct Fleet {
     refused: IndexMap<String, MachineRecord>,
     /// Of `admitted`.
     reporters: Reporters,
-}
-
-impl Caller {
-    pub fn new(address: IpAddr, stated: Introduction) -> Self {
-        let name = |text: Option<String>| text.map(|text| one_line(&text, MAX_NAME_BYTES));
-        let macs = stated.macs.iter().filter_map(|text| mac(text)).collect();
-        let stated = Introduction { hostname: name(stated.hostname), serial: name(stated.serial), macs };
-        Self { address, stated, agent: None, proved: None, bound_name: None, stated_node: None }
-    }
-
-    fn entry<'a>(&self, inventory: &'a Inventory) -> Option<&'a Entry> {
-        match &self.bound_name {
-            Some(name) => inventory.named(name),
-            None => inventory.find(&self.stated, self.address),
-        }
-    }
-
-    /// What stays the same when DHCP gives the machine another address.
-    fn key(&self) -> String {
-        if let Some(proved) = &self.proved {
-            // No stated text has a line end.
-            return format!("\n{}", proved.fingerprint);
-        }
-        let Introduction { hostname, serial, macs } = &self.stated;
-        let otherwise = || format!("{} {}", self.address, hostname.as_deref().unwrap_or_default());
-        macs.first().or(serial.as_ref()).cloned().unwrap_or_else(otherwise)
-    }
-}
-
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.address)?;
-        let Introduction { hostname, macs, .. } = &self.stated;
-        hostname.iter().chain(macs.first()).try_for_each(|text| write!(f, " {text:?}"))
-    }
 }
 
 impl Fleet {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::inventory::{Entry, Inventory};
 use super::settings::{Admit, Settings};
 use crate::config::changes;
-use crate::model::{Introduction, Need};
+use crate::model::Need;
 
 /// The keys whose effect `how` spells out.
 const TOLD: &[&str] = &[
@@ -53,7 +53,10 @@ pub fn describe(before: Site<'_>, after: Site<'_>) -> String {
             }
             Some(old) => {
                 lines.extend(of_row(old, entry, after.0));
-                groups.entry((role(before.0, old), role(after.0, entry))).or_default().push(&entry.name)
+                groups
+                    .entry((before.0.expected_role(old), after.0.expected_role(entry)))
+                    .or_default()
+                    .push(&entry.name)
             }
         }
     }
@@ -129,15 +132,6 @@ fn of_row(old: &Entry, new: &Entry, settings: &Settings) -> Vec<String> {
     let labels = changes::differences(&json!({ "labels": old.labels }), &json!({ "labels": new.labels }));
     lines.extend(labels.iter().map(|it| format!("{name}: {}", it.values())));
     lines
-}
-
-fn role(settings: &Settings, entry: &Entry) -> Option<String> {
-    let stated = Introduction {
-        hostname: Some(entry.name.clone()),
-        serial: entry.serial.clone(),
-        macs: entry.mac.iter().cloned().collect(),
-    };
-    entry.role.clone().or_else(|| settings.node.role_of(&stated, entry.address))
 }
 
 fn how(before: &Settings, old_role: Option<&str>, after: &Settings, new_role: Option<&str>) -> Vec<String> {

@@ -11,8 +11,8 @@ use hyper::http::request::Parts;
 use hyper::{Request, StatusCode};
 
 use super::admission::certificate;
-use super::callers::{self, Admitted, Rejection};
-use super::fleet::{Caller, Report};
+use super::callers::{self, Admitted, Caller, Rejection};
+use super::fleet::Report;
 use super::http::{json, method_not_allowed, reply, text};
 use super::inventory::Entry;
 use super::settings::Admit;
@@ -20,14 +20,13 @@ use super::site::Refusal;
 use super::tokens::Grant;
 use super::{BootStage, Service, Shared, now, rollout, view};
 use crate::config::{ForMachine, check_node_name};
-use crate::model::{Distribution, Endpoint, SigningAnswer, SlotRequest};
+use crate::model::{Distribution, Endpoint, RKE2_SUPERVISOR_PORT, SigningAnswer, SlotRequest};
 use crate::net::server::{Response, with_header};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const RETRY_AFTER_SECONDS: &str = "5";
-const RKE2_SUPERVISOR_PORT: u16 = 9345;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {

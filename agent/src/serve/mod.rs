@@ -13,6 +13,7 @@ mod http;
 mod identity;
 mod impact;
 mod inventory;
+mod line;
 mod machines;
 mod metrics;
 mod nodes;
@@ -32,7 +33,7 @@ mod view;
 use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 use tokio_util::task::AbortOnDropHandle;
@@ -42,14 +43,16 @@ pub(crate) use self::admission::commands::Bindings;
 pub use self::admission::request::NodeRequest;
 use self::admission::waiting::Waiting;
 pub use self::boot::{Boot, BootRequest, BootStage};
+pub use self::callers::Caller;
 use self::files::Files;
-pub use self::fleet::{Caller, Fleet, Report};
+pub use self::fleet::{Fleet, Report};
 use self::history::History;
 use self::http::{Api, Listener};
 pub use self::inventory::Inventory;
+pub use self::line::one_line;
 use self::metrics::Requests;
 pub(crate) use self::overview::Row;
-pub use self::overview::{Filter, Overview, PendingRequest, Rollout, State, one_line};
+pub use self::overview::{Filter, Overview, PendingRequest, Rollout, State};
 pub use self::page::render as page;
 use self::settings::Admit;
 pub use self::settings::{DEFAULT_VIEW, Options};
@@ -58,6 +61,8 @@ use self::tokens::{Access, Grant, TokenManager};
 use crate::host::Host;
 use crate::kube::{ApiError, Client};
 use crate::model::{Pin, plain_text};
+
+const RETRY: Duration = Duration::from_secs(5);
 
 /// All that requests read and write. The lock is never held across a wait.
 struct Service {
@@ -103,6 +108,12 @@ impl Shared {
 
     fn lock(&self) -> MutexGuard<'_, Service> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Between two watches. One that has only grown too old is no fault.
+    async fn wait_after(&self, key: &'static str, error: ApiError) {
+        self.lock().set_cluster_fault(key, Some(&error).filter(|error| error.code() != Some(410)));
+        tokio::time::sleep(RETRY).await;
     }
 }
 

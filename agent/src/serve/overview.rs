@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{Boot, BootStage};
-use crate::model::{ChangeState, Details, Fingerprint, KeyKind, Progress, Reason, plain_text};
+use crate::model::{ChangeState, Details, Fingerprint, KeyKind, Progress, Reason};
 
 /// In the order in which they need a person.
 #[derive(
@@ -143,7 +143,7 @@ impl Overview {
 
 impl Row {
     pub(super) fn is_changing(&self) -> bool {
-        matches!(self.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying))
+        self.details.is_changing()
     }
 
     /// A word or two for each thing that is out of the ordinary.
@@ -208,11 +208,4 @@ impl Row {
         let (length, unit) = units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, 's'));
         format!("{}{unit} ago", seconds / length)
     }
-}
-
-/// Outside text as one line, cut after `most` bytes, that can neither steer a terminal nor turn its neighbours around.
-pub fn one_line(text: &str, most: usize) -> String {
-    let is_layout = |c| matches!(c, '\n' | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let line = plain_text(text).replace(is_layout, " ");
-    if line.len() <= most { line } else { format!("{}…", &line[..line.floor_char_boundary(most)]) }
 }

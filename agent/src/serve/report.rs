@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::overview::{State, one_line};
+use super::one_line;
+use super::overview::State;
 use crate::model::{Details, LastFailure, Pending, Progress, Reason};
 
 pub const MAX_NAME_BYTES: usize = 64;

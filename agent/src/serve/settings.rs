@@ -13,6 +13,7 @@ use crate::config::tree::{self, Node, Origin, Value};
 use crate::config::{
     ProtectedLabels, ROLE_LABEL, ServedDocument, check_any_label, listen_address, nearest, quotable,
 };
+use crate::model::Introduction;
 
 const DEFAULT_CONFIG: &str = "/etc/muster/serve.yaml";
 pub const DEFAULT_VIEW: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9444);
@@ -206,6 +207,16 @@ impl Settings {
         entry.role.as_deref().or(self.node.named_role())
     }
 
+    /// The role that the machine will get if it states what its row has.
+    pub fn expected_role(&self, entry: &Entry) -> Option<String> {
+        let stated = Introduction {
+            hostname: Some(entry.name.clone()),
+            serial: entry.serial.clone(),
+            macs: entry.mac.iter().cloned().collect(),
+        };
+        entry.role.clone().or_else(|| self.node.role_of(&stated, entry.address))
+    }
+
     fn faults_between_keys(&self, root: &Node) -> Vec<String> {
         let mut faults = Vec::new();
         for key in ["rollout", "boot"] {
@@ -245,15 +256,12 @@ impl Settings {
     fn set(&mut self, key: &str, node: &Node, folder: &Path) -> Result<(), String> {
         let fault = |cause: &str| node.origin.fault(key, cause);
         // A rule that was left blank by mistake must not open the service to more machines.
-        let text = || {
-            let text = node.text().map(str::trim).filter(|text| !text.is_empty());
-            text.ok_or_else(|| fault("expected one value; give it, or remove the key"))
-        };
+        let text = || node.required_text(key);
         let is_second = |first: &str, second: &str| match text()?.to_lowercase() {
             word if word == first || word == second => Ok(word == second),
             _ => Err(fault(&format!("write {first} or {second}"))),
         };
-        let switch = || tree::boolean(text()?).ok_or_else(|| fault("write true or false"));
+        let switch = || crate::config::switch(text()?).map_err(|fix| fault(&fix));
         match key {
             "admit" => {
                 self.admit = if is_second("token", "identity")? { Admit::Identity } else { Admit::Token }

@@ -22,9 +22,10 @@ pub fn install(os: &Os<'_>, disk: &Disk, dir: &Path, wanted: &[String]) -> Resul
     );
     let [_, efi, system] = &disk.partitions[..] else { bail!("the new disk does not have three partitions") };
     let (root, is_pc) = (os.root, os.processor == Processor::Amd64);
-    let (platform, efi_name, console) = match os.processor {
-        Processor::Amd64 => ("x86_64-efi", "BOOTX64.EFI", "ttyS0"),
-        Processor::Arm64 => ("arm64-efi", "BOOTAA64.EFI", "ttyAMA0"),
+    let console = os.processor.serial_console();
+    let (platform, efi_name) = match os.processor {
+        Processor::Amd64 => ("x86_64-efi", "BOOTX64.EFI"),
+        Processor::Arm64 => ("arm64-efi", "BOOTAA64.EFI"),
     };
     fstab::forget_boot_disk(root)?;
     fstab::add(root, &format!("UUID={} / ext4 defaults 0 1", system.tag("UUID")))?;

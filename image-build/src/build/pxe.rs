@@ -11,7 +11,6 @@ use super::{fstab, initrd, kernel, network};
 use crate::chroot::Chroot;
 use crate::install::{APPARMOR, Options};
 use crate::os::{Family, Need, Os};
-use crate::program::Processor;
 use crate::root::{Root, name_of};
 use crate::tool::{Run, progress, tool};
 use crate::{checksum, selinux, units};
@@ -159,7 +158,7 @@ pub fn pack(root: &Root, base_url: Option<&str>, out: &Path) -> Result<()> {
         .show()
         .context("mksquashfs failed")?;
 
-    let console = if crate::os::processor(root)? == Processor::Amd64 { "ttyS0" } else { "ttyAMA0" };
+    let console = crate::os::processor(root)?.serial_console();
     // `quiet`, since the kernel waits for each line to cross the serial port.
     let arguments = format!(
         "rd.muster.root-sha256={} rd.live.overlay.overlayfs=1 rd.neednet=1 console=tty0 console={console},115200 quiet",

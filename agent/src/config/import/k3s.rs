@@ -4,9 +4,8 @@ use super::{Found, join_configuration};
 use crate::config::k3s::{counterpart, is_flag, is_for_servers, objection};
 use crate::config::key::Key;
 use crate::config::tree::{self, Map, Node};
-use crate::model::{Endpoint, K3sToken};
+use crate::model::{Endpoint, K3sToken, RKE2_SUPERVISOR_PORT};
 
-const RKE2_PORT: u16 = 9345;
 const RKE2_KEYS: &[&str] = &["profile", "cni", "cloud-provider-name", "ingress-controller"];
 
 fn is_of_k3s(name: &str) -> bool {
@@ -55,7 +54,7 @@ fn text<'a>(root: &'a Node, key: &str) -> Option<&'a str> {
 
 fn is_rke2(root: &Node, map: &Map) -> bool {
     let port = text(root, "server").and_then(|server| server.parse::<Endpoint>().ok()).map(|it| it.port());
-    port == Some(RKE2_PORT)
+    port == Some(RKE2_SUPERVISOR_PORT)
         || RKE2_KEYS.iter().any(|key| map.contains_key(*key))
         || root.origin.name.contains("rancher/rke2/")
 }

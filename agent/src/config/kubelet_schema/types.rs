@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::config::require;
+
 type Checked = Result<(), String>;
 
 const SUFFIXES: [(&str, f64); 15] = [
@@ -47,10 +49,6 @@ fn is_duration(text: &str) -> bool {
     let has_form = text.starts_with(is_numeral) && !text.ends_with(is_numeral);
     text == "0"
         || (has_form && units.all(|unit| ["ns", "us", "µs", "μs", "ms", "s", "m", "h"].contains(&unit)))
-}
-
-fn require(holds: bool, fix: &str) -> Checked {
-    if holds { Ok(()) } else { Err(fix.to_owned()) }
 }
 
 pub fn check_field(kind: &str, value: &Value) -> Checked {

@@ -19,11 +19,11 @@ use super::layer::{Layer, Rank, Reader, Word};
 use super::tree::Origin;
 use crate::host::Host;
 
-const BAKED: &str = "/usr/lib/muster/config.yaml";
+pub const BAKED: &str = "/usr/lib/muster/config.yaml";
 pub const ETC: &str = "/etc/muster/config.yaml";
 /// The likeliest slip of the name, which would otherwise leave a node waiting without a word.
 const ETC_SLIP: &str = "/etc/muster/config.yml";
-const DROP_INS: &str = "/etc/muster/config.d";
+pub const DROP_INS: &str = "/etc/muster/config.d";
 /// Read directly, so that a command run by hand sees what the service sees.
 const SYSTEM_CREDENTIALS: &str = "/run/credentials/@system";
 

@@ -11,9 +11,9 @@ use crate::config::layer::{self, Layer, Rank, Reader};
 use crate::config::show::hide_logins_in;
 use crate::config::tree::{self, Map, Node, Origin, Value};
 use crate::config::{fetch, k3s};
+use crate::host::store::DIRECTORY;
 use crate::model::yaml;
 
-const DIRECTORY: &str = "/var/lib/muster";
 /// A config document, with one more key: `config`, the path that `--config` gave.
 pub const PATH: &str = "/var/lib/muster/flags.json";
 

@@ -168,10 +168,7 @@ impl Backend for K3s {
     }
 
     fn is_removed_server(&self, host: &Host) -> bool {
-        self.is_server
-            && host
-                .exists(format!("/var/lib/rancher/{}/server/db/etcd/tombstone", self.product))
-                .unwrap_or(false)
+        self.is_server && host.exists(self.server_file("db/etcd/tombstone")).unwrap_or(false)
     }
 
     fn would_found_cluster(&self, host: &Host) -> bool {
@@ -183,8 +180,7 @@ impl Backend for K3s {
     }
 
     fn secret_files(&self) -> Vec<PathBuf> {
-        let of_server = ["token", "agent-token"]
-            .map(|name| format!("/var/lib/rancher/{}/server/{name}", self.product).into());
+        let of_server = ["token", "agent-token"].map(|name| self.server_file(name));
         [[self.token_file(), super::PASSWORD.into()], of_server].concat()
     }
 

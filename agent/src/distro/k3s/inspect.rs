@@ -52,7 +52,7 @@ impl K3s {
 
     /// They are made together and, unlike the kubelet's, renewed only near their end.
     fn end_of_servers_certificates(self, host: &Host) -> Option<u64> {
-        let path = format!("/var/lib/rancher/{}/server/tls/serving-kube-apiserver.crt", self.product);
+        let path = self.server_file("tls/serving-kube-apiserver.crt");
         let bundle = CaBundle::from_pem(&self.is_server.then(|| host.read(path).ok())???).ok()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(bundle.certificates().next()?).ok()?;
         certificate.validity().not_after.timestamp().try_into().ok()

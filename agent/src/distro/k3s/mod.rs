@@ -17,15 +17,15 @@ pub use files::kubelet_config;
 
 pub use super::PROTECTED_SYSCTLS;
 use crate::host::Host;
-use crate::model::{Distribution, K3sToken, NodeType, Settings, Token, Trust};
+use crate::model::{
+    API_PORT, Distribution, K3sToken, NodeType, RKE2_SUPERVISOR_PORT, Settings, Token, Trust,
+};
 
 /// Both products run their own containerd here.
 pub const RUNTIME_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
 const PASSWORD: &str = "/etc/rancher/node/password";
 /// The certificate that Muster got, for looking at the node until the unit has fetched its own.
 const OWN_IDENTITY: &str = "/var/lib/muster/node.pem";
-const RKE2_SUPERVISOR_PORT: u16 = 9345;
-const API_PORT: u16 = 6443;
 const FLANNEL_INTERFACE: &str = "flannel-iface";
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +64,10 @@ impl K3s {
 
     fn agent_file(self, name: &str) -> PathBuf {
         format!("/var/lib/rancher/{}/agent/{name}", self.product).into()
+    }
+
+    fn server_file(self, name: &str) -> PathBuf {
+        format!("/var/lib/rancher/{}/server/{name}", self.product).into()
     }
 
     fn drop_in(self) -> PathBuf {

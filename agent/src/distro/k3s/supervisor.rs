@@ -14,8 +14,8 @@ use crate::distro::{Applicant, Contact, Issuer, SERVICE_NAME, untrusted_ca};
 use crate::host::Host;
 use crate::kube::{ApiError, CertificateRequest, clock_skew};
 use crate::model::{
-    CaBundle, Cluster, Endpoint, Family, K3sToken, K10Hash, Likeness, Problem, Reason, Result, Secret,
-    StaleMember, Trust,
+    CaBundle, Cluster, Endpoint, Family, K3sToken, K10Hash, Problem, Reason, Result, Secret, StaleMember,
+    Trust,
 };
 use crate::net::http::{self, Failure, Reply};
 use crate::net::tls::{self, Peer};
@@ -297,10 +297,10 @@ fn mismatch(endpoint: &Endpoint, trust: &Trust, served: &[u8], claimed: &CaBundl
 }
 
 fn is_renamed_clone(host: &Host, name: &str) -> bool {
-    host.record().ok().flatten().is_some_and(|record| {
-        record.identity.compare(&host.identity()) == Likeness::Different
-            && record.name.as_deref() != Some(name)
-    })
+    host.record()
+        .ok()
+        .flatten()
+        .is_some_and(|record| !host.is_own(&record.identity) && record.name.as_deref() != Some(name))
 }
 
 /// Nodes that joined with a seed are locked out if this ever changes.

@@ -14,14 +14,13 @@ use crate::distro::to_yaml;
 use crate::host::{Host, output_of, run_holding};
 use crate::kube::Client;
 use crate::model::versions;
-use crate::model::{CaBundle, Endpoint, Problem, Reason, Record, Secret, Settings, minor_version};
+use crate::model::{API_PORT, CaBundle, Endpoint, Problem, Reason, Record, Secret, Settings, minor_version};
 
 /// On a tmpfs, and only while kubeadm runs: it holds the token and the certificate key.
 const JOIN_CONFIG: &str = "/run/muster/kubeadm-join.yaml";
 /// The same. With the token in this file, kubeadm needs no anonymous access to the cluster.
 const DISCOVERY: &str = "/run/muster/kubeadm-discovery.conf";
 const DEADLINE: Duration = Duration::from_secs(600);
-const API_PORT: u16 = 6443;
 
 /// The cluster that is joined, and the secrets to join it with.
 pub struct Admission<'a> {

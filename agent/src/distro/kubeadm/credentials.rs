@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::Path;
-use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -10,11 +9,11 @@ use serde_json::{Value, json};
 use super::{BOOTSTRAP_KUBECONFIG, CA, IDENTITY, KUBECONFIG, PKI};
 use crate::distro::{Changes, Format, Keys, ManagedFile, SERVICE_NAME, YAML, to_yaml};
 use crate::host::Host;
-use crate::model::{CaBundle, Endpoint, FileChange, Secret, balancer};
+use crate::model::{CaBundle, Endpoint, FileChange, Secret, balancer, timestamp};
 
 /// The CA, the certificate with its key, and last the kubeconfig.
 pub fn files(host: &Host, server: &Endpoint, ca: &CaBundle, identity: &Secret) -> io::Result<Changes> {
-    let now = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + host.system.now()).to_string();
+    let now = timestamp(host.system.now().as_secs());
     let dated = Path::new(PKI)
         .join(format!("kubelet-client-{}.pem", now.trim_end_matches('Z').replace(['T', ':'], "-")));
     let mut kubeconfig = json!({

@@ -77,14 +77,7 @@ fn arguments(keys: Keys) -> Value {
     let is_own = |(name, values): &(&String, &Value)| {
         OWN_FLAGS.contains(&name.as_str()) || **values == json!([format!("={DROP_INS}")])
     };
-    let flags = keys.iter().filter(|flag| !is_own(flag)).flat_map(|(name, values)| {
-        values
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .map(move |rest| format!("{name}{rest}"))
-    });
+    let flags = keys.iter().filter(|flag| !is_own(flag)).flat_map(spelt);
     json!({ "kubelet-args": by_flag_name(flags) })
 }
 
@@ -115,9 +108,12 @@ fn read_flags(bytes: &[u8]) -> io::Result<Keys> {
 fn write_flags(keys: &Keys, old: &[u8]) -> io::Result<String> {
     let old = String::from_utf8_lossy(old);
     let (before, _, after) = split(&old).unwrap_or(("", "", "\n"));
-    let flags = keys.iter().flat_map(|(name, values)| {
-        let values = values.as_array().into_iter().flatten().filter_map(Value::as_str);
-        values.map(move |rest| format!("--{name}{rest}"))
-    });
+    let flags = keys.iter().flat_map(spelt).map(|flag| format!("--{flag}"));
     Ok(format!("{before}{FLAGS_VARIABLE}=\"{}\"{after}", flags.format(" ")))
+}
+
+/// The flags of one name, without their dashes.
+fn spelt<'a>((name, values): (&'a String, &'a Value)) -> impl Iterator<Item = String> + 'a {
+    let values = values.as_array().into_iter().flatten().filter_map(Value::as_str);
+    values.map(move |rest| format!("{name}{rest}"))
 }

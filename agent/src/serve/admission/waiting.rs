@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::challenge::Proved;
 use crate::model::Fingerprint;
-use crate::serve::fleet::Caller;
+use crate::serve::Caller;
 use crate::serve::inventory::{Entry, Inventory};
 use crate::serve::overview::{Row, State};
 

@@ -12,8 +12,8 @@ use super::image::Image;
 use super::loader::Loader;
 use super::progress::Obstacle;
 use crate::config::mac;
+use crate::model::NodeType;
 use crate::model::boot_image::{DIRECT_INITRD, INITRD, KERNEL, ROOT};
-use crate::model::{Introduction, NodeType};
 use crate::serve::Service;
 
 pub const SCRIPT: &str = "boot.ipxe";
@@ -56,12 +56,7 @@ fn target(service: &mut Service, mac: &str, from: Option<IpAddr>, now: Instant) 
         boot.progress.unlisted(mac, from, now);
         return None;
     };
-    let stated = Introduction {
-        hostname: Some(entry.name.clone()),
-        serial: entry.serial.clone(),
-        macs: vec![mac.to_owned()],
-    };
-    let role = entry.role.clone().or_else(|| site.settings.node.role_of(&stated, entry.address));
+    let role = site.settings.expected_role(entry);
     let is_control_plane =
         site.settings.node.settings_of(role.as_deref()).node_type == NodeType::ControlPlane;
     let of_role = site

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use crate::config::tree::Node;
-use crate::config::{holds_secret, nearest, quotable};
+use crate::config::{holds_secret, port, quotable, unknown_among};
 use crate::model::StateDisk;
 
 const OF_ROLES: [&str; 3] = ["image", "state-disk", "arguments"];
@@ -60,20 +60,17 @@ impl Settings {
     pub fn set(&mut self, key: &str, node: &Node, folder: &Path) -> Result<(), String> {
         let fault = |cause: &str| node.origin.fault(key, cause);
         match key {
-            "interface" => self.interface = Some(text(key, node)?.to_owned()),
+            "interface" => self.interface = Some(node.required_text(key)?.to_owned()),
             "dhcp" => {
-                self.answers_dhcp = match text(key, node)?.to_lowercase().as_str() {
+                self.answers_dhcp = match node.required_text(key)?.to_lowercase().as_str() {
                     "proxy" => true,
                     // What YAML 1.1 tools make of `off`.
                     "off" | "false" => false,
                     _ => return Err(fault("write proxy or off")),
                 }
             }
-            "port" => {
-                let port = text(key, node)?.parse().ok().filter(|port| *port != 0);
-                self.port = port.ok_or_else(|| fault("write a port from 1 to 65535"))?;
-            }
-            "ipxe" => self.ipxe = Some(folder.join(text(key, node)?)),
+            "port" => self.port = port(node.required_text(key)?).map_err(|fix| fault(&fix))?,
+            "ipxe" => self.ipxe = Some(folder.join(node.required_text(key)?)),
             "roles" => {
                 for (role, node) in entries(node)? {
                     let choice = self.roles.entry(role.clone()).or_default();
@@ -106,23 +103,21 @@ impl Settings {
 impl Choice {
     fn set(&mut self, key: &str, node: &Node, folder: &Path, others: &[&str]) -> Result<(), String> {
         let fault = |cause: String| node.origin.fault(key, cause);
-        let unless_none = || text(key, node).map(|text| (!text.eq_ignore_ascii_case("none")).then_some(text));
+        let unless_none =
+            || node.required_text(key).map(|text| (!text.eq_ignore_ascii_case("none")).then_some(text));
         match key {
             "image" => self.image = Some(unless_none()?.map(|path| folder.join(path))),
             "state-disk" => {
                 self.state_disk = Some(unless_none()?.map(str::parse).transpose().map_err(fault)?)
             }
             "arguments" => {
-                let texts = node.items().iter().map(|item| text(key, item)).collect::<Result<Vec<_>, _>>()?;
+                let texts =
+                    node.items().iter().map(|item| item.required_text(key)).collect::<Result<Vec<_>, _>>()?;
                 self.arguments = kernel_arguments(&texts.join(" ")).map_err(fault)?;
             }
             _ => {
                 let known = [&OF_ROLES, others].concat();
-                let hint = nearest(key, known.clone())
-                    .map_or(format!("the keys are {}", known.join(", ")), |near| {
-                        format!("did you mean {near}?")
-                    });
-                return Err(node.origin.fault("boot", format!("unknown key {}; {hint}", quotable(key))));
+                return Err(node.origin.fault("boot", unknown_among(key, &known)));
             }
         }
         Ok(())
@@ -152,9 +147,4 @@ pub fn kernel_arguments(text: &str) -> Result<String, String> {
 fn entries(node: &Node) -> Result<impl Iterator<Item = (&String, &Node)>, String> {
     let fix = "expected a map, such as {image: /srv/muster/image}";
     node.map().map(|map| map.iter()).ok_or_else(|| node.origin.fault("boot", fix))
-}
-
-fn text<'a>(key: &str, node: &'a Node) -> Result<&'a str, String> {
-    let text = node.text().map(str::trim).filter(|text| !text.is_empty());
-    text.ok_or_else(|| node.origin.fault(key, "expected one value; give it, or remove the key"))
 }

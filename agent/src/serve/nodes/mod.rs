@@ -7,18 +7,17 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::patch::{Change, Wanted};
 use super::inventory::Entry;
-use super::{Service, Shared, now};
+use super::{RETRY, Service, Shared, now};
 use crate::config::{ROLE_LABEL, is_protected_label};
 use crate::kube::{ApiError, Client, Collection, NODES};
 use crate::model::{self, Settings};
 
 const KEY: &str = "manage-nodes";
 const PERIOD: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_secs(5);
 
 /// With the settings as they are now. An edit starts it anew, and with it each wait to take something away.
 pub async fn keep(shared: &Shared) -> Infallible {
@@ -30,8 +29,7 @@ pub async fn keep(shared: &Shared) -> Infallible {
     let mut surplus = HashMap::new();
     loop {
         let Err(error) = follow(shared, &client, &mut surplus).await;
-        shared.lock().set_cluster_fault(KEY, Some(&error).filter(|error| error.code() != Some(410)));
-        sleep(RETRY).await;
+        shared.wait_after(KEY, error).await;
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::tree::{self, Node};
-use crate::config::{nearest, quotable};
+use crate::config::tree::Node;
+use crate::config::{switch, unknown_among};
 
 #[derive(Clone, Copy, Default)]
 enum Budget {
@@ -53,9 +53,7 @@ impl Pace {
             let (text, fault) =
                 (node.text().unwrap_or_default().trim(), |fix: &str| node.origin.fault(key, fix));
             match key.as_str() {
-                "paused" => {
-                    self.is_paused = tree::boolean(text).ok_or_else(|| fault("write true or false"))?
-                }
+                "paused" => self.is_paused = switch(text).map_err(|fix| fault(&fix))?,
                 "max-unavailable" => {
                     self.budget = match text
                         .strip_suffix('%')
@@ -72,13 +70,7 @@ impl Pace {
                 }
                 _ => {
                     let known = [&["max-unavailable", "paused"], others].concat();
-                    let hint = nearest(key, known.clone())
-                        .map_or(format!("the keys are {}", known.join(", ")), |near| {
-                            format!("did you mean {near}?")
-                        });
-                    return Err(node
-                        .origin
-                        .fault("rollout", format!("unknown key {}; {hint}", quotable(key))));
+                    return Err(node.origin.fault("rollout", unknown_among(key, &known)));
                 }
             }
         }

@@ -87,10 +87,10 @@ impl Situation<'_> {
 
     /// Those that hold a slot, and those that a person is changing.
     pub fn changing<'a>(&'a self, slots: &'a Slots, role: &'a str) -> Vec<&'a str> {
-        let is_changing = |it: &&Heard<'_>| {
-            matches!(it.report.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying))
-        };
-        let by_hand = self.members(role).filter(|it| !it.is_silent()).filter(is_changing).map(|it| it.name);
+        let by_hand = self
+            .members(role)
+            .filter(|it| !it.is_silent() && it.report.details.is_changing())
+            .map(|it| it.name);
         slots
             .iter()
             .filter(|(_, slot)| slot.role == role)

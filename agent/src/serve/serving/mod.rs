@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::net::lookup_host;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use self::rule::{ApiServer, Known};
 use super::{PendingRequest, Shared, one_line};
@@ -19,7 +19,6 @@ use crate::net::http::CONNECT_DEADLINE;
 const KEY: &str = "approve-serving-certificates";
 const SELECTOR: &str = "spec.signerName=kubernetes.io/kubelet-serving";
 const PERIOD: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_secs(5);
 const ADDRESSES_FRESH_FOR: Duration = Duration::from_secs(30);
 const MOST_SHOWN: usize = 100;
 
@@ -33,8 +32,7 @@ pub async fn keep(shared: &Shared) -> Infallible {
     };
     loop {
         let Err(error) = follow(shared, &client).await;
-        shared.lock().set_cluster_fault(KEY, Some(&error).filter(|error| error.code() != Some(410)));
-        sleep(RETRY).await;
+        shared.wait_after(KEY, error).await;
     }
 }
 

@@ -2,7 +2,8 @@ use std::time::{Duration, Instant};
 
 use super::status;
 use crate::model::Introduction;
-use crate::serve::fleet::{Caller, Fleet, MAX_MACHINES, MAX_REFUSED, Report};
+use crate::serve::Caller;
+use crate::serve::fleet::{Fleet, MAX_MACHINES, MAX_REFUSED, Report};
 use crate::serve::inventory::Inventory;
 use crate::serve::site::Refusal;
 use crate::serve::{Filter, Overview, State};

@@ -90,7 +90,7 @@ fn broken_by(Node { machine, holds_datastore, excuses, .. }: &Node, effect: &Eff
 }
 
 pub fn has_settled(node: &Node) -> bool {
-    let is_ready = matches!(node.machine.host().stored_status(), StoredStatus::Fresh(status, _) if status.ready && !matches!(status.details.change_state(), Some(ChangeState::Draining | ChangeState::Applying)));
+    let is_ready = matches!(node.machine.host().stored_status(), StoredStatus::Fresh(status, _) if status.ready && !status.details.is_changing());
     // A control plane does not follow a cluster that was rebuilt.
     (is_ready && node.machine.state().unit.has_reported) || (node.holds_datastore && node.excuses.reset)
 }

@@ -46,10 +46,12 @@ pub fn files(
     let published = environment.published_config.get("clusterDomain").and_then(Value::as_str);
     let domain = format!(".{}", settings.cluster_domain.as_deref().or(published).unwrap_or("cluster.local"));
     let address = environment.address.as_ref().map(|address| address.ip.to_string());
+    let second_address = environment.second_address.map(|ip| ip.to_string());
     let own = [&domain]
         .into_iter()
         .chain(&environment.name)
         .chain(&address)
+        .chain(&second_address)
         .chain(&environment.direct_hosts)
         .chain(&proxy.no_proxy);
     let direct = ALWAYS_DIRECT
@@ -82,4 +84,22 @@ pub fn files(
             keys: drop_in,
         },
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{NodeAddress, Proxy};
+
+    #[test]
+    fn both_of_a_nodes_addresses_are_reached_directly() {
+        let environment = Environment {
+            address: Some(NodeAddress { ip: [10, 0, 0, 5].into(), interface: "eth0".into() }),
+            second_address: "fd00::5".parse().ok(),
+            ..Environment::default()
+        };
+        let settings = Settings { proxy: Some(Proxy::default()), ..Settings::default() };
+        let written = lines(&files("crio.service", &settings, &environment, &[])[0].keys);
+        assert!(written.contains(",10.0.0.5,fd00::5"), "{written}");
+    }
 }

@@ -36,8 +36,8 @@ pub struct State {
     pub objects: Objects,
     pub kubelet_config: String,
     pub is_token_valid: bool,
-    /// The name of a Node, each time that a label was taken from it.
-    pub lost_labels: Vec<String>,
+    /// The name of a Node and the time, whenever a label was taken from it.
+    pub lost_labels: Vec<(String, tokio::time::Instant)>,
     /// It answers each patch of a Node with 429, and asks for this many seconds of rest.
     pub busy_for: Option<u64>,
     /// The method and target of each that an agent has made.
@@ -240,7 +240,7 @@ impl State {
         }
         let mut labels = metadata["labels"].as_object().into_iter().flatten();
         if labels.any(|(key, value)| value.is_null() && old["labels"].get(key).is_some()) {
-            self.lost_labels.push(old["name"].as_str().unwrap().to_owned());
+            self.lost_labels.push((old["name"].as_str().unwrap().to_owned(), tokio::time::Instant::now()));
         }
         json_patch::merge(&mut object, patch);
         (200, self.store("MODIFIED", path, object))

@@ -18,6 +18,8 @@ const FAULTS_PER_EPISODE: u64 = 50;
 const OTHER_URL: &str = "https://10.0.0.200:6443";
 const LABEL: &str = "labels: {pool: gpu}\n";
 const REMOVE_LABELS_AFTER: u64 = 90;
+/// The agent looks at its settings twice a second.
+const NOTICED_WITHIN: Duration = Duration::from_secs(1);
 
 type Recovery = Box<dyn FnOnce(&mut Site)>;
 
@@ -75,8 +77,8 @@ impl Site {
         if let Some(since) = node.label_dropped.take() {
             node.label_lacked = Some(since..Instant::now());
         }
-        // The agent looks twice a second, so it may never see what stood for less than one.
-        let unbroken = node.label_lacked.as_ref().filter(|lacked| lacked.end.elapsed() < seconds(1));
+        // The agent may never see what stood for an instant.
+        let unbroken = node.label_lacked.as_ref().filter(|lacked| lacked.end.elapsed() < NOTICED_WITHIN);
         node.label_dropped = (!text.contains(LABEL) && !text.is_empty())
             .then(|| unbroken.map_or_else(Instant::now, |lacked| lacked.start));
     }

@@ -44,8 +44,17 @@ pub fn check(site: &mut Site, trace: &mut Vec<String>) {
                 panic!("{machine:?}: {rule}\n{seen:?}");
             }
         }
-        if lost_labels.contains(&node.machine.name) && !node.excuses.reset {
-            let lacked_for = node.label_dropped.map(|since| since.elapsed());
+        for (_, at) in
+            lost_labels.iter().filter(|(name, _)| *name == node.machine.name && !node.excuses.reset)
+        {
+            // A removal that was due may cross the correction.
+            let just_ended = node.label_lacked.as_ref().filter(|lacked| *at < lacked.end + NOTICED_WITHIN);
+            let lacked_for = just_ended
+                .map(|lacked| lacked.start)
+                .into_iter()
+                .chain(node.label_dropped)
+                .min()
+                .map(|since| *at - since);
             assert!(
                 lacked_for >= Some(seconds(60)),
                 "a label goes only when whole settings have lacked it for a while"

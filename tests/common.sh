@@ -52,9 +52,9 @@ need_rust() {
   find_rust && return
   echo "Installing Rust with rustup" >&2
   if ! command -v rustup >/dev/null; then
-    curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none
+    curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none >/dev/null
   fi
-  rustup toolchain install stable --profile minimal
+  rustup toolchain install stable --profile minimal --no-self-update
   export RUSTUP_TOOLCHAIN=stable
 }
 

@@ -1,10 +1,10 @@
 //! Admission by identity: machines whose image holds no secret.
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, eventually, scenario};
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -178,15 +178,22 @@ fn a_retired_node_leaves_erases_its_keys_and_can_be_brought_back(lab: &Lab) -> R
     eventually("the reset to end", || workload.ensure_cleared_from(&host))?;
     let keys = host.sh("grep -rl 'PRIVATE KEY' /var/lib/muster /var/lib/kubelet /etc/kubernetes || true")?;
     ensure!(keys.is_empty() && !host.exists(DISK_KEY)?, "it has kept keys: {keys}");
+    host.wait_reason("Retired")?;
+
+    // Its key is gone, so it comes back as another machine, although its agent has run all along.
+    cluster.delete_node(name)?;
+    service.host.agent(&format!("fleet retire --undo {name}"))?.exits(0)?;
+    host.agent("join --timeout 10s")?.fails_with(1, "WaitingForApproval")?;
+    ensure_mentions(host.wait_reason("WaitingForApproval")?.text("message"), &host.fingerprint()?)?;
+    service.approve(&host, &format!("--name {name} --replace"))?;
+    wait_joined(&cluster, &host)?;
+
+    service.host.agent(&format!("fleet retire {name}"))?.exits(0)?;
+    host.sh("systemctl restart muster-agent")?;
+    eventually("its key to go", || host.sh(&format!("test ! -e {DISK_KEY} -a ! -e {KUBECONFIG}")))?;
     host.reboot()?;
     host.wait_reason("Left")?;
     ensure_mentions(&service.view("v1/fleet?state=retired")?, name)?;
     ensure!(service.fleet()?["counts"].get("waiting").is_none(), "it asks for approval as a new machine");
-
-    // Its key is gone, so it comes back as another machine.
-    cluster.delete_node(name)?;
-    service.host.agent(&format!("fleet retire --undo {name}"))?.exits(0)?;
-    host.agent("join --timeout 5s")?.fails_with(1, "WaitingForApproval")?;
-    service.approve(&host, &format!("--name {name} --replace"))?;
-    join(&host)
+    Ok(())
 }

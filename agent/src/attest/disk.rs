@@ -29,12 +29,18 @@ impl DiskKey {
             return Ok(Self(key));
         }
         if host.disk_state() == Some(DiskState::Awaited) {
-            return Err(io::Error::other("it belongs on the state disk, which is missing"));
+            return Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it belongs on the state disk, which is missing",
+            ));
         }
         // Or a retired machine would ask for approval as a new one.
         if host.record()?.is_some_and(|record| record.phase() == Phase::Left && host.is_own(&record.identity))
         {
-            return Err(io::Error::other("it has none, and makes none until `muster-agent join`"));
+            return Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it has none, and makes none until `muster-agent join`",
+            ));
         }
         let key = PrivateDecryptingKey::generate(KeySize::Rsa2048).map_err(io::Error::other)?;
         host.store_own(

@@ -9,6 +9,8 @@ mod wire;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use self::disk::DiskKey;
 pub(crate) use self::disk::PATH as DISK_KEY;
 pub use self::seal::Recipient;
@@ -31,6 +33,12 @@ impl Place {
     /// A TPM that is there and fails is no reason to use the disk, which would give the machine another identity.
     pub fn usual(host: &Host) -> Self {
         if host.exists(USUAL_DEVICE).unwrap_or(true) { Self::Tpm(USUAL_DEVICE.into()) } else { Self::Disk }
+    }
+
+    /// It changes when a key on the disk is erased or replaced, and tells nothing of the key.
+    pub(crate) fn stamp(&self, host: &Host) -> Option<Vec<u8>> {
+        let stored = (*self == Self::Disk).then(|| host.read(DISK_KEY).ok())???;
+        Some(digest(&SHA256, &stored).as_ref().to_vec())
     }
 }
 
@@ -88,6 +96,7 @@ async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 
 fn unusable(error: io::Error) -> Problem {
     let next = match error.kind() {
         io::ErrorKind::PermissionDenied => "run it as root",
+        io::ErrorKind::NotFound => "see `muster-agent status`",
         _ => "see that the disk is writable and has room",
     };
     Problem::new(Reason::IdentityUnavailable, format!("this machine's key cannot be used: {error}"), next)

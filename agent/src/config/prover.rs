@@ -30,6 +30,7 @@ pub struct Proof {
     pub fingerprint: Fingerprint,
     pub kind: KeyKind,
     good_until: Instant,
+    key_stamp: Option<Vec<u8>>,
 }
 
 /// With one service, and the key in one place.
@@ -68,11 +69,12 @@ impl Prover {
     ) -> Result<(Vec<u8>, Option<Proof>), Refusal> {
         let mut proof = self.known(&server.url, place);
         let mut reply = server.get(proof.as_ref().map(|proof| &proof.session)).await?;
-        if asks_for_proof(&reply) {
+        // The proof of a key that is gone serves only to hear that the machine is still retired.
+        let is_outdated = proof.as_ref().is_some_and(|proof| proof.key_stamp != place.stamp(host));
+        if asks_for_proof(&reply) || (is_outdated && !matches!(denial(&reply), Some(Denial::Retired(_)))) {
             reply = server.get(Some(&proof.insert(self.prove(host, server, place).await?).session)).await?;
         }
-        let denial = serde_json::from_slice(&reply.body).ok().filter(|_| reply.status == 403);
-        let document = match denial {
+        let document = match denial(&reply) {
             Some(denial) => Err(explain(denial, proof.as_ref())),
             None if asks_for_proof(&reply) => {
                 let next = "see that its replicas share serve.pem, and that nothing in between ends TLS";
@@ -119,6 +121,10 @@ fn asks_for_proof(reply: &Reply) -> bool {
     reply.status == 401 && reply.headers.get(WWW_AUTHENTICATE).is_some_and(|scheme| scheme == Session::SCHEME)
 }
 
+fn denial(reply: &Reply) -> Option<Denial> {
+    serde_json::from_slice(&reply.body).ok().filter(|_| reply.status == 403)
+}
+
 fn explain(denial: Denial, proof: Option<&Proof>) -> Refusal {
     const SEE_FLEET: &str = "see this machine in `muster-agent fleet` on the service's host";
     match (denial, proof) {
@@ -139,7 +145,9 @@ fn explain(denial: Denial, proof: Option<&Proof>) -> Refusal {
         .into(),
         (Denial::Retired(order), _) => {
             let name = &order.name;
-            let next = "to bring it back, run `muster-agent fleet retire --undo` there, and then `muster-agent join` here";
+            let next = format!(
+                "to bring it back, run `muster-agent fleet retire --undo {name}` there, and then `muster-agent join` here"
+            );
             let problem =
                 Problem::new(Reason::Retired, format!("the config service has retired {name}"), next);
             Refusal { retired: Some(Box::new(order)), ..problem.into() }
@@ -155,7 +163,8 @@ fn slow() -> Problem {
 }
 
 async fn answer_challenge(host: Host, server: Server, place: Place) -> Result<Proof> {
-    let key = MachineKey::open(&host, place).await?;
+    let key = MachineKey::open(&host, place.clone()).await?;
+    let key_stamp = place.stamp(&host);
     let garbled = || server.failed(Failure::Garbled("its challenge is not understood".to_owned()));
     let url = server.url.join("challenge").map_err(|_| garbled())?;
     let request = server.introduced(server.client.post(url)).json(&key.public);
@@ -171,5 +180,5 @@ async fn answer_challenge(host: Host, server: Server, place: Place) -> Result<Pr
         service: service.ok_or_else(garbled)?,
         secret: key.unseal(challenge).await?.into(),
     };
-    Ok(Proof { session, fingerprint, kind, good_until })
+    Ok(Proof { session, fingerprint, kind, good_until, key_stamp })
 }

@@ -76,7 +76,8 @@ fn systemd_credentials_alone(lab: &Lab) -> Result<()> {
         .file("/etc/credstore/muster.config", cluster.config())
         .file("/etc/credstore/muster.role", "web\n");
     let host = lab.boot(spec)?;
-    wait_role(&cluster, &host, host.name(), "web").map(drop)
+    wait_role(&cluster, &host, host.name(), "web")?;
+    host.agent("apply")?.exits(0).map(drop)
 }
 
 fn a_new_or_mended_file_is_noticed_within_a_second(lab: &Lab) -> Result<()> {

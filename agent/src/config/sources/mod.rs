@@ -26,6 +26,8 @@ const ETC_SLIP: &str = "/etc/muster/config.yml";
 pub const DROP_INS: &str = "/etc/muster/config.d";
 /// Read directly, so that a command run by hand sees what the service sees.
 const SYSTEM_CREDENTIALS: &str = "/run/credentials/@system";
+/// Likewise. Only root can, and only while the service runs.
+const SERVICE_CREDENTIALS: &str = "/run/credentials/muster-agent.service";
 
 #[derive(Clone)]
 pub struct Sources {
@@ -118,7 +120,9 @@ impl Sources {
 
     fn credential_directories(&self) -> Vec<PathBuf> {
         let of_unit = self.environment.iter().find(|(name, _)| name == "CREDENTIALS_DIRECTORY");
-        [SYSTEM_CREDENTIALS.into()].into_iter().chain(of_unit.map(|(_, path)| path.into())).collect()
+        let of_service = || self.host.list(SERVICE_CREDENTIALS).is_ok().then(|| SERVICE_CREDENTIALS.into());
+        let of_unit = of_unit.map(|(_, path)| path.into()).or_else(of_service);
+        [SYSTEM_CREDENTIALS.into()].into_iter().chain(of_unit).collect()
     }
 
     /// `muster.config` is a document, and `muster.KEY` one value over it.

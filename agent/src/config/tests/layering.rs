@@ -23,6 +23,7 @@ fn each_source_outranks_those_before_it() {
         ("/proc/cmdline", "ro muster.node-name=first muster.node_name=kernel\n", "kernel"),
         ("/run/credentials/@system/muster.config", "node-name: document", "document"),
         ("/run/credentials/@system/muster.node-name", "system\n", "system"),
+        ("/run/credentials/muster-agent.service/muster.node-name", "service", "service"),
     ] {
         test.put(path, content);
         assert_eq!(name(&[]), expected);

@@ -165,8 +165,9 @@ async fn approve_matching(host: &Host, args: &Approve) -> Result<(), Failure> {
     };
     let heading = "NAME\tROLE\tADDRESS\tMAC\tSERIAL\tKIND\tFINGERPRINT".to_owned();
     to_stdout(columns([heading].into_iter().chain(chosen.iter().map(cells))).trim_end());
+    let machines = format!("{} machine{}", chosen.len(), if chosen.len() == 1 { "" } else { "s" });
     if !args.yes {
-        confirm(&format!("A MAC and a serial are only stated. Approve these {}?", chosen.len()))?;
+        confirm(&format!("A MAC and a serial are only stated. Approve {machines}?"))?;
     }
     args.service.change(host, |bindings| {
         for machine in &chosen {
@@ -179,7 +180,7 @@ async fn approve_matching(host: &Host, args: &Approve) -> Result<(), Failure> {
             )?;
             bindings.approve(machine, name, None).map_err(refused)?;
         }
-        Ok(format!("Approved {} machines.", chosen.len()))
+        Ok(format!("Approved {machines}."))
     })
 }
 

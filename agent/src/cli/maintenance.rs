@@ -22,7 +22,7 @@ pub async fn pause(host: &Host, args: &Args) -> Result<(), Failure> {
 }
 
 pub async fn resume(host: &Host) -> Result<(), Failure> {
-    set(host, None, "the agent is not paused").await
+    set(host, None, "the agent is back at work").await
 }
 
 async fn set(host: &Host, pause: Option<Pause>, line: &str) -> Result<(), Failure> {

@@ -32,7 +32,8 @@ pub fn decide(settings: &Settings, facts: &Facts) -> Plan {
         despite(settings, facts, Problem::new(Reason::Retired, message, next))
     };
     if facts.datastore != Datastore::Absent || facts.node_type == NodeType::ControlPlane {
-        let next = "take it out with the distribution's own tools, or run `muster-agent fleet retire --undo`";
+        let next =
+            "take it out with the distribution's own tools, or run `muster-agent fleet retire --undo NAME`";
         return report(retired("a control plane never leaves by itself", next));
     }
     if settings.reset == ResetPolicy::Never {

@@ -224,7 +224,9 @@ impl ApiError {
                 "set this host's clock; if it is right, run `kubeadm certs renew` on the control plane, or \
                  restart the servers of k3s or RKE2"
             }
-            Reason::CredentialsRejected => "check the cluster's RBAC for bootstrap tokens and nodes",
+            Reason::CredentialsRejected => {
+                "check the cluster's RBAC and admission policies, for bootstrap tokens and nodes"
+            }
             _ if self.is_silence() => {
                 "check the address, the route and any firewall, and that the control plane is up"
             }

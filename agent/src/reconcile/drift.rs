@@ -299,7 +299,7 @@ async fn clear(
             ));
         }
         if unit.kills_children() {
-            return Ok(Some(format!("{name} ends its containers when it restarts")));
+            return Ok(Some(format!("{name} may end its containers when it restarts")));
         }
     }
     let pods = client.pods_on(name).await.map_err(|error| error.problem(client.endpoint()))?;

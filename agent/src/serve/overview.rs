@@ -153,7 +153,7 @@ impl Row {
             self.unfinished_boot().map(|boot| format!("boot stage {}", boot.stage)),
             cordoned.then(|| "cordoned".to_owned()),
             paused.then(|| "paused".to_owned()),
-            (*flaps > 0).then(|| format!("{flaps} flaps")),
+            (*flaps > 0).then(|| format!("{flaps} flap{}", if *flaps == 1 { "" } else { "s" })),
             (!pending.is_empty()).then(|| format!("{} pending", pending.len())),
             change.as_ref().map(|change| format!("change {}", change.state)),
             (!self.withheld.is_empty()).then(|| format!("withheld {}", self.withheld.join(" "))),

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_lab::config_service::Service;
 use muster_lab::runner::Scenario;
-use muster_lab::{Cluster, Host, Lab, scenario, seconds};
+use muster_lab::{Cluster, Host, Lab, eventually, scenario, seconds};
 use serde_json::json;
 
 use crate::joins::{Tool, warm_cluster};
 use crate::samples::{Samples, at_most, take_turns};
 use crate::stand_ins::{self, ARRIVALS, WITHOUT_KUBELET};
 
-pub const SCENARIOS: &[Scenario] = &[scenario!(of_a_hundred).alone(), scenario!(of_a_thousand).alone()];
+pub const SCENARIOS: &[Scenario] =
+    &[scenario!(of_a_hundred).alone(), scenario!(of_a_thousand).alone(), scenario!(by_identity).alone()];
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
@@ -26,13 +28,12 @@ fn of_a_thousand(lab: &Lab) -> Result<()> {
 
 fn measure(lab: &Lab, count: usize) -> Result<()> {
     let cluster = warm_cluster(lab)?;
-    let host =
-        lab.boot(stand_ins::install(cluster.blank()?).file("/root/herd.sh", include_str!("herd.sh")))?;
+    let host = boot(lab, &cluster)?;
     let (mut round, mut per_join, mut kinds) = (0, Samples::default(), BTreeMap::new());
     let mut join = |count: usize| -> Result<(f64, Vec<_>)> {
         round += 1;
         let mark = cluster.audit_mark()?;
-        let took = time_joins(&cluster, &host, count, &format!("{}-{round}", host.name()))?;
+        let took = time_joins(&host, count, round, &Tool::Muster.command(&cluster), |_| Ok(()))?;
         Ok((took, cluster.requests_since(mark, "muster-agent/")?))
     };
     lab.figure("requests of a lone join", join(1)?.1.len());
@@ -54,12 +55,64 @@ fn measure(lab: &Lab, count: usize) -> Result<()> {
     Ok(())
 }
 
-fn time_joins(cluster: &Cluster, host: &Host, count: usize, name: &str) -> Result<f64> {
-    let join = format!("{WITHOUT_KUBELET} {} --timeout 3m", Tool::Muster.command(cluster));
+fn by_identity(lab: &Lab) -> Result<()> {
+    let cluster = warm_cluster(lab)?;
+    let host = boot(lab, &cluster)?;
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
+    let served = || -> Result<usize> {
+        let sum =
+            "curl -sf 127.0.0.1:9444/metrics | awk '/^muster_requests_total/ {sum += $2} END {print sum}'";
+        Ok(service.host.sh(sum)?.parse()?)
+    };
+    for (round, count) in [1, 100, 1000].into_iter().enumerate() {
+        let (mut mark, before) = (0, served()?);
+        let took = time_joins(&host, count, round, &service.join_command(), |rows| {
+            service.list(rows)?;
+            cluster.audit_mark().map(|end| mark = end)
+        })?;
+        let requests = cluster.requests_since(mark, "muster-agent/")?;
+        let own = requests.iter().filter(|request| request.address == host.address().to_string()).count();
+        let [own, for_it, served] =
+            [own, requests.len() - own, served()? - before].map(|all| all as f64 / count as f64);
+        lab.figure(
+            &format!("{count} at once, in {took:.1} s; requests per join"),
+            format_args!(
+                "{own:.2} to the API, {served:.2} to the service, and {for_it:.2} from that to the API"
+            ),
+        );
+    }
+    Ok(())
+}
+
+fn boot(lab: &Lab, cluster: &Cluster) -> Result<Host> {
+    lab.boot(stand_ins::install(cluster.blank()?).file("/root/herd.sh", include_str!("herd.sh")))
+}
+
+/// `admit` gets each member's name and fingerprint, before they are let go.
+fn time_joins(
+    host: &Host,
+    count: usize,
+    round: usize,
+    join: &str,
+    admit: impl FnOnce(&str) -> Result<()>,
+) -> Result<f64> {
+    let herd =
+        format!("sh /root/herd.sh {count} {}-{round} {WITHOUT_KUBELET} {join} --timeout 3m", host.name());
     // As a unit, so that the herd shares one host's part of the CPUs, and yields to that host's runtime.
     let unit = "systemd-run --quiet --wait --pipe --nice=19 --property=TasksMax=infinity";
-    let started: f64 =
-        host.sh(&format!(": >{ARRIVALS}; {unit} sh /root/herd.sh {count} {name} {join}"))?.parse()?;
+    host.sh(&format!(": >{ARRIVALS}; rm -rf /run/herd; mkdir /run/herd"))?;
+    let started: f64 = std::thread::scope(|scope| {
+        let running = scope.spawn(|| host.sh(&format!("{unit} {herd}")));
+        let rows = eventually("the herd to be ready", || {
+            let rows = host.read("/run/herd/waiting")?;
+            ensure!(rows.lines().count() == count, "{} are", rows.lines().count());
+            Ok(rows)
+        })?;
+        admit(&rows)?;
+        host.write("/run/herd/go", "")?;
+        running.join().ok().context("the herd panicked")?
+    })?
+    .parse()?;
     let arrivals = Samples(host.read(ARRIVALS)?.lines().map(str::parse).collect::<Result<_, _>>()?);
     if arrivals.0.len() != count {
         let said = host.sh("cat /run/herd/*.log | grep ^error | head")?;

@@ -1,11 +1,10 @@
 #!/bin/sh
 # herd.sh COUNT NAME COMMAND...: runs the join command COUNT times at once, each with a node name, processes
-# and state directories of its own. Prints the Unix time at which they were let go.
+# and state directories of its own. Each adds its name and fingerprint to `waiting`, and all are let go once there is a
+# file `go`. Prints the Unix time of that.
 set -eu
 count=$1 name=$2
 shift 2
-rm -rf /run/herd
-mkdir /run/herd
 cd /run/herd
 mkfifo barrier
 : >waiting
@@ -13,13 +12,13 @@ mkfifo barrier
 # shellcheck disable=SC2016
 member='
   for dir in /etc/kubernetes /var/lib/kubelet /var/lib/muster /run/muster; do mount --mkdir -t tmpfs tmpfs "$dir"; done
-  echo >>waiting
+  echo "$0,$(muster-agent identity | grep -om1 "^[^ ]*")" >>waiting
   : <barrier
-  "$@" || true'
+  "$@" --node-name "$0" || true'
 for number in $(seq "$count"); do
-  unshare --pid --fork --mount-proc sh -ec "$member" sh "$@" --node-name "$name-$number" >"$number.log" 2>&1 &
+  unshare --pid --fork --mount-proc sh -ec "$member" "$name-$number" "$@" >"$number.log" 2>&1 &
 done
-until [ "$(wc -l <waiting)" = "$count" ]; do sleep 0.2; done
+until [ -e go ]; do sleep 0.2; done
 
 date +%s.%N
 exec 3>barrier

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use muster_lab::config_service::Service;
 use muster_lab::runner::Scenario;
-use muster_lab::{Cluster, Host, HostSpec, Lab, Node, eventually, scenario, seconds};
+use muster_lab::{Cluster, Host, HostSpec, Lab, Node, scenario, seconds};
 
 use crate::samples::{at_least, at_most, take_turns};
 use crate::stand_ins::{self, ARRIVALS, WITHOUT_KUBELET};
@@ -131,20 +132,11 @@ fn a_reimaged_worker(lab: &Lab) -> Result<()> {
 /// A re-imaged host, which has either a token or only its TPM.
 fn by_identity(lab: &Lab) -> Result<()> {
     let cluster = warm_cluster(lab)?;
-    let service = cluster.host();
-    service.write("/etc/muster/nodes.csv", "name,identity\n")?;
-    service.write("/etc/muster/serve.yaml", "admit: identity\ninventory: nodes.csv\n")?;
-    service.sh("systemctl start muster-serve")?;
-    let pin = service.agent("serve --print-pin")?.text()?;
-    let by_tpm = format!(
-        "muster-agent join --config-url https://{}:9443/v1/config --config-ca-cert-hash {pin}",
-        cluster.vip
-    );
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
+    let by_tpm = service.join_command();
     let [identity, token] = take_turns([&by_tpm, &Tool::Muster.command(&cluster)], |join| {
         let old = Tool::Muster.boot(lab, &cluster, cluster.blank()?.tpm())?;
-        let fingerprint = old.fingerprint()?;
-        service.write("/etc/muster/nodes.csv", format!("name,identity\n{},{fingerprint}\n", old.name()))?;
-        eventually("the row", || service.sh(&format!("muster-agent fleet -o json | grep {fingerprint}")))?;
+        service.list(&format!("{},{}\n", old.name(), old.fingerprint()?))?;
         seconds_to_ready(&cluster, &old, join)?;
         let blank = old.spec().reimaged().tpm_of(&old)?;
         old.destroy()?;

@@ -1,18 +1,34 @@
 //! The size of the binary, the memory of a join, and the service's memory over many passes.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::Service;
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Cluster, Lab, scenario};
+use muster_lab::{CONFIG_FILE, Cluster, Lab, scenario, seconds};
 use serde_json::json;
 
 use crate::joins::{Tool, retire, warm_cluster};
-use crate::samples::{at_most, take_turns};
+use crate::samples::{Samples, at_most, take_turns};
 
-pub const SCENARIOS: &[Scenario] =
-    &[scenario!(of_a_join).alone(), scenario!(over_ten_thousand_passes).alone()];
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(of_a_join).alone(),
+    scenario!(with_every_feature).alone(),
+    scenario!(over_ten_thousand_passes).alone(),
+];
 
 const SERVICE: &str = "muster-agent";
 const PASSES: usize = 10_000;
+const EVERY_FEATURE: &str = "node:
+  apply-changes: drain
+  status-listen: 127.0.0.1:9440
+  set-hostname: true
+  local-balancer: true
+  ready-when: {files: [/etc/hostname], units: [dbus.socket]}
+  registry-mirrors: {docker.io: 'https://mirror.invalid'}
+  proxy: 'http://proxy.invalid:3128'
+  labels: {pool: gpu}
+  taints: ['gpu=on:PreferNoSchedule']
+  kubelet-config: {maxPods: 64}
+";
 
 /// The largest of the command's process and its children.
 fn peak_with_children(lab: &Lab, cluster: &Cluster, tool: Tool) -> Result<f64> {
@@ -48,6 +64,31 @@ fn of_a_join(lab: &Lab) -> Result<()> {
     };
     lab.figure("the binary, MB", at_most(megabytes("muster-agent")?, 16.0));
     lab.figure("kubeadm's binary, MB", format_args!("{:.2}", megabytes("kubeadm")?));
+    Ok(())
+}
+
+/// The service's, admitted by its TPM. The balancer is a process of its own.
+fn with_every_feature(lab: &Lab) -> Result<()> {
+    let cluster = warm_cluster(lab)?;
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", EVERY_FEATURE)?;
+    let (mut at_rest, mut balancer) = (Samples::default(), Samples::default());
+    let [peak] = take_turns([Tool::Muster], |tool| {
+        let host = tool.boot(lab, &cluster, cluster.blank()?.tpm().config(&service.public_config()))?;
+        service.list(&format!("{},{}\n", host.name(), host.fingerprint()?))?;
+        host.sh(&format!("systemctl start {SERVICE}"))?;
+        host.wait_reason("Ready")?;
+        service.wait_row(host.name(), "ready", "Ready")?;
+        host.sh("curl -sf 127.0.0.1:9440/metrics")?;
+        std::thread::sleep(seconds(10));
+        at_rest.0.push(host.memory(SERVICE, "VmRSS")?);
+        balancer.0.push(host.memory("muster-balance", "VmHWM")?);
+        let peak = host.memory(SERVICE, "VmHWM")?;
+        retire(&cluster, &host).map(|()| peak)
+    })?;
+    lab.figure("the peak, MB", &peak);
+    lab.figure("its highest", at_most(peak.most(), 10.0));
+    lab.figure("at rest, MB", at_rest);
+    lab.figure("the balancer's peak, MB", balancer);
     Ok(())
 }
 

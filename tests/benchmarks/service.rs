@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use muster_lab::config_service::Service;
 use muster_lab::runner::Scenario;
 use muster_lab::{Host, Lab, SimulatedFleet, scenario};
 
@@ -22,10 +23,11 @@ fn cpu_milliseconds(host: &Host) -> Result<f64> {
 
 fn of_a_thousand_and_ten_thousand(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
-    let (host, mut costs) = (cluster.host(), BTreeMap::<_, Samples>::new());
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
+    let (host, mut costs) = (&service.host, BTreeMap::<_, Samples>::new());
     let peaks = take_turns(SIZES, |size| {
         cluster.kubectl("delete --ignore-not-found -n kube-system configmap muster-rollout")?;
-        let fleet = SimulatedFleet::start(host, size)?;
+        let fleet = SimulatedFleet::start(&service, size)?;
         for step in STEPS {
             let (count, before) = (if step == "change" { CHANGING } else { size }, cpu_milliseconds(host)?);
             fleet.run(count, step)?;

@@ -13,7 +13,7 @@ use crate::command::{CommandExt, command};
 use crate::host::locked;
 use crate::rootfs::{checkout, copy_tree};
 use crate::runner::Unavailable;
-use crate::{Host, Lab, Sandbox, containerd};
+use crate::{Host, Lab, Sandbox, runtime};
 
 /// Where a PXE image expects its files, and its config.
 pub const BOOT_URL: &str = "http://10.77.0.109:8080";
@@ -120,8 +120,8 @@ impl Bakery<'_> {
             let command = self.build(dir, &format!("{arguments} {}", self.lab_options(dir)?))?;
             let (archive, runc) =
                 (dir.join("binaries/containerd-2.tar.gz"), self.0.image[1].join("usr/sbin/runc"));
-            let programs = containerd::PROGRAMS.map(|name| format!("bin/{name}"));
-            command!("tar", "-czf", archive, "-C", containerd::version_2()?).args(programs).run()?;
+            let programs = runtime::CONTAINERD_PROGRAMS.map(|name| format!("bin/{name}"));
+            command!("tar", "-czf", archive, "-C", runtime::containerd_2()?).args(programs).run()?;
             fs::copy(runc, dir.join("binaries/runc.amd64"))?;
             Ok(command)
         })

@@ -54,9 +54,7 @@ impl Cluster {
             kubeadm::init_config(spec, host.address, &token, &lab.sandbox.binaries, crate::wait::slowdown()?);
         let host =
             lab.boot(host.hostname(&name).control_plane().also_at(spec.vip).file(INIT_CONFIG, config))?;
-        host.sh(
-            "for name in etcd control-plane; do ctr -n k8s.io images import /opt/images/$name.tar; done",
-        )?;
+        host.sh("for name in etcd control-plane; do lab-runtime import /opt/images/$name.tar; done")?;
         if spec.like_kubespray {
             kubespray::prepare(&host, spec.vip)?;
         }

@@ -10,8 +10,8 @@ use crate::{Api, Cluster, Host, HostSpec, eventually};
 
 const CERTIFICATES: &str = "/api/v1/namespaces/kube-system/secrets/kubeadm-certs";
 const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";
-const LOAD_IMAGES: &str = "[Service]\nExecStartPre=ctr -n k8s.io images import /opt/images/etcd.tar\n\
-                           ExecStartPre=ctr -n k8s.io images import /opt/images/control-plane.tar\n";
+const LOAD_IMAGES: &str = "[Service]\nExecStartPre=lab-runtime import /opt/images/etcd.tar\n\
+                           ExecStartPre=lab-runtime import /opt/images/control-plane.tar\n";
 
 /// Any host whose API server runs may hold the VIP, and keeps it for as long as that is so.
 fn keepalived_config(vip: Ipv4Addr) -> String {

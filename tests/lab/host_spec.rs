@@ -166,8 +166,6 @@ impl HostSpec {
             include_str!("10-kubeadm.conf"),
         )
         .prepare("ln -sf /opt/kubernetes/kubeadm /opt/kubernetes/kubectl /usr/bin/")
-        // Before 1.31 kubeadm's preflight insists on crictl, which Debian does not package.
-        .prepare("ln -sf true /usr/bin/crictl")
     }
 
     /// Turns cloud-init on, with this user data in a NoCloud seed.

@@ -4,12 +4,13 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::command::{random_hex, sha256};
 use crate::rootfs::checkout;
-use crate::{Cluster, Host, HostSpec, Lab, Request, Stack, eventually};
+use crate::runner::Unavailable;
+use crate::{Cluster, Host, HostSpec, Lab, Request, Stack, Token, eventually, real_k3s};
 
 const STARTING: &str = "/etc/lab-starting";
 
@@ -41,16 +42,31 @@ impl Product {
         if (self, command) == (Self::K3s, "server") { "k3s".into() } else { format!("{self}-{command}") }
     }
 
-    fn install(self, spec: HostSpec) -> Result<HostSpec> {
+    fn is_real(self) -> bool {
+        self == Self::K3s && real_k3s::chosen().is_some()
+    }
+
+    /// Skips the rest of a scenario that needs what only the stand-in can do or tell.
+    pub fn require_stand_in(self) -> Result<()> {
+        ensure!(!self.is_real(), Unavailable("the rest needs the stand-in for k3s".into()));
+        Ok(())
+    }
+
+    fn install(self, spec: HostSpec, command: &str) -> Result<HostSpec> {
         let mut spec = spec
-            .file(&format!("/usr/local/bin/{self}"), include_str!("../k3s/program.py"))
             // Such a host has no runtime or kubelet unit but the product's.
-            .prepare("rm /usr/lib/systemd/system/kubelet.service; ln -s /dev/null /etc/systemd/system/containerd.service")
+            .prepare(
+                "rm /usr/lib/systemd/system/kubelet.service; systemctl --quiet --root=/ mask containerd crio",
+            )
             .file(
                 "/etc/systemd/system/lab-images.service.d/k3s.conf",
                 "[Service]\nExecStart=\nExecStart=touch /run/lab-booted\n",
-            )
-            .prepare(&format!("chmod +x /usr/local/bin/{self}"));
+            );
+        if self.is_real() {
+            return Ok(real_k3s::install(spec, command));
+        }
+        let program = format!("/usr/local/bin/{self}");
+        spec = spec.file(&program, include_str!("../k3s/program.py")).prepare(&format!("chmod +x {program}"));
         for entry in checkout().join("tests/k3s/stand_in").read_dir()? {
             let entry = entry?;
             if entry.file_type()?.is_file() {
@@ -77,8 +93,9 @@ impl Product {
     pub fn template(self, spec: HostSpec, command: &str) -> Result<HostSpec> {
         // The installer of k3s writes one unit, and RKE2 ships both.
         let commands = if self == Self::K3s { vec![command] } else { vec!["agent", "server"] };
-        let spec =
-            commands.iter().fold(self.install(spec)?, |spec, command| self.install_unit(spec, command));
+        let spec = commands
+            .iter()
+            .fold(self.install(spec, command)?, |spec, command| self.install_unit(spec, command));
         // The default snapshotter cannot work on a host's disk, which is an overlay.
         Ok(spec
             .file(&self.etc("config.yaml"), "snapshotter: native\n")
@@ -107,27 +124,13 @@ impl Supervisor {
     pub fn start_on(lab: &Lab, product: Product, cluster: &Cluster, spec: HostSpec) -> Result<Self> {
         // A colon, since a password may hold any.
         let password = format!("s:{}", random_hex(14)?);
-        let settings = json!({
-            "api": cluster.host().address(),
-            "passwords": {"server": password, "node": password},
-            "cluster-cidr": spec.stack.pick("10.42.0.0/16", "fd42::/56"),
-        });
-        // It reaches the real API server by IPv4, whatever its own cluster has.
-        let spec = if spec.stack == Stack::Ipv6 { spec.stack(Stack::Dual) } else { spec };
-        let mut spec = product.install(spec)?.file(&product.data("server/lab.json"), settings.to_string());
-        for (theirs, ours) in [
-            ("ca.crt", "lab-ca.crt"),
-            ("front-proxy-client.crt", "client-auth-proxy.crt"),
-            ("front-proxy-client.key", "client-auth-proxy.key"),
-        ] {
-            let content = cluster.host().read(&format!("/etc/kubernetes/pki/{theirs}"))?;
-            spec = spec.file(&product.data(&format!("server/tls/{ours}")), content);
-        }
-        let host = lab.boot(spec)?;
-        host.sh(&format!(
-            "systemd-run --quiet --unit={product}-supervisor /usr/local/bin/{product} lab-supervisor"
-        ))?;
-        let mut supervisor = Self { product, cluster: cluster.clone(), host, password, hash: String::new() };
+        let (host, cluster) = if product.is_real() {
+            let own = real_k3s::found(lab, cluster, spec, &password)?;
+            (own.host().clone(), own)
+        } else {
+            (boot_stand_in(lab, product, cluster, spec, &password)?, cluster.clone())
+        };
+        let mut supervisor = Self { product, cluster, host, password, hash: String::new() };
         let fetch = format!("curl -fsSk {}/cacerts", supervisor.url());
         let served = eventually("the supervisor to answer", || supervisor.host.try_sh(&fetch)?.exits(0))?;
         supervisor.hash = sha256(served.stdout.as_bytes())?;
@@ -138,12 +141,21 @@ impl Supervisor {
     /// Gives the hash of the bundle's first certificate, which is not the one that k3s computes.
     pub fn rotate_ca(&mut self) -> Result<String> {
         let product = self.product;
+        product.require_stand_in()?;
         let hashes = self.host.sh(&format!("/usr/local/bin/{product} lab-rotate-ca"))?;
         let (of_root, of_first) = hashes.split_once(' ').context("it printed no hashes")?;
         self.hash = of_root.to_owned();
         self.host.sh(&format!("systemctl restart {product}-supervisor"))?;
         eventually("the supervisor to answer", || self.host.sh(&format!("curl -fsSk {}/ping", self.url())))?;
         Ok(of_first.to_owned())
+    }
+
+    pub fn new_token(&self) -> Result<Token> {
+        if !self.product.is_real() {
+            return self.cluster.new_token();
+        }
+        let token = Token::random()?;
+        real_k3s::create_token(&self.host, &token.to_string()).map(|()| token)
     }
 
     pub fn vip(&self) -> Ipv4Addr {
@@ -185,6 +197,7 @@ impl Supervisor {
 
     /// Answers 503 with `message` until [`Self::finish_starting`]. `starting` covers even `/cacerts`.
     pub fn stall(&self, message: &str) -> Result<()> {
+        self.product.require_stand_in()?;
         self.host.write(STARTING, message)
     }
 
@@ -194,6 +207,7 @@ impl Supervisor {
 
     /// Every request so far from the host's address, and whether it carried a token or node password.
     pub fn requests_from(&self, host: &Host) -> Result<Vec<(Request, bool)>> {
+        self.product.require_stand_in()?;
         let log = self.host.read("/run/lab-requests.log")?;
         // The last line may be half written.
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -213,4 +227,35 @@ impl Supervisor {
         let path = format!("/api/v1/namespaces/kube-system/secrets/{name}.node-password.{}", self.product);
         Ok(self.cluster.api.find(&path)?.is_some())
     }
+}
+
+fn boot_stand_in(
+    lab: &Lab,
+    product: Product,
+    cluster: &Cluster,
+    spec: HostSpec,
+    password: &str,
+) -> Result<Host> {
+    let settings = json!({
+        "api": cluster.host().address(),
+        "passwords": {"server": password, "node": password},
+        "cluster-cidr": spec.stack.pick("10.42.0.0/16", "fd42::/56"),
+    });
+    // It reaches the real API server by IPv4, whatever its own cluster has.
+    let spec = if spec.stack == Stack::Ipv6 { spec.stack(Stack::Dual) } else { spec };
+    let mut spec =
+        product.install(spec, "server")?.file(&product.data("server/lab.json"), settings.to_string());
+    for (theirs, ours) in [
+        ("ca.crt", "lab-ca.crt"),
+        ("front-proxy-client.crt", "client-auth-proxy.crt"),
+        ("front-proxy-client.key", "client-auth-proxy.key"),
+    ] {
+        let content = cluster.host().read(&format!("/etc/kubernetes/pki/{theirs}"))?;
+        spec = spec.file(&product.data(&format!("server/tls/{ours}")), content);
+    }
+    let host = lab.boot(spec)?;
+    host.sh(&format!(
+        "systemd-run --quiet --unit={product}-supervisor /usr/local/bin/{product} lab-supervisor"
+    ))?;
+    Ok(host)
 }

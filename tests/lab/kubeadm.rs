@@ -11,7 +11,7 @@ use crate::{HostSpec, Network, Stack, Token, audit, cgroups, kubespray};
 /// The preflight checks that a lab host cannot pass.
 pub const WAIVED_CHECKS: [&str; 2] = ["SystemVerification", "NumCPU"];
 pub(crate) const INIT_CONFIG: &str = "/root/kubeadm.yaml";
-const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
+pub(crate) const AUDIT_POLICY: &str = "/etc/lab-audit-policy.json";
 const ANONYMOUS_OFF: &str = "/etc/lab-anonymous-off.json";
 
 #[derive(Clone)]
@@ -53,6 +53,16 @@ impl HostSpec {
     pub fn control_plane(mut self) -> Self {
         // Many hosts may be waiting on it.
         self.cpu_share = 4;
+        let probes = ["/livez", "/readyz", "/healthz"].map(|path| json!({"path": path}));
+        let anonymous_off = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration",
+            "anonymous": {"enabled": true, "conditions": probes},
+        });
+        let spec = self.kubeadm().cni().enable("kubelet.service");
+        spec.audit_policy().file(ANONYMOUS_OFF, anonymous_off.to_string())
+    }
+
+    pub(crate) fn audit_policy(self) -> Self {
         let quiet = ["system:masters", "kubeadm:cluster-admins", "system:serviceaccounts"];
         let policy = json!({
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
@@ -62,13 +72,7 @@ impl HostSpec {
                 {"level": "Metadata"},
             ],
         });
-        let probes = ["/livez", "/readyz", "/healthz"].map(|path| json!({"path": path}));
-        let anonymous_off = json!({
-            "apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration",
-            "anonymous": {"enabled": true, "conditions": probes},
-        });
-        let spec = self.kubeadm().cni().enable("kubelet.service");
-        spec.file(AUDIT_POLICY, policy.to_string()).file(ANONYMOUS_OFF, anonymous_off.to_string())
+        self.file(AUDIT_POLICY, policy.to_string())
     }
 }
 

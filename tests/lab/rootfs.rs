@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::binaries::Binaries;
 use crate::command::{CommandExt, command, sha256};
-use crate::{cache, cgroups, containerd, images};
+use crate::{cache, images, real_k3s, runtime};
 
 const SUITE: &str = "trixie";
 const PACKAGES: &str = include_str!("packages");
@@ -41,7 +41,8 @@ pub(crate) fn checkout() -> PathBuf {
 }
 
 pub(crate) fn debian() -> Result<PathBuf> {
-    let include = format!("--include={}", PACKAGES.split_whitespace().collect::<Vec<_>>().join(","));
+    let packages = [&PACKAGES.split_whitespace().collect::<Vec<_>>(), runtime::packages()].concat();
+    let include = format!("--include={}", packages.join(","));
     let options = ["--variant=minbase", &include, SUITE];
     let key = format!("debian-{}", &sha256(options.join(" ").as_bytes())?[..12]);
     cache::entry(&key, |dir| command!("mmdebstrap").args(options).arg(dir).run().map(drop))
@@ -54,9 +55,8 @@ pub(crate) fn make_layer(layer: &Path, debian: &Path, binaries: &Binaries, agent
     copy_tree(&checkout().join("systemd"), &units)?;
     command!("install", "-D", binaries.dir.join("kubelet"), layer.join("usr/bin/kubelet")).run()?;
     command!("install", agent, layer.join("usr/bin/muster-agent")).run()?;
-    for program in containerd::chosen()? {
-        command!("install", program, layer.join("usr/bin")).run()?;
-    }
+    runtime::install(layer)?;
+    real_k3s::add_to_layer(layer)?;
     images::pack_all(debian, &layer.join("opt/images"), &binaries.version)?;
 
     link("../lab-hardware.service", &units.join("sysinit.target.wants/lab-hardware.service"))?;
@@ -68,13 +68,6 @@ pub(crate) fn make_layer(layer: &Path, debian: &Path, binaries: &Binaries, agent
     fs::write(layer.join("etc/machine-id"), "")?;
     fs::write(layer.join("etc/resolv.conf"), "nameserver 127.0.0.1\n")?;
     fs::write(layer.join("etc/cloud/cloud-init.disabled"), "")?;
-    if cgroups::driver() == "systemd" {
-        let path = layer.join("etc/containerd/config.toml");
-        fs::write(
-            &path,
-            fs::read_to_string(&path)?.replace("SystemdCgroup = false", "SystemdCgroup = true"),
-        )?;
-    }
     Ok(())
 }
 
@@ -84,7 +77,7 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     command!("chmod", "-R", "u=rwX,go=rX", to).run().map(drop)
 }
 
-fn link(target: &str, path: &Path) -> Result<()> {
+pub(crate) fn link(target: &str, path: &Path) -> Result<()> {
     fs::create_dir_all(path.parent().context("a link needs a folder")?)?;
     Ok(std::os::unix::fs::symlink(target, path)?)
 }

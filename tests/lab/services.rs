@@ -89,7 +89,7 @@ fn coredns_image() -> String {
 fn set_up(own: Ipv4Addr) -> String {
     let own = own.octets()[3];
     format!(
-        "ctr -n k8s.io images import {IMAGE}
+        "lab-runtime import {IMAGE}
          seq 11 199 | grep -vx {own} | sed 's|.*|route replace 10.244.&.0/24 via 10.77.0.&|' | ip -batch -\n"
     )
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::Service;
 use muster_lab::runner::Scenario;
 use muster_lab::{
     BOOT_URL, CONFIG_FILE, Cluster, ClusterSpec, FASTER_BOOT, Host, HostSpec, Lab, Network, Node,
@@ -10,7 +11,6 @@ use muster_lab::{
 };
 use serde_json::json;
 
-use crate::service::Service;
 use crate::support::{CERTIFICATE, KUBECONFIG, RESET_MARKER};
 
 // Alone, since an emulated machine takes a whole core.

@@ -47,7 +47,7 @@ fn cases() -> Vec<(&'static str, String)> {
         line("@SERVER --token @TOKEN --discovery-token-ca-cert-hash @PIN"),
         line(
             "@SERVER --discovery-token @TOKEN --tls-bootstrap-token @TOKEN --discovery-token-unsafe-skip-ca-verification \
-             --node-name @HOST-named --cri-socket unix:///run/containerd/containerd.sock --v=2 --patches /root/patches",
+             --node-name @HOST-named --cri-socket unix://$(ls /run/c*/c*.sock) --v=2 --patches /root/patches",
         ),
         line("--discovery-file /root/discovery.conf --tls-bootstrap-token @TOKEN"),
         line("--discovery-file /root/admin.conf"),

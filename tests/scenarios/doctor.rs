@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{Host, Lab, Token, eventually, scenario, seconds};
+use muster_lab::{Host, Lab, Token, eventually, runtime, scenario, seconds};
 use serde_json::Value;
 
 use crate::support::*;
@@ -123,7 +123,9 @@ fn names_each_fault_of_the_host(lab: &Lab) -> Result<()> {
     let listen = "systemd-run --quiet --unit=squatter python3 -m http.server 10250
                   until ss -Hltn sport 10250 | grep -q .; do sleep 0.1; done";
     // The host's root is an overlay.
-    let on_overlay = "mkdir /srv/containerd; mount --bind /srv/containerd /var/lib/containerd";
+    let on_overlay =
+        "mkdir -p /srv/containerd/crio/overlay-images; mount --bind /srv/containerd /var/lib/containerd";
+    let to_runtime = |verb| format!("systemctl {verb} {}", runtime::name());
     let protect = "--kubelet-args protect-kernel-defaults=true";
     for ((plant, mend), flags, name, verdict, part) in [
         (pair(SWAP_ON, "umount /proc/swaps"), "", "swap", "fail", "/swapfile"),
@@ -140,13 +142,14 @@ fn names_each_fault_of_the_host(lab: &Lab) -> Result<()> {
         (pair("systemctl mask kubelet", "systemctl unmask kubelet"), "", "kubelet", "fail", "masked"),
         (pair(listen, "systemctl stop squatter"), "", "ports", "fail", "10250"),
         (pair(on_overlay, "umount /var/lib/containerd"), "", "runtime-directory", "fail", "overlay"),
-        (pair("systemctl stop containerd", "systemctl start containerd"), "", "runtime", "fail", "runtime"),
+        (pair(&to_runtime("stop"), &to_runtime("start")), "", "runtime", "fail", "runtime"),
     ] {
         host.sh(&plant)?;
         doctor.finds(flags, name, verdict, part).with_context(|| format!("after {plant}"))?;
         host.sh(&mend)?;
     }
 
+    runtime::require_containerd()?;
     // The runtime uses systemd, and the kubelet is told otherwise.
     host.sh("sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' /etc/containerd/config.toml
              systemctl restart containerd")?;

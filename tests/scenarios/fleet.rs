@@ -1,11 +1,11 @@
 //! Reports, the fleet view in a browser, and the config service under a large fleet.
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::{Scenario, Unavailable};
 use muster_lab::{CONFIG_FILE, HostSpec, Lab, SimulatedFleet, Token, eventually, scenario};
 use serde_json::json;
 
-use crate::service::*;
 use crate::support::WRONG_PIN;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -105,7 +105,7 @@ fn the_page_works_in_chromium(lab: &Lab) -> Result<()> {
 fn the_page_holds_five_thousand_machines(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
-    SimulatedFleet::start(&service.host, 5000)?.run(5000, "fetch report")?;
+    SimulatedFleet::start(&service, 5000)?.run(5000, "fetch report")?;
     let counts = service.fleet()?["counts"].take();
     ensure!(counts["ready"] == 5000, "the view has {counts}");
 

@@ -47,7 +47,6 @@ mod retries;
 mod roles;
 mod rollouts;
 mod serve;
-mod service;
 mod site;
 mod sites;
 mod sources;

@@ -1,11 +1,11 @@
 //! What the config service does to Nodes and their certificates.
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::{Scenario, Unavailable};
 use muster_lab::{Cluster, ClusterSpec, Host, Lab, eventually, scenario};
 use serde_json::json;
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[

@@ -1,11 +1,11 @@
 //! An operator's slip harms no pod, alone or while the API server is down.
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab};
 use muster_lab::{eventually, scenario, seconds, throughout};
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -60,9 +60,7 @@ impl Fleet {
     }
 
     fn running(&self) -> Result<Vec<String>> {
-        let of =
-            |host: &Host| host.sh("ctr -n k8s.io tasks list | awk '$3 == \"RUNNING\" { print $1 }' | sort");
-        let lists = self.workers.iter().map(of).collect::<Result<Vec<_>>>()?;
+        let lists = self.workers.iter().map(container_ids).collect::<Result<Vec<_>>>()?;
         Ok(lists.iter().flat_map(|list| list.lines()).map(String::from).collect())
     }
 

@@ -1,10 +1,10 @@
 //! The first release's agent with this config service, and this agent with the first release's service.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{Cluster, Host, HostSpec, Lab, scenario};
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[

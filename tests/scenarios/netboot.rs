@@ -1,11 +1,11 @@
 //! `serve`'s network boot under its unit, asked by scripted firmware and by curl. The images are stand-ins.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::{BY_IDENTITY, INVENTORY, SERVE_CONFIG, Service};
 use muster_lab::runner::Scenario;
 use muster_lab::{Host, HostSpec, Lab, eventually, scenario};
 
 use crate::racks::wait_for;
-use crate::service::{BY_IDENTITY, INVENTORY, SERVE_CONFIG, Service};
 use crate::support::ensure_mentions;
 
 pub const SCENARIOS: &[Scenario] = &[

@@ -1,11 +1,11 @@
 //! Proofs of identity, held against tpm2-tools and a second implementation of the protocol.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{Cluster, Host, Lab, eventually, scenario};
 use serde_json::Value;
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[

@@ -1,6 +1,7 @@
 //! Machines under QEMU that boot from `serve`, beside a DHCP server that only hands out addresses.
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::{INVENTORY, SERVE_CONFIG, Service};
 use muster_lab::runner::{Scenario, Unavailable};
 use muster_lab::{
     ClusterSpec, FASTER_BOOT, Host, HostSpec, Lab, VM_PATIENCE, Vm, eventually, manual_commands,
@@ -9,7 +10,6 @@ use muster_lab::{
 use serde_json::Value;
 
 use crate::boots::{run_pod, wait_ready};
-use crate::service::{INVENTORY, SERVE_CONFIG, Service};
 use crate::support::ensure_mentions;
 
 pub const SCENARIOS: &[Scenario] = &[

@@ -1,10 +1,10 @@
 //! A repair keeps the node's name and its pods, whatever the settings have come to say.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{CONFIG_FILE, Lab, eventually, scenario, seconds, throughout};
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[

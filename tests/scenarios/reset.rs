@@ -132,13 +132,13 @@ fn clears_what_pods_left_and_keeps_the_hosts_own(lab: &Lab) -> Result<()> {
     let hosts_own = || {
         host.sh(&format!(
             "ip -br address | grep -E '^(eth0|site)'; ip route show default; iptables -S INPUT; nft list table ip site
-             ctr -n k8s.io images list --quiet; ls /usr/lib/cni; cat {}",
+             lab-runtime images; ls /usr/lib/cni; cat {}",
             Host::CNI_CONFIG
         ))
     };
     let (made, kept) = (pods_own()?, hosts_own()?);
     ensure!(
-        ["cni0", "veth", "cni-", "10.244."].iter().all(|part| made.contains(part)),
+        ["cni0", "veth", "(id: ", "10.244."].iter().all(|part| made.contains(part)),
         "the pod made only {made}"
     );
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
 use muster_lab::{Cluster, Host, Lab, eventually, scenario, seconds, throughout, within};
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[

@@ -1,11 +1,11 @@
 //! The config service: fresh tokens, admission, replicas and the fleet view.
 
 use anyhow::{Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab, Network, eventually, scenario};
+use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, Lab, Network, eventually, runtime, scenario};
 use serde_json::json;
 
-use crate::service::*;
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -189,7 +189,7 @@ fn a_wave_outlives_a_replica_and_a_fault_shows_its_fix(lab: &Lab) -> Result<()> 
         .try_for_each(|worker| first.wait_row(&name(worker), "failed", "ServerUnreachable").map(drop))?;
     first.host.power_off()?;
     let (faulty, sound) = (&workers[0], &workers[1..]);
-    faulty.sh("systemctl mask -q --runtime --now containerd")?;
+    faulty.sh(&format!("systemctl mask -q --runtime --now {}", runtime::name()))?;
     workers.iter().try_for_each(reconnect)?;
     second
         .host
@@ -214,7 +214,7 @@ fn a_wave_outlives_a_replica_and_a_fault_shows_its_fix(lab: &Lab) -> Result<()> 
     faulty.sh("nft 'add table ip lab; add chain ip lab out { type filter hook output priority 0; }'
                nft 'add rule ip lab out tcp dport 9555 counter drop'")?;
     faulty.write(CONFIG_FILE, first.agent_config(vip) + &format!("report-url: https://{vip}:9555/\n"))?;
-    faulty.sh("systemctl unmask -q --runtime containerd; systemctl start containerd")?;
+    faulty.sh(&format!("systemctl unmask -q --runtime {0}; systemctl start {0}", runtime::name()))?;
     cluster.wait_ready_as(faulty, &name(faulty))?;
     ensure!(!faulty.sh("nft list table ip lab")?.contains("packets 0 "), "it never tried to post");
     Ok(())

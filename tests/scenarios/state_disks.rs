@@ -6,15 +6,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::{BY_IDENTITY, INVENTORY, Service};
 use muster_lab::runner::Scenario;
 use muster_lab::{
-    CONFIG_FILE, ClusterSpec, FASTER_BOOT, Lab, VM_PATIENCE, Vm, eventually, manual_image, scenario,
+    CONFIG_FILE, ClusterSpec, FASTER_BOOT, Lab, VM_PATIENCE, Vm, eventually, manual_image, runtime, scenario,
 };
 use serde_json::Value;
 
 use crate::boots::{run_pod, wait_ready, wait_reason};
 use crate::racks::wait_for;
-use crate::service::{BY_IDENTITY, INVENTORY, Service};
 use crate::support::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -49,7 +49,7 @@ fn a_missing_disk_holds_a_new_node_back_and_no_joined_one(lab: &Lab) -> Result<(
     host.start_boot()?;
     ensure_mentions(host.wait_reason("WaitingForHost")?.text("message"), "no disk fits")?;
     eventually("the console to say so", || ensure_mentions(&host.console()?, "the state disk is missing"))?;
-    ensure!(!host.is_active("containerd")? && !host.is_active("muster-agent")?, "they did not wait");
+    ensure!(!host.is_active(runtime::name())? && !host.is_active("muster-agent")?, "they did not wait");
 
     // As after a boot with the disk: a config that is lost or broken does not start the node without it.
     host.write(REMEMBERED, r#"{"version": 1, "state_disk": "/dev/disk/by-id/lab-remembered"}"#)?;
@@ -59,7 +59,7 @@ fn a_missing_disk_holds_a_new_node_back_and_no_joined_one(lab: &Lab) -> Result<(
     eventually("the disk to be missed", || {
         ensure_mentions(host.status()?.text("message"), "lab-remembered")
     })?;
-    ensure!(!host.is_active("containerd")?, "it did not wait");
+    ensure!(!host.is_active(runtime::name())?, "it did not wait");
 
     host.sh(&format!("rm {REMEMBERED}"))?;
     host.write(CONFIG_FILE, cluster.config())?;

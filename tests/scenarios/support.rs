@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Unavailable;
-use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, PAUSE, eventually};
+use muster_lab::{Cluster, ClusterSpec, Host, HostSpec, Lab, Network, Node, PAUSE, eventually, runtime};
 use serde_json::{Value, json};
 
 pub const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -76,7 +76,7 @@ pub fn ensure_not_joined(host: &Host) -> Result<()> {
 }
 
 pub fn containers(host: &Host) -> Result<Vec<String>> {
-    Ok(host.sh("ctr -n k8s.io containers list --quiet")?.lines().map(String::from).collect())
+    Ok(host.sh("lab-runtime containers")?.lines().map(String::from).collect())
 }
 
 /// A pod on each node that has this label, which ends if the label goes.
@@ -137,11 +137,8 @@ pub fn stop_static_pods(cluster: &Cluster, names: &[&str]) -> Result<()> {
         cluster.host().sh(
             "[ -e /etc/kubernetes/manifests/kube-apiserver.yaml ] || pkill -KILL -x kube-apiserver || true",
         )?;
-        let listed = cluster
-            .host()
-            .sh("ctr -n k8s.io containers list --quiet 'labels.\"io.cri-containerd.kind\"==sandbox' |
-             xargs -rn1 ctr -n k8s.io containers info | grep -F '\"io.kubernetes.pod.name\"' || true")?;
-        ensure!(names.iter().all(|name| !listed.contains(&format!("\"{name}-"))), "there are still {listed}");
+        let listed = cluster.host().sh("lab-runtime pods")?;
+        ensure!(names.iter().all(|name| !listed.contains(&format!("{name}-"))), "there are still {listed}");
         Ok(())
     })
 }
@@ -162,9 +159,9 @@ pub fn ensure_mentions(text: &str, part: &str) -> Result<()> {
     Ok(())
 }
 
-/// `STOP` freezes containerd, and `CONT` thaws it.
+/// `STOP` freezes the runtime, and `CONT` thaws it.
 pub fn signal_runtime(host: &Host, signal: &str) -> Result<()> {
-    host.sh(&format!("systemctl kill --kill-whom=main --signal={signal} containerd")).map(drop)
+    host.sh(&format!("systemctl kill --kill-whom=main --signal={signal} {}", runtime::name())).map(drop)
 }
 
 /// A pod on a node, and the means to tell later what has happened to both.
@@ -222,7 +219,7 @@ pub const SWAP_ON: &str =
                            mount --bind /run/swaps /proc/swaps";
 
 pub fn container_ids(host: &Host) -> Result<String> {
-    host.sh("ctr -n k8s.io tasks list | awk '/RUNNING/ {print $1, $2}' | sort")
+    host.sh("lab-runtime running")
 }
 
 /// The `maxPods` that the node's kubelet has told the cluster.

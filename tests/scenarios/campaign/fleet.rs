@@ -6,11 +6,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_lab::config_service::*;
 use muster_lab::{CONFIG_FILE, Cluster, Host, HostSpec, Lab, Network, eventually, seconds, within};
 
 use super::plan::{Blow, Sequence};
 use super::site::{Admission, Site};
-use crate::service::*;
 use crate::support::*;
 
 /// A repair may be held back for five minutes, and a rollout comes after it.

@@ -1,9 +1,8 @@
 //! What the operator of a fleet writes: the service's settings, its inventory and its kubeconfig.
 
 use anyhow::Result;
+use muster_lab::config_service::*;
 use muster_lab::{Cluster, HostSpec, Lab};
-
-use crate::service::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {

@@ -52,6 +52,7 @@ fn ipv6_only(lab: &Lab, product: Product) -> Result<()> {
 }
 
 fn through_a_server_with_etcd_alone(lab: &Lab, product: Product) -> Result<()> {
+    product.require_stand_in()?;
     let cluster = lab.shared_cluster()?;
     let etcd_only = cluster.network().new_address()?;
     let spec = cluster.blank()?.also_at(etcd_only).file("/etc/lab-etcd-only", etcd_only.to_string());
@@ -62,6 +63,7 @@ fn through_a_server_with_etcd_alone(lab: &Lab, product: Product) -> Result<()> {
 
 fn flannel_and_the_node_share_an_interface(lab: &Lab) -> Result<()> {
     const INNER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 78, 0, 5));
+    Product::K3s.require_stand_in()?;
     let supervisor = supervisor(lab, Product::K3s)?;
     for setting in ["node-ip: 10.78.0.0/24", "k3s-config: {flannel-iface: inner}"] {
         let host = lab.boot(supervisor.blank()?)?;

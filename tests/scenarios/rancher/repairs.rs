@@ -83,7 +83,7 @@ fn a_cluster_rebuilt_behind_the_vip(lab: &Lab, product: Product) -> Result<()> {
     pod.ensure_still_running(&host)?;
 
     host.write(CONFIG_FILE, new.config())?;
-    wait_joined(&shared, &host)?;
+    wait_joined(&new.cluster, &host)?;
     pod.ensure_gone(&host)?;
     ensure!(host.read(&volume)? == "kept", "the volume was changed");
     Pod::start(&new, &host).map(drop)
@@ -105,7 +105,7 @@ fn a_reset_keeps_volumes_and_the_template(lab: &Lab, product: Product) -> Result
     let storage = product.data("storage/pvc-1");
     host.write(&format!("{storage}/data"), "kept")?;
     // Frozen, since the kubelet would tidy up after a pod that it does not know.
-    host.sh("kill -STOP $(pidof kubelet)")?;
+    host.sh("pkill -STOP -x 'kubelet|k3s-agent'")?;
     mount_volumes_now(&host, &format!("volume plain plain; mkdir local; mount --bind {storage} local"))?;
     let kept = [product.data("storage"), product.data("agent/images"), product.etc("config.yaml")].join(" ");
     let state = || -> Result<String> {
@@ -135,7 +135,7 @@ fn a_reset_keeps_volumes_and_the_template(lab: &Lab, product: Product) -> Result
 
 fn a_deleted_node_with_an_expired_token(lab: &Lab, product: Product) -> Result<()> {
     let supervisor = supervisor(lab, product)?;
-    let (cluster, token) = (&supervisor.cluster, supervisor.cluster.new_token()?);
+    let (cluster, token) = (&supervisor.cluster, supervisor.new_token()?);
     let config = supervisor.config_with(&supervisor.pinned(&token.to_string()));
     let host = boot_joined(lab, cluster, supervisor.blank()?.config(&config).service())?;
     let secret = format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", token.id);

@@ -98,6 +98,7 @@ fn a_rotated_ca_costs_no_pod(lab: &Lab, product: Product) -> Result<()> {
 
 fn certificates_are_renewed_on_request(lab: &Lab, product: Product) -> Result<()> {
     const LIFETIME: &str = "/etc/lab-certificate-days";
+    product.require_stand_in()?;
     let supervisor = supervisor(lab, product)?;
     supervisor.host.write(LIFETIME, "30")?;
     let host = boot_joined(lab, &supervisor.cluster, supervisor.worker()?)?;

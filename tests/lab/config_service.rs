@@ -3,8 +3,9 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::{Cluster, Host, HostSpec, Lab, eventually};
 use serde_json::Value;
+
+use crate::{Cluster, Host, HostSpec, Lab, eventually};
 
 pub const KEY: &str = "0f6c1d7e9b2a48c3a5e4d3c2b1a09f8e";
 pub const SERVE_CONFIG: &str = "/etc/muster/serve.yaml";
@@ -108,6 +109,20 @@ impl Service {
             self.host.address(),
             self.pin
         )
+    }
+
+    pub fn join_command(&self) -> String {
+        let url = format!("https://{}:9443/v1/config", self.host.address());
+        format!("muster-agent join --config-url {url} --config-ca-cert-hash {}", self.pin)
+    }
+
+    /// Makes these lines of `name,identity` the inventory, and waits until the last is in force.
+    pub fn list(&self, rows: &str) -> Result<()> {
+        self.host.write(INVENTORY, format!("name,identity\n{rows}"))?;
+        let (_, last) = rows.trim_end().rsplit_once(',').context("there is no row")?;
+        eventually("the rows", || {
+            self.host.sh(&format!("muster-agent fleet -o json | grep {last}")).map(drop)
+        })
     }
 
     /// The row of a machine that has proved this fingerprint, and waits.

@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_machine_with_no_secret_outlasts_a_reimage_a_board_swap_and_the_cluster).long(),
     scenario!(a_rack_is_approved_at_once_and_a_key_on_a_disk_is_worth_less).long(),
     scenario!(a_tpm_that_is_slow_or_has_a_password_is_reported_and_never_cleared).long(),
+    scenario!(a_long_wait_for_the_signer_costs_the_cluster_no_request).long(),
     scenario!(a_retired_node_leaves_erases_its_keys_and_can_be_brought_back).long(),
 ];
 
@@ -155,6 +156,34 @@ fn a_tpm_that_is_slow_or_has_a_password_is_reported_and_never_cleared(lab: &Lab)
     Ok(())
 }
 
+fn a_long_wait_for_the_signer_costs_the_cluster_no_request(lab: &Lab) -> Result<()> {
+    let cluster = lab.own_cluster(ClusterSpec::default())?;
+    let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
+    let host = lab.boot(cluster.blank()?.config(&service.public_config()).cni())?;
+    service.list(&format!("{},{}\n", host.name(), host.fingerprint()?))?;
+    let signer = |signal| cluster.host().sh(&format!("pkill -{signal} -f '^kube-controller-manager'"));
+    signer("STOP")?;
+    host.sh("systemctl start muster-agent")?;
+    let attempts = |count: u64| {
+        eventually("the agent to ask again", || {
+            let status = host.wait_reason("CsrPending")?;
+            ensure!(status.0["attempts"].as_u64() >= Some(count), "the status is {status}");
+            Ok(())
+        })
+    };
+    attempts(2)?;
+    let mark = cluster.audit_mark()?;
+    attempts(4)?;
+    let mut requests = cluster.requests_since(mark, "muster-agent/")?;
+    requests.retain(|request| {
+        request.address == host.address().to_string() || request.uri.contains("signingrequests")
+    });
+    // A watch is logged again when it ends.
+    ensure!(requests.iter().all(|request| request.verb == "watch"), "they asked {requests:#?}");
+    signer("CONT")?;
+    wait_joined(&cluster, &host).map(drop)
+}
+
 fn a_retired_node_leaves_erases_its_keys_and_can_be_brought_back(lab: &Lab) -> Result<()> {
     let cluster = lab.shared_cluster()?;
     let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,mac\n", "")?;
@@ -189,6 +218,7 @@ fn a_retired_node_leaves_erases_its_keys_and_can_be_brought_back(lab: &Lab) -> R
     wait_joined(&cluster, &host)?;
 
     service.host.agent(&format!("fleet retire {name}"))?.exits(0)?;
+    eventually("the service to know", || ensure_mentions(&service.view("v1/fleet?state=retired")?, name))?;
     host.sh("systemctl restart muster-agent")?;
     eventually("its key to go", || host.sh(&format!("test ! -e {DISK_KEY} -a ! -e {KUBECONFIG}")))?;
     host.reboot()?;

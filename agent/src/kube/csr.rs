@@ -8,13 +8,14 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
 use super::client::escaped;
-use super::watch::Watch;
+use super::watch::{Event, Watch};
 use super::{ApiError, Client};
 use crate::model::Secret;
 
 pub(crate) const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// After this the wait is reported, and goes on between passes.
-const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
+pub(crate) const WAIT_FOR_SIGNER: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const ANY_VERSION: &str = "0";
 const WATCH_LENGTH: Duration = Duration::from_secs(1800);
@@ -102,7 +103,7 @@ impl CertificateRequest {
             "metadata": { "name": self.object_name },
             "spec": {
                 "request": BASE64_STANDARD.encode(&self.request),
-                "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+                "signerName": SIGNER,
                 "usages": ["digital signature", "client auth"],
             },
         });
@@ -147,6 +148,18 @@ impl CertificateRequest {
 }
 
 impl Client {
+    /// Tells how each node's request stands, and then each change, until the watch ends. `None` is a deletion.
+    pub(crate) async fn follow_requests(&self, length: Duration, hear: impl Fn(&str, Option<Issued>)) {
+        let (selector, keyless) = (format!("spec.signerName={SIGNER}"), CertificateRequest::passed_on(&[]));
+        let Ok(mut watch) = Watch::selecting(self, REQUESTS, &selector, ANY_VERSION, length).await else {
+            return;
+        };
+        while let Some(Event { kind, object }) = watch.next().await {
+            let answer = (kind != "DELETED").then(|| keyless.verdict(&object).unwrap_or(Issued::Pending));
+            hear(object["metadata"]["name"].as_str().unwrap_or_default(), answer);
+        }
+    }
+
     /// Whether the cluster would approve this client's requests for nodes' certificates by itself.
     pub(crate) async fn may_request_for_nodes(&self) -> Result<bool, ApiError> {
         let asked = json!({ "verb": "create", "group": "certificates.k8s.io",

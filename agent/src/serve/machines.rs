@@ -177,7 +177,7 @@ async fn sign(shared: &Shared, caller: Caller, body: &[u8]) -> Result<Response, 
     let request =
         certificate::check(body, &name).map_err(|cause| refuse_request(shared, caller.clone(), cause))?;
     let object = request.object_name.clone();
-    let answer = certificate::submit(&client, request).await;
+    let answer = certificate::submit(shared, &client, &name, request).await;
     if matches!(answer, SigningAnswer::Issued { .. }) {
         tracing::info!(node = name, "gave {caller} a certificate for {name}, by the request {object}");
     }

@@ -77,6 +77,7 @@ struct Service {
     client: Option<Client>,
     rollout: rollout::Known,
     waiting: Waiting,
+    signing: admission::signing::Queue,
     pending_requests: Vec<PendingRequest>,
     /// Why the work of a key on the cluster fails, by that key.
     cluster_faults: BTreeMap<&'static str, String>,
@@ -100,6 +101,7 @@ impl Shared {
             client,
             rollout,
             waiting: Waiting::default(),
+            signing: Default::default(),
             pending_requests: Vec::new(),
             cluster_faults: BTreeMap::new(),
             boot: boot::State::default(),

@@ -1,9 +1,10 @@
 //! Gets a bound machine the certificate for its name. The cluster would sign any name, so this check is the only one.
 
 use super::request::NodeRequest;
+use super::signing;
 use crate::kube::{CertificateRequest, Client, Issued};
 use crate::model::{SigningAnswer, SigningRequest, plain_text};
-use crate::serve::one_line;
+use crate::serve::{Shared, one_line};
 
 /// The request to pass on, or why there is none.
 pub fn check(body: &[u8], name: &str) -> Result<CertificateRequest, String> {
@@ -22,8 +23,14 @@ pub fn check(body: &[u8], name: &str) -> Result<CertificateRequest, String> {
     }
 }
 
-pub async fn submit(client: &Client, mut request: CertificateRequest) -> SigningAnswer {
-    let (submitted, object) = (request.submit(client).await, &request.object_name);
+pub async fn submit(
+    shared: &Shared,
+    client: &Client,
+    node: &str,
+    mut request: CertificateRequest,
+) -> SigningAnswer {
+    let (submitted, object) =
+        (signing::submit(shared, client, node, &mut request).await, &request.object_name);
     let (state, next) = match submitted {
         Ok(Issued::Identity(certificate)) => {
             return SigningAnswer::Issued { certificate: certificate.expose().to_owned() };

@@ -5,6 +5,7 @@ pub mod certificate;
 pub mod challenge;
 pub mod commands;
 pub mod request;
+pub mod signing;
 pub mod waiting;
 
 /// A serving certificate for such a name would pass for the API server's.

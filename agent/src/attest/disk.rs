@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::seal::DISK_LABEL;
 use crate::host::Host;
 use crate::host::state_disk::DiskState;
-use crate::model::{Binary, Phase, PublicKey};
+use crate::model::{Binary, PublicKey};
 
 pub const PATH: &str = "/var/lib/muster/identity.json";
 
@@ -34,9 +34,8 @@ impl DiskKey {
                 "it belongs on the state disk, which is missing",
             ));
         }
-        // Or a retired machine would ask for approval as a new one.
-        if host.record()?.is_some_and(|record| record.phase() == Phase::Left && host.is_own(&record.identity))
-        {
+        // Or a retired machine would ask for approval as a new one, even from the middle of its reset.
+        if host.record()?.is_some_and(|record| record.left && host.is_own(&record.identity)) {
             return Err(io::Error::new(
                 io::ErrorKind::NotFound,
                 "it has none, and makes none until `muster-agent join`",
@@ -62,5 +61,19 @@ impl DiskKey {
                 Ok(key.decrypt(&OAEP_SHA256_MGF1SHA256, encrypted, &mut plain, Some(DISK_LABEL))?.to_vec())
             })
             .map_err(|_| io::Error::other("the challenge is for another key"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Record;
+    use crate::testing::TestHost;
+
+    #[test]
+    fn a_machine_that_is_leaving_makes_no_new_key() {
+        let test = TestHost::new();
+        test.host.save_record(&Record::default().begin_leaving()).unwrap();
+        assert!(DiskKey::open(&test.host).is_err() && !test.host.exists(PATH).unwrap());
     }
 }

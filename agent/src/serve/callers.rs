@@ -140,6 +140,7 @@ fn identify(
         service.requests.refused += 1;
         json(StatusCode::FORBIDDEN, &Denial::Waiting)
     })?;
+    service.waiting.forget(&proved.fingerprint);
     caller.bound_name = Some(entry.name.clone());
     Ok(entry)
 }

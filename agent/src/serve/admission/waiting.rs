@@ -47,6 +47,11 @@ impl Waiting {
         is_new && self.0.contains_key(&fingerprint)
     }
 
+    /// Or it would seem to wait again, should it lose its binding.
+    pub fn forget(&mut self, admitted: &Fingerprint) {
+        self.0.shift_remove(admitted);
+    }
+
     pub fn rows(&self, inventory: &Inventory, now: Instant) -> Vec<Row> {
         let waits = |it: &&Applicant| {
             now - it.at <= FORGOTTEN_AFTER && inventory.bound_to(&it.proved.fingerprint).is_none()

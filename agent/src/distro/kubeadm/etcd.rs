@@ -110,7 +110,11 @@ fn judge(members: &[Member], name: &str, address: IpAddr) -> Option<StaleMember>
     let voters = members.iter().filter(|member| !member.is_learner);
     let quorum_holds = voters.clone().filter(|member| member.healthy).count() * 2 > voters.count();
     let id = member.id.parse::<u64>().map_or_else(|_| member.id.clone(), |id| format!("{id:x}"));
-    let by_hand = format!("run `etcdctl member remove {id}` in another control-plane node's etcd pod");
+    let pki = "/etc/kubernetes/pki/etcd";
+    let by_hand = format!(
+        "run `etcdctl member remove {id} --cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key` \
+         in another control-plane node's etcd pod"
+    );
     let (removable, next) = if member.healthy {
         (false, "that member is alive: give this host another name and address".to_owned())
     } else if member.name != name || !at_our_address(member) {

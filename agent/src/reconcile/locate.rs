@@ -55,10 +55,11 @@ pub fn token(settings: &Settings) -> Result<&Secret, Problem> {
 
 pub async fn locate(pass @ Pass { loaded, facts, .. }: &Pass, memory: &mut Memory) -> Result<Cluster> {
     let search = Search::new(loaded, facts);
-    // An open watch on the certificate request shows that the cluster is still there. A config service keeps that watch itself.
-    let is_with_service =
-        loaded.tokenless_issuer().is_some() && memory.last_reason() == Some(Reason::CsrPending);
-    let awaited = if is_with_service { memory.application.as_mut() } else { memory.awaited_application() };
+    // An open watch on the certificate request shows that the cluster is still there. A config service keeps its own.
+    let awaited = match loaded.tokenless_issuer() {
+        Some(_) => memory.application.as_mut().filter(|application| application.identity.is_none()),
+        None => memory.awaited_application(),
+    };
     let found = match awaited.filter(|application| application.search == search) {
         Some(application) => Ok(application.cluster.clone()),
         None => find(pass, search).await,

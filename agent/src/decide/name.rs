@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::ownership::{has_our_uuid, phase};
 use super::readiness::is_registered;
-use crate::model::{Claim, Facts, Likeness, NameFacts, NodeType, Phase, Problem, Reason, Settings};
+use crate::model::{
+    Claim, Credentials, Facts, Likeness, NameFacts, NodeType, Phase, Problem, Reason, Settings,
+};
 
 /// Three missed renewals of a kubelet's Lease.
 const QUIET: Duration = Duration::from_secs(30);
@@ -35,11 +37,7 @@ pub fn obstacle(settings: &Settings, facts: &Facts, seen: &NameFacts, ours: &Cla
         return if seen.was_held { after(QUIET, "was another machine's just now") } else { None };
     }
     let claim = lease.and_then(|lease| lease.claim.as_ref());
-    // The claim outranks the Node, which a returning kubelet overwrites before it is stopped.
-    let held_by_us = match claim {
-        Some(claim) => claim.id == ours.id || claim.hardware.compare(&ours.hardware) == Likeness::Same,
-        None => node.is_some_and(|node| has_our_uuid(node, &facts.machine)),
-    };
+    let held_by_us = is_held_by_us(facts, seen, ours);
     let mut addresses = node.map(|node| node.internal_addresses.clone()).unwrap_or_default();
     // Between a claim and its kubelet's first report, only the claim knows the holder's address.
     if let Some(claim) = claim.filter(|claim| addresses.is_empty() || claim.id != ours.id) {
@@ -66,5 +64,22 @@ pub fn obstacle(settings: &Settings, facts: &Facts, seen: &NameFacts, ours: &Cla
             Some(wait) => after(wait.max(QUIET), &holder),
             None => conflict(format!("{name} {holder}, and the settings say `take-name-after: never`")),
         }
+    }
+}
+
+/// A restore of etcd can bring back our claim with a former address, and take away the Node that shows our
+/// kubelet. Only stopping that kubelet tells whether it is the one that renews.
+pub fn may_be_own_renewals(facts: &Facts, seen: &NameFacts, ours: &Claim) -> bool {
+    seen.seen_to_renew
+        && is_held_by_us(facts, seen, ours)
+        && facts.state.credentials != Credentials::Usable
+        && !seen.registration.node.iter().any(|node| is_registered(facts, node))
+}
+
+/// The claim outranks the Node, which a returning kubelet overwrites before it is stopped.
+fn is_held_by_us(facts: &Facts, seen: &NameFacts, ours: &Claim) -> bool {
+    match seen.registration.lease.as_ref().and_then(|lease| lease.claim.as_ref()) {
+        Some(claim) => claim.id == ours.id || claim.hardware.compare(&ours.hardware) == Likeness::Same,
+        None => seen.registration.node.iter().any(|node| has_our_uuid(node, &facts.machine)),
     }
 }

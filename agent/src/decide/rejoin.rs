@@ -116,7 +116,12 @@ fn repair(settings: &Settings, facts: &Facts, cluster: &Cluster, seen: &NameFact
     let replaced = seen.registration.lease.as_ref().and_then(|lease| lease.claim.as_ref()?.at);
     let claim = claim(facts, id, facts.now.max(replaced.map_or(0, |at| at.saturating_add(1))));
     if let Some(problem) = name::obstacle(settings, facts, seen, &claim) {
-        return report(problem);
+        let is_in_own_way = matches!(repair, Repair::Credentials | Repair::CredentialFiles)
+            && name::may_be_own_renewals(facts, seen, &claim);
+        return Plan {
+            steps: if is_in_own_way { kubelet::stop(facts) } else { Vec::new() },
+            ..report(problem)
+        };
     }
     if let Some(plan) = clear_old_member(settings, facts, &seen.name, seen) {
         return plan;

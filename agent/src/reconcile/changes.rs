@@ -28,6 +28,7 @@ pub fn cause(Pass { settings, facts, .. }: &Pass, what: &Step) -> Option<String>
             (!sources.is_empty()).then(|| format!("labels from {sources}"))?
         }
         Step::StopKubelet if is_disowned(facts) => "its credentials are another machine's".to_owned(),
+        Step::StopKubelet if facts.name.is_some() => "its own renewals may be what holds its name".to_owned(),
         Step::StopKubelet => "the node has left".to_owned(),
         Step::StartKubelet => "it was not running".to_owned(),
         Step::RestartKubelet => "it has not registered".to_owned(),

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::{Request, Step};
-use crate::testing::api::KUBELET_CONFIG;
+use crate::testing::api::{KUBELET_CONFIG, NODES};
 use crate::testing::kubelet::{self, FLAGS};
 use crate::testing::network::CALLER;
 
@@ -248,4 +248,19 @@ async fn old_and_new_settings_take_turns_ever_more_slowly_while_neither_works() 
     assert!((2..=14).contains(&late), "{turns:?}");
     edit_config("lots", "7");
     wait_for(&machine, Reason::Ready, 60).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_is_not_held_up_for_ever_by_the_nodes_own_renewals() {
+    let (api, machine) = joined("").await;
+    let mut backup = api.state().objects.clone();
+    backup.retain(|path, _| !path.starts_with(NODES));
+    machine.state().addresses = vec![[10, 0, 0, 9].into()];
+    sleep(seconds(300)).await;
+    api.restore(backup);
+    machine.put("/var/lib/kubelet/pki/kubelet-client-current.pem", "");
+    machine.start_agent();
+    sleep(seconds(90)).await;
+    wait_for(&machine, Reason::Ready, 1).await;
+    assert!(!machine.state().effects.contains(&Effect::PodRemoved));
 }

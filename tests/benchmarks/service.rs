@@ -26,7 +26,8 @@ fn of_a_thousand_and_ten_thousand(lab: &Lab) -> Result<()> {
     let service = Service::by_identity(lab, &cluster, cluster.blank()?, "name,identity\n", "")?;
     let (host, mut costs) = (&service.host, BTreeMap::<_, Samples>::new());
     let peaks = take_turns(SIZES, |size| {
-        cluster.kubectl("delete --ignore-not-found -n kube-system configmap muster-rollout")?;
+        cluster
+            .kubectl(r#"patch -n kube-system configmap muster-rollout --type merge -p '{"data": null}'"#)?;
         let fleet = SimulatedFleet::start(&service, size)?;
         for step in STEPS {
             let (count, before) = (if step == "change" { CHANGING } else { size }, cpu_milliseconds(host)?);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{ClusterSpec, Host, Lab, Output, eventually, scenario, seconds};
+use muster_lab::{ClusterSpec, Host, Lab, Output, eventually, runtime, scenario, seconds};
 use serde_json::Value;
 
 use crate::support::*;
@@ -137,8 +137,10 @@ fn clears_what_pods_left_and_keeps_the_hosts_own(lab: &Lab) -> Result<()> {
         ))
     };
     let (made, kept) = (pods_own()?, hosts_own()?);
+    // CRI-O names a pod's network namespace by a UUID alone.
+    let namespace = if runtime::is_crio() { "(id: " } else { "cni-" };
     ensure!(
-        ["cni0", "veth", "(id: ", "10.244."].iter().all(|part| made.contains(part)),
+        ["cni0", "veth", namespace, "10.244."].iter().all(|part| made.contains(part)),
         "the pod made only {made}"
     );
 

@@ -78,6 +78,10 @@ pub fn grant(cluster: &Cluster, host: &str, rights: &str) -> Result<()> {
     apply(cluster, &rights.replace("muster-serve", &format!("serve-{host}")))
 }
 
+fn url(at: Ipv4Addr, path: &str) -> String {
+    format!("https://{at}:9443/v1/{path}")
+}
+
 impl Service {
     /// On a host of its own. `config` needs no `kubeconfig`.
     pub fn boot(lab: &Lab, cluster: &Cluster, spec: HostSpec, config: &str) -> Result<Self> {
@@ -104,15 +108,11 @@ impl Service {
 
     /// All that an image holds where machines are admitted by identity.
     pub fn public_config(&self) -> String {
-        format!(
-            "config-url: https://{}:9443/v1/config\nconfig-ca-cert-hash: {}\n",
-            self.host.address(),
-            self.pin
-        )
+        format!("config-url: {}\nconfig-ca-cert-hash: {}\n", url(self.host.address(), "config"), self.pin)
     }
 
     pub fn join_command(&self) -> String {
-        let url = format!("https://{}:9443/v1/config", self.host.address());
+        let url = url(self.host.address(), "config");
         format!("muster-agent join --config-url {url} --config-ca-cert-hash {}", self.pin)
     }
 
@@ -166,7 +166,7 @@ impl Service {
     }
 
     pub fn agent_config(&self, at: Ipv4Addr) -> String {
-        format!("config-url: https://{at}:9443/v1/config\n{}", self.trust())
+        format!("config-url: {}\n{}", url(at, "config"), self.trust())
     }
 
     pub fn view(&self, path: &str) -> Result<String> {
@@ -202,7 +202,7 @@ impl Service {
 
     /// `options` are curl's, as the shell splits them.
     pub fn ask(&self, key: &str, path: &str, options: &str) -> Result<Answer> {
-        let url = format!("https://{}:9443/v1/{path}", self.host.address());
+        let url = url(self.host.address(), path);
         let whole =
             self.host.sh(&format!("curl -sSki -m 20 -H 'Authorization: Bearer {key}' {options} '{url}'"))?;
         let (head, body) = whole.split_once("\r\n\r\n").unwrap_or((&whole, ""));

@@ -22,6 +22,13 @@ async fn stuck_for_long(machine: &Machine) {
     wait_for(machine, Reason::KubeletFailed, 5).await;
 }
 
+/// Ends within 10 ms of that, so that a fault can strike at that moment.
+async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
 /// As the first release stored it.
 fn forget_inputs(machine: &Machine) {
     let record = machine.disk.record().unwrap().unwrap();
@@ -98,15 +105,11 @@ async fn nor_is_it_applied_after_crashes_that_the_runtime_caused() {
 async fn a_kubelet_that_has_just_got_over_its_crashes_keeps_its_files() {
     let (api, machine) = site("");
     machine.start_agent();
-    while machine.state().unit.process.is_none() {
-        sleep(Duration::from_millis(10)).await;
-    }
+    until(|| machine.state().unit.process.is_some()).await;
     machine.state().is_runtime_down = true;
     sleep(seconds(60)).await;
     machine.state().is_runtime_down = false;
-    while !machine.state().unit.has_reported {
-        sleep(Duration::from_millis(10)).await;
-    }
+    until(|| machine.state().unit.has_reported).await;
     machine.state().effects.clear();
     machine.put(CONFIG, &(api.config() + TYPO));
     sleep(seconds(60)).await;
@@ -118,9 +121,7 @@ async fn a_kubelet_that_an_outage_kept_from_registering_gets_time_afterwards() {
     for more in ["", CORRECT] {
         let (api, machine) = site("");
         machine.start_agent();
-        while machine.state().unit.process.is_none() {
-            sleep(Duration::from_millis(10)).await;
-        }
+        until(|| machine.state().unit.process.is_some()).await;
         api.stop();
         sleep(seconds(301)).await;
         machine.state().effects.clear();

@@ -218,6 +218,11 @@ impl Cluster {
         Ok(name)
     }
 
+    /// Waits for `kubectl logs` to work: a kubelet with a new certificate drops the requests that it is authorizing.
+    pub fn wait_logs(&self, pod: &str) -> Result<()> {
+        eventually("kubectl logs to work", || self.kubectl(&format!("logs {pod}"))).map(drop)
+    }
+
     pub fn delete_pod(&self, name: &str) -> Result<()> {
         self.api.delete(&format!("{PODS}/{name}")).map(drop)
     }

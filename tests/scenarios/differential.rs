@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{Cluster, Host, HostSpec, Lab, Network, Stack, WAIVED_CHECKS, eventually, scenario};
+use muster_lab::{
+    Cluster, Host, HostSpec, Lab, Network, Stack, WAIVED_CHECKS, eventually, runtime, scenario,
+};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -47,7 +49,7 @@ fn cases() -> Vec<(&'static str, String)> {
         line("@SERVER --token @TOKEN --discovery-token-ca-cert-hash @PIN"),
         line(
             "@SERVER --discovery-token @TOKEN --tls-bootstrap-token @TOKEN --discovery-token-unsafe-skip-ca-verification \
-             --node-name @HOST-named --cri-socket unix://$(ls /run/c*/c*.sock) --v=2 --patches /root/patches",
+             --node-name @HOST-named --cri-socket unix:///run/@RUNTIME/@RUNTIME.sock --v=2 --patches /root/patches",
         ),
         line("--discovery-file /root/discovery.conf --tls-bootstrap-token @TOKEN"),
         line("--discovery-file /root/admin.conf"),
@@ -119,6 +121,7 @@ fn filler(cluster: &Cluster, host: &Host) -> Result<impl Fn(&str) -> String + us
         ("@PIN", cluster.pin.clone()),
         ("@CA", cluster.host().sh("base64 -w0 /etc/kubernetes/pki/ca.crt")?),
         ("@HOST", host.name().to_owned()),
+        ("@RUNTIME", runtime::name().to_owned()),
         ("@IPV4", host.address().to_string()),
         ("@IPV6", Network::ipv6(host.address()).to_string()),
     ];
@@ -133,10 +136,10 @@ fn describe(cluster: &Cluster, host: &Host, name: &str) -> Result<Value> {
         Ok(node)
     })?;
     // Asked on the host, since a Node may have no address that the API server reaches.
-    let config = host.sh(
-        "for part in client-certificate client-key; do sed -n \"s/.*$part-data: //p\" /root/admin.conf | base64 -d; done >/root/admin.pem
-         curl -fsSk --cert /root/admin.pem https://localhost:10250/configz",
-    )?;
+    let ask = "for part in client-certificate client-key; do sed -n \"s/.*$part-data: //p\" /root/admin.conf | base64 -d; done >/root/admin.pem
+               curl -fsSk --cert /root/admin.pem https://localhost:10250/configz";
+    // A kubelet with a new certificate drops its connections, and with them any request that it is authorizing.
+    let config = eventually("the kubelet to show its config", || host.sh(ask))?;
     let seen = json!({
         "addresses": node.0["status"]["addresses"],
         "labels": node.0["metadata"]["labels"],

@@ -98,11 +98,11 @@ fn logs_work_with_verified_kubelets_and_a_request_for_the_vip_stays_pending(lab:
     let host = lab.boot(cluster.blank()?.tpm().service().cni().config(&service.public_config()))?;
     service.approve(&host, &format!("--name {}", host.name()))?;
     cluster.wait_ready(&host)?;
-    let logs = format!("logs {}", cluster.run_pod(&host)?);
+    let pod = cluster.run_pod(&host)?;
     service.wait_fault("apply rbac-approve-serving-certificates.yaml")?;
-    ensure!(cluster.kubectl(&logs).is_err(), "logs work with no certificate");
+    ensure!(cluster.kubectl(&format!("logs {pod}")).is_err(), "logs work with no certificate");
     grant(&cluster, service.host.name(), SERVING_RIGHTS)?;
-    eventually("kubectl logs to work", || cluster.kubectl(&logs))?;
+    cluster.wait_logs(&pod)?;
 
     let names = format!("-addext subjectAltName=DNS:{},IP:{}", host.name(), cluster.vip);
     let for_the_vip = request(&host, "vip", "kubelet-serving", "server auth", &names)?;

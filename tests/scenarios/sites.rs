@@ -28,7 +28,7 @@ fn worker_returns(lab: &Lab, cluster: &Cluster, configure: impl Fn(HostSpec) -> 
         let host = boot_joined(lab, cluster, configure(spec).service().cni())?;
         ensure_addresses(cluster, &host)?;
         // The API server reaches the kubelet at the Node's address, and is let in by the cluster's CA.
-        cluster.kubectl(&format!("logs {}", cluster.run_pod(&host)?))?;
+        cluster.wait_logs(&cluster.run_pod(&host)?)?;
         Ok(host)
     };
     let old = boot(cluster.blank()?)?;

@@ -116,7 +116,7 @@ fn a_worker_joins_and_runs_a_pod(lab: &Lab) -> Result<()> {
     ensure!(resolver.contains(" svc.talos.test"), "the pod's resolv.conf is {resolver}");
 
     // The kubelet serves the API server, and nobody else.
-    cluster.kubectl(&format!("logs {pod}"))?;
+    cluster.wait_logs(&pod)?;
     let stranger = host.sh("curl -sk -o /dev/null -w '%{http_code}' https://127.0.0.1:10250/pods")?;
     ensure!(stranger == "401", "the kubelet gave a stranger {stranger}");
 

@@ -96,11 +96,16 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// As this host's own etcd lists them.
+    /// Asks this host's own etcd.
+    pub fn etcdctl(&self, arguments: &str) -> Result<String> {
+        self.host().sh(&format!(
+            "cd /etc/kubernetes/pki/etcd
+             etcdctl --cacert ca.crt --cert peer.crt --key peer.key --endpoints https://127.0.0.1:2379 {arguments}"
+        ))
+    }
+
     pub fn etcd_members(&self) -> Result<Vec<Value>> {
-        let list = self.host().sh("cd /etc/kubernetes/pki/etcd
-             etcdctl --cacert ca.crt --cert peer.crt --key peer.key --endpoints https://127.0.0.1:2379 \
-               member list -w json")?;
+        let list = self.etcdctl("member list -w json")?;
         serde_json::from_str::<Value>(&list)?["members"].as_array().cloned().context("there are no members")
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn pack_all(root: &Path, out: &Path, version: &str) -> Result<()> {
     let tags = CONTROL_PLANE.map(|name| format!("lab.invalid/{name}:{version}"));
     pack(&out.join("control-plane"), &tags, &files)?;
 
-    files.push(("bin/etcd".into(), root.join("usr/bin/etcd")));
+    files.extend(["bin/etcd", "bin/etcdctl"].map(|name| (name.to_owned(), root.join("usr").join(name))));
     pack(&out.join("etcd"), &[format!("lab.invalid/etcd:{ETCD_TAG}")], &files)
 }
 

@@ -100,6 +100,7 @@ fn three_hosts_behind_a_vip(lab: &Lab) -> Result<()> {
     first.upload_certificates(&key)?;
 
     let [second, third] = two_boot_together(lab, &first, &key).context("two hosts boot together")?;
+    remove_a_member_by_the_manual(&first).context("a member is removed by hand")?;
     let founder = the_first_is_reimaged(lab, first.host(), &second, &key).context("a host is re-imaged")?;
     let views = [founder, second, third];
     for view in &views {
@@ -145,6 +146,22 @@ fn two_boot_together(lab: &Lab, cluster: &Cluster, key: &str) -> Result<[Cluster
     lab.figure("two control planes joined in", format_args!("{:.0?}", started.elapsed()));
     ensure_voters(cluster, &[cluster.host(), &second, &third])?;
     Ok(views)
+}
+
+/// The member is a learner that never starts, so that the others keep their votes.
+fn remove_a_member_by_the_manual(cluster: &Cluster) -> Result<()> {
+    let members = cluster.etcd_members()?;
+    let add = "member add gone --learner --peer-urls https://192.0.2.1:2380";
+    eventually("etcd to take a member", || cluster.etcdctl(add))?;
+    let added = cluster.etcd_members()?.into_iter().find(|member| !members.contains(member));
+    let id = added.and_then(|member| member["ID"].as_u64()).context("no member was added")?;
+    let mut blocks = include_str!("../../docs/control-planes.md").split("```sh").skip(1);
+    let lines = blocks.find_map(|block| block.split("```").next().filter(|it| it.contains("member remove")));
+    let lines = lines.context("the manual removes no member")?;
+    let lines = lines.replace("cp1", cluster.host().name()).replace("ID", &format!("{id:x}"));
+    cluster.host().sh(&format!("export KUBECONFIG=/etc/kubernetes/admin.conf {lines}"))?;
+    ensure!(cluster.etcd_members()? == members, "etcd's members are not as before");
+    Ok(())
 }
 
 /// It holds the VIP, which so has to move. On its way back it meets each thing that can hold it up.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::act;
+use super::readiness::is_registered;
 use crate::model::{Credentials, Datastore, Facts, Kubelet, Lease, Plan, Registration, Step};
 
 /// A kubelet that has lived this long has got past all that its settings can make it fail on.
@@ -49,6 +50,13 @@ pub fn is_renewing(facts: &Facts, seen: &Registration) -> bool {
     // A new kubelet may post its Node ten seconds before its first renewal.
     let is_new = facts.kubelet_process.is_some_and(|age| age < LEASE_DURATION);
     works(facts, seen) && (is_new || renewed.is_some_and(|at| facts.clock.abs_diff(at) < LEASE_DURATION))
+}
+
+/// Either its Node is gone, or the watch on it lags. Only the first is a reason to restart it.
+pub fn renews_unregistered(facts: &Facts, seen: &Registration) -> bool {
+    facts.kubelet_process.is_some_and(|age| age >= STEADY)
+        && is_renewing(facts, seen)
+        && !seen.node.as_ref().is_some_and(|node| is_registered(facts, node))
 }
 
 /// Whether an outage may be all that has kept it from registering. A person does not wait to see.

@@ -33,7 +33,7 @@ pub(crate) use cordon::{FOR_READY_WHEN, conditions, have_held as have_conditions
 pub use departure::left;
 pub(crate) use departure::removed_server;
 pub(crate) use evidence::own_server;
-pub(crate) use kubelet::STEADY;
+pub(crate) use kubelet::{STEADY, renews_unregistered};
 pub(crate) use labels::to_come as labels_to_come;
 pub use ownership::{gate, node_name, own_record};
 pub(crate) use ownership::{present_name, registration};

@@ -4,10 +4,10 @@ use std::io;
 
 use super::memory::Memory;
 use super::observe::Pass;
-use crate::decide::{known_ca, own_record, own_server, present_name};
+use crate::decide::{known_ca, own_record, own_server, present_name, renews_unregistered};
 use crate::distro::Inspection;
-use crate::kube::{ApiError, Client};
-use crate::model::{Access, Balancing, Endpoint, Registration};
+use crate::kube::{ApiError, Client, NodeWatch};
+use crate::model::{Access, Balancing, Endpoint, Facts, Lease, Registration};
 use crate::net::http::Failure;
 
 /// With the client that was accepted, if one was.
@@ -35,6 +35,10 @@ pub async fn ask(pass: &Pass, memory: &mut Memory) -> (Access, Option<Client>) {
             (answer, _) => answer?,
         };
         let watch = match watch {
+            Some((_, watch)) if may_lag(facts, &lease, &watch) => {
+                // Only the old watch can tell how a Node was when it was deleted.
+                Some(client.node(name).await?).filter(|fresh| fresh.node.is_some()).unwrap_or(watch)
+            }
             Some((_, watch)) => watch,
             None => client.node(name).await?,
         };
@@ -69,4 +73,10 @@ pub async fn ask(pass: &Pass, memory: &mut Memory) -> (Access, Option<Client>) {
         Err(error) => Access::Unclear(error.problem(server)),
     };
     (access, None)
+}
+
+/// The Lease was read just now, but news of the Node may be unread, or held up on its way.
+fn may_lag(facts: &Facts, lease: &Option<Lease>, watch: &NodeWatch) -> bool {
+    let (node, lease) = (watch.node.clone(), lease.clone());
+    renews_unregistered(facts, &Registration { node, lease, ..Registration::default() })
 }

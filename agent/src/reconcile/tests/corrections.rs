@@ -265,3 +265,24 @@ async fn a_repair_is_not_held_up_for_ever_by_the_nodes_own_renewals() {
     wait_for(&machine, Reason::Ready, 1).await;
     assert!(!machine.state().effects.contains(&Effect::PodRemoved));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_registered_while_the_agent_was_held_up_is_left_alone() {
+    for settings in ["", CORRECT] {
+        for held_for in [17, 400] {
+            let (api, machine) = site("");
+            machine.start_agent();
+            while machine.disk.status().is_none_or(|status| status.reason != Reason::Joining) {
+                sleep(Duration::from_millis(10)).await;
+            }
+            let lock = machine.disk.lock_pass().await.unwrap();
+            assert_eq!(api.node("w1"), None);
+            machine.state().effects.clear();
+            machine.put(CONFIG, &(api.config() + settings));
+            sleep(seconds(held_for)).await;
+            drop(lock);
+            wait_for(&machine, Reason::Ready, 20).await;
+            assert!(!was_kubelet_ended(&machine), "after {held_for} s, with {settings:?}");
+        }
+    }
+}

@@ -153,8 +153,15 @@ fn names_each_fault_of_the_host(lab: &Lab) -> Result<()> {
     // The runtime uses systemd, and the kubelet is told otherwise.
     host.sh("sed -i 's/SystemdCgroup = false/SystemdCgroup = true/' /etc/containerd/config.toml
              systemctl restart containerd")?;
-    eventually("the cgroup drivers to differ", || {
-        doctor.finds("--kubelet-config '{cgroupDriver: cgroupfs}'", "cgroup-driver", "fail", "cgroupfs")
+    let flags = "--kubelet-config '{cgroupDriver: cgroupfs}'";
+    if host.sh("containerd --version | cut -d' ' -f3 | tr -d v")?.starts_with("1.") {
+        return eventually("the drivers to differ", || {
+            doctor.finds(flags, "cgroup-driver", "fail", "cgroupfs")
+        });
+    }
+    // From version 2 containerd tells the kubelet its driver, and that wins.
+    eventually("the runtime's driver to win", || {
+        ensure_mentions(&host.agent(&format!("doctor {flags}"))?.stdout, "takes systemd from the runtime")
     })
 }
 

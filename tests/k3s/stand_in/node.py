@@ -168,8 +168,10 @@ class Node:
         while subprocess.run([*ctr, "version"], capture_output=True, check=False).returncode:
             self.check_children()
             time.sleep(0.2)
+        # Without --local, containerd 2 unpacks only for its default snapshotter.
+        load = [*ctr, "images", "import", "--local", f"--snapshotter={snapshotter}"]
         for archive in sorted(AGENT.glob("images/*.tar")):
-            subprocess.run([*ctr, "images", "import", f"--snapshotter={snapshotter}", archive], check=True)
+            subprocess.run([*load, archive], check=True)
 
     def kubelet_arguments(self, api: tuple[str, int]) -> list[str]:
         cluster = {"server": f"https://{api[0]}:{api[1]}", "certificate-authority": f"{AGENT}/server-ca.crt"}

@@ -185,7 +185,13 @@ fn boot_again(site: &mut Site, fault: Fault, index: usize, machine: &Machine) {
         site.correct(index);
     }
     machine.boot();
-    machine.start_agent();
+    if fault == Clone {
+        // Until its agent runs, only the gate keeps a clone's kubelet back.
+        let machine = machine.clone();
+        site.recoveries.push((Instant::now() + seconds(1), Box::new(move |_| machine.start_agent())));
+    } else {
+        machine.start_agent();
+    }
 }
 
 fn copy(from: &std::path::Path, to: &std::path::Path) {

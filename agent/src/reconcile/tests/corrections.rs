@@ -272,9 +272,7 @@ async fn a_kubelet_that_registered_while_the_agent_was_held_up_is_left_alone() {
         for held_for in [17, 400] {
             let (api, machine) = site("");
             machine.start_agent();
-            while machine.disk.status().is_none_or(|status| status.reason != Reason::Joining) {
-                sleep(Duration::from_millis(10)).await;
-            }
+            until(|| machine.disk.status().is_some_and(|status| status.reason == Reason::Joining)).await;
             let lock = machine.disk.lock_pass().await.unwrap();
             assert_eq!(api.node("w1"), None);
             machine.state().effects.clear();

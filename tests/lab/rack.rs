@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::{Host, HostSpec, Lab, Network};
+use crate::{Host, HostSpec, Lab, Network, shell_blocks};
 
 /// The commands of the first section of the manual's page, without `sudo`.
 pub fn manual_commands() -> Vec<&'static str> {
     let section = include_str!("../../docs/pxe.md").split("\n## ").nth(1).unwrap_or_default();
-    let blocks = section.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    blocks.flat_map(str::lines).map(|line| line.trim_start_matches("sudo ")).collect()
+    shell_blocks(section).flat_map(str::lines).map(|line| line.trim_start_matches("sudo ")).collect()
 }
 
 /// The image that the page builds.

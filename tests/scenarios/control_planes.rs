@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::runner::Scenario;
-use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, HostSpec, Lab, STATUS_FILE};
+use muster_lab::{CONFIG_FILE, Cluster, ClusterSpec, Host, HostSpec, Lab, STATUS_FILE, shell_blocks};
 use muster_lab::{eventually, scenario, seconds, throughout, within};
 
 use crate::balancer::{boot_balanced, measure_outage, wait_until_learnt};
@@ -155,11 +155,11 @@ fn remove_a_member_by_the_manual(cluster: &Cluster) -> Result<()> {
     eventually("etcd to take a member", || cluster.etcdctl(add))?;
     let added = cluster.etcd_members()?.into_iter().find(|member| !members.contains(member));
     let id = added.and_then(|member| member["ID"].as_u64()).context("no member was added")?;
-    let mut blocks = include_str!("../../docs/control-planes.md").split("```sh").skip(1);
-    let lines = blocks.find_map(|block| block.split("```").next().filter(|it| it.contains("member remove")));
-    let lines = lines.context("the manual removes no member")?;
+    let mut blocks = shell_blocks(include_str!("../../docs/control-planes.md"));
+    let lines =
+        blocks.find(|block| block.contains("member remove")).context("the manual removes no member")?;
     let lines = lines.replace("cp1", cluster.host().name()).replace("ID", &format!("{id:x}"));
-    cluster.host().sh(&format!("export KUBECONFIG=/etc/kubernetes/admin.conf {lines}"))?;
+    cluster.host().sh(&format!("export KUBECONFIG=/etc/kubernetes/admin.conf\n{lines}"))?;
     ensure!(cluster.etcd_members()? == members, "etcd's members are not as before");
     Ok(())
 }

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::Stream;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::TestCa;
 use crate::model::{CaBundle, Secret};
@@ -37,9 +38,11 @@ pub struct State {
     pub kubelet_config: String,
     pub is_token_valid: bool,
     /// The name of a Node and the time, whenever a label was taken from it.
-    pub lost_labels: Vec<(String, tokio::time::Instant)>,
+    pub lost_labels: Vec<(String, Instant)>,
     /// It answers each patch of a Node with 429, and asks for this many seconds of rest.
     pub busy_for: Option<u64>,
+    /// Until then no watch tells of anything.
+    pub watches_lag_until: Option<Instant>,
     /// The method and target of each that an agent has made.
     pub requests: Vec<String>,
     outages: u32,
@@ -64,6 +67,7 @@ impl Api {
             is_token_valid: true,
             lost_labels: Vec::new(),
             busy_for: None,
+            watches_lag_until: None,
             requests: Vec::new(),
             outages: 0,
             interruptions: 0,
@@ -174,15 +178,19 @@ impl Api {
         futures_util::stream::unfold((self.clone(), since), move |(api, since)| {
             let path = path.clone();
             async move {
-                let bookmark = tokio::time::Instant::now() + std::time::Duration::from_secs(60);
+                let bookmark = Instant::now() + std::time::Duration::from_secs(60);
                 loop {
-                    let is_due = tokio::time::Instant::now() >= bookmark;
+                    let lag = api.state().watches_lag_until.filter(|end| *end > Instant::now());
+                    if let Some(end) = lag {
+                        sleep_until(end).await;
+                    }
+                    let is_due = Instant::now() >= bookmark;
                     if let Some((version, event)) =
                         api.state().next_event(&path, since, interruptions, is_due)?
                     {
                         return Some((event, (api.clone(), version)));
                     }
-                    let _ = tokio::time::timeout_at(bookmark, api.news.notified()).await;
+                    let _ = timeout_at(bookmark, api.news.notified()).await;
                 }
             }
         })
@@ -240,7 +248,7 @@ impl State {
         }
         let mut labels = metadata["labels"].as_object().into_iter().flatten();
         if labels.any(|(key, value)| value.is_null() && old["labels"].get(key).is_some()) {
-            self.lost_labels.push((old["name"].as_str().unwrap().to_owned(), tokio::time::Instant::now()));
+            self.lost_labels.push((old["name"].as_str().unwrap().to_owned(), Instant::now()));
         }
         json_patch::merge(&mut object, patch);
         (200, self.store("MODIFIED", path, object))

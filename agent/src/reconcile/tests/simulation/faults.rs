@@ -26,6 +26,9 @@ pub enum Fault {
     Typo,
     RuntimeDown,
     CutRecord,
+    /// Another command holds the lock that each pass needs.
+    HeldLock,
+    LaggingWatch,
     Crash,
     Reboot,
     DamagedCredentials,
@@ -59,6 +62,8 @@ pub const MISTAKES: &[Fault] = &[
     Typo,
     RuntimeDown,
     CutRecord,
+    HeldLock,
+    LaggingWatch,
 ];
 pub const OTHERS: &[Fault] = &[
     Crash,
@@ -102,6 +107,7 @@ pub fn inject(site: &mut Site, fault: Fault, index: usize) {
         | NewAddress
         | RuntimeDown
         | CutRecord
+        | HeldLock
         | Crash
         | DamagedCredentials => {
             return on_machine(site, fault, index, machine);
@@ -124,6 +130,13 @@ fn on_machine(site: &mut Site, fault: Fault, index: usize, machine: Machine) {
         AgentGone => {
             machine.stop_agent();
             recover_within(site, 60, move |_| machine.start_agent());
+        }
+        HeldLock => {
+            let holder = tokio::spawn(async move {
+                let _lock = machine.disk.lock_pass().await.unwrap();
+                std::future::pending::<()>().await;
+            });
+            recover_within(site, 60, move |_| holder.abort());
         }
         // Once only, since two in a row are a lasting loss. So is the end of one in which the node joined.
         AddressFlap if !std::mem::replace(&mut node.excuses.has_flapped, true) => {
@@ -218,6 +231,7 @@ fn on_cluster(site: &mut Site, fault: Fault, index: usize, api: Api) {
             api.state().is_token_valid = false;
             recover_within(site, 120, move |_| api.state().is_token_valid = true);
         }
+        LaggingWatch => api.state().watches_lag_until = Some(Instant::now() + seconds(fastrand::u64(1..60))),
         Cordon => cordon(true),
         DeleteNode | DrainAndDelete => {
             cordon(fault == DrainAndDelete);

@@ -54,7 +54,7 @@ use crate::model::{
 
 /// No repair takes more rounds than this; more would mean that a step does not take effect.
 const ROUNDS: usize = 6;
-/// How often a pass starts again for new settings, before it goes on with those that it has.
+/// How often a pass starts again for new settings or a new kubelet, before it goes on with what it knows.
 const FRESH_STARTS: usize = 2;
 
 pub struct Agent {
@@ -211,7 +211,7 @@ impl Agent {
         }
     }
 
-    /// `None` if the settings changed while the network was being waited for.
+    /// `None` if the settings changed, or a failing kubelet came back, during a wait for the network.
     async fn rounds(
         &mut self,
         sources: Option<&Snapshot>,
@@ -251,6 +251,9 @@ impl Agent {
             loop {
                 let plan = decide(&pass.settings, &pass.facts);
                 tracing::debug!("row {}: {}", plan.row.unwrap_or_default(), describe(&plan));
+                if may_start_again && plan.steps.iter().any(revives_kubelet) && pass.has_new_kubelet().await {
+                    return None;
+                }
                 for step in plan.steps {
                     if step == Step::JoinControlPlane
                         && self.memory.last_reason() != Some(Reason::ControlPlaneFailed)
@@ -325,6 +328,10 @@ impl Agent {
         let pass = Pass::begin(&self.host, self.detect, self.loader.load().await, self.request).await;
         doctor::examine(pass, &mut self.memory).await
     }
+}
+
+fn revives_kubelet(step: &Step) -> bool {
+    matches!(step, Step::StartKubelet | Step::RestartKubelet | Step::RewriteFiles | Step::RestoreFiles)
 }
 
 fn describe(plan: &Plan) -> String {

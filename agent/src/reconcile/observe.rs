@@ -171,6 +171,12 @@ impl Pass {
             memory.present_node.clone().filter(|(ca, _)| *ca == cluster.ca).map(|(_, node)| node);
     }
 
+    /// Whether the unit now runs another process than the one that the facts tell of.
+    pub async fn has_new_kubelet(&self) -> bool {
+        let id = |unit: &io::Result<Unit>| Some(unit.as_ref().ok()?.main_process()?.id);
+        id(&self.host.unit(self.backend.unit()).await).is_some_and(|now| Some(now) != id(&self.unit))
+    }
+
     pub fn set_addresses(&mut self, addresses: Choice) {
         self.settings = config::place(self.loaded.clone(), addresses.first.as_ref());
         (self.facts.address, self.facts.second_address) = (addresses.first.clone(), addresses.second.clone());

@@ -284,3 +284,24 @@ async fn a_kubelet_that_registered_while_the_agent_was_held_up_is_left_alone() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_came_back_while_the_agent_waited_for_the_network_is_left_alone() {
+    // The seed decides whether a request to a stopped server fails at once, or at its deadline.
+    for seed in 0..8 {
+        fastrand::seed(seed);
+        let (api, machine) = site("");
+        machine.start_agent();
+        wait_for(&machine, Reason::Ready, 20).await;
+        machine.stop_agent();
+        kubelet::crash(&machine, "out of memory");
+        api.stop();
+        sleep(seconds(8)).await;
+        machine.start_agent();
+        sleep(seconds(1)).await;
+        api.start();
+        sleep(seconds(30)).await;
+        let harm = Effect::KubeletEnded { was_working: true, is_restart: true };
+        assert!(!machine.state().effects.contains(&harm), "with seed {seed}");
+    }
+}

@@ -36,13 +36,15 @@ pub fn check(site: &mut Site, trace: &mut Vec<String>) {
             node.machine
         );
         let effects = std::mem::take(&mut node.machine.state().effects);
-        for effect in effects {
-            trace.push(format!("{:?}   {:?}: {effect:?}", site.began.elapsed(), node.machine));
-            if let Some(rule) = broken_by(node, &effect) {
-                let (machine, disk) = (&node.machine, &node.machine.disk);
-                let seen = (disk.status(), disk.history(), disk.boot_id(), site.cluster.node(&machine.name));
-                panic!("{machine:?}: {rule}\n{seen:?}");
-            }
+        let (machine, disk) = (&node.machine, &node.machine.disk);
+        trace.extend(
+            effects.iter().map(|effect| format!("{:?}   {machine:?}: {effect:?}", site.began.elapsed())),
+        );
+        // All of them, since a wrong reset begins with a lesser harm.
+        let broken: Vec<_> = effects.iter().filter_map(|effect| broken_by(node, effect)).collect();
+        if !broken.is_empty() {
+            let seen = (disk.status(), disk.history(), disk.boot_id(), site.cluster.node(&machine.name));
+            panic!("{machine:?}: {}\n{seen:?}", broken.join("; "));
         }
         for (_, at) in
             lost_labels.iter().filter(|(name, _)| *name == node.machine.name && !node.excuses.reset)

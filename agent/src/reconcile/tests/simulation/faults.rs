@@ -136,7 +136,9 @@ fn on_machine(site: &mut Site, fault: Fault, index: usize, machine: Machine) {
                 let _lock = machine.disk.lock_pass().await.unwrap();
                 std::future::pending::<()>().await;
             });
-            recover_within(site, 60, move |_| holder.abort());
+            let end = Instant::now() + seconds(fastrand::u64(1..60));
+            node.hold_up_until(end);
+            site.recoveries.push((end, Box::new(move |_| holder.abort())));
         }
         // Once only, since two in a row are a lasting loss. So is the end of one in which the node joined.
         AddressFlap if !std::mem::replace(&mut node.excuses.has_flapped, true) => {

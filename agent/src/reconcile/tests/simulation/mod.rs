@@ -42,6 +42,22 @@ struct Node {
     label_dropped: Option<Instant>,
     /// The last such span that has ended.
     label_lacked: Option<Range<Instant>>,
+    /// The latest span in which another command kept its agent from a pass.
+    held_up: Option<Range<Instant>>,
+}
+
+impl Node {
+    /// Whether its agent may have had no look at the settings since then.
+    fn was_blind_since(&self, then: Instant) -> bool {
+        let covers =
+            |held: &Range<Instant>| held.start < then + NOTICED_WITHIN && held.end.elapsed() < NOTICED_WITHIN;
+        then.elapsed() < NOTICED_WITHIN || self.held_up.as_ref().is_some_and(covers)
+    }
+
+    fn hold_up_until(&mut self, end: Instant) {
+        let held = self.held_up.take().filter(|held| held.end.elapsed() < NOTICED_WITHIN);
+        self.held_up = Some(held.map_or(Instant::now()..end, |held| held.start..held.end.max(end)));
+    }
 }
 
 impl Site {
@@ -54,6 +70,7 @@ impl Site {
             excuses: Excuses::default(),
             label_dropped: None,
             label_lacked: None,
+            held_up: None,
         };
         let nodes = (1..=3).map(node).collect();
         Self {
@@ -77,8 +94,7 @@ impl Site {
         if let Some(since) = node.label_dropped.take() {
             node.label_lacked = Some(since..Instant::now());
         }
-        // The agent may never see what stood for an instant.
-        let unbroken = node.label_lacked.as_ref().filter(|lacked| lacked.end.elapsed() < NOTICED_WITHIN);
+        let unbroken = node.label_lacked.as_ref().filter(|lacked| node.was_blind_since(lacked.end));
         node.label_dropped = (!text.contains(LABEL) && !text.is_empty())
             .then(|| unbroken.map_or_else(Instant::now, |lacked| lacked.start));
     }
